@@ -1,0 +1,122 @@
+// Package cli is the command line: flags in, results to stdout, progress to
+// stderr, and an exit status.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"twice/internal/fault"
+	"twice/internal/version"
+)
+
+// Exit statuses.
+const (
+	exitFailed      = 1
+	exitUsage       = 2
+	exitGate        = 3
+	exitInterrupted = 130
+)
+
+var errInterrupted = errors.New("interrupted")
+
+// exitStatus ends the program with a status and no further message.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// Main runs one command and returns its exit status.
+func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	defer signal.Stop(signals)
+	go func() {
+		select {
+		case <-signals:
+			cancel(errInterrupted)
+		case <-ctx.Done():
+		}
+	}()
+
+	root := Root()
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	// Whatever fails before a command's own code starts is bad usage.
+	started := false
+	markStart(root, &started)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	if ctx.Err() != nil {
+		fmt.Fprintln(stderr, "twice: interrupted")
+		return exitInterrupted
+	}
+	fmt.Fprintln(stderr, "twice:", err)
+	switch {
+	case !started:
+		fmt.Fprintf(stderr, "See '%s --help'.\n", cmd.CommandPath())
+		return exitUsage
+	case fault.Of(err) == fault.Input:
+		return exitUsage
+	case fault.Of(err) == fault.Gate:
+		return exitGate
+	}
+	return exitFailed
+}
+
+func markStart(cmd *cobra.Command, started *bool) {
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			*started = true
+			return run(cmd, args)
+		}
+	}
+	for _, sub := range cmd.Commands() {
+		markStart(sub, started)
+	}
+}
+
+// Root returns the whole command tree.
+func Root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "twice",
+		Short: "Measure how fast a router, firewall or kernel forwards packets",
+		Long: `Twice tells you how fast a router, firewall or kernel forwards packets, whether
+a change made it faster, and why. Start with 'twice demo'.`,
+		Version:       version.Version,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	for _, commands := range [][]*cobra.Command{
+		runCommands(), reportCommands(), explainCommands(), tuneCommands(), bisectCommands(),
+		doctorCommands(), packetCommands(), dataCommands(), conductorCommands(),
+	} {
+		root.AddCommand(commands...)
+	}
+	return root
+}
+
+// printJSON writes a command's result for --json.
+func printJSON(w io.Writer, v any) error {
+	enc := json.NewEncoder(w)
+	enc.SetIndent("", "  ")
+	enc.SetEscapeHTML(false)
+	return enc.Encode(v)
+}

@@ -1,0 +1,56 @@
+// Package clock reads the host's monotonic clock as a number. Unlike a
+// time.Time, a reading means the same in every process of the host and in BPF.
+package clock
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Time is nanoseconds of one host's CLOCK_MONOTONIC.
+type Time int64
+
+// The runtime reads the same clock without a system call, but hides its
+// origin. The tightest of a few bracketed readings recovers it.
+var epoch, origin = func() (epoch time.Time, origin Time) {
+	best := time.Duration(1 << 62)
+	for range 16 {
+		var ts unix.Timespec
+		before := time.Now()
+		if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &ts); err != nil {
+			panic("clock: " + err.Error())
+		}
+		if took := time.Since(before); took < best {
+			best, epoch, origin = took, before, Time(ts.Nano()).Add(-took/2)
+		}
+	}
+	return epoch, origin
+}()
+
+// Now reads the clock.
+func Now() Time { return origin.Add(time.Since(epoch)) }
+
+// Add returns the time d after t.
+func (t Time) Add(d time.Duration) Time { return t + Time(d) }
+
+// Sub returns the time from u to t.
+func (t Time) Sub(u Time) time.Duration { return time.Duration(t - u) }
+
+// SleepUntil returns at t or up to about a millisecond later, or when ctx ends.
+func SleepUntil(ctx context.Context, t Time) error {
+	return Sleep(ctx, t.Sub(Now()))
+}
+
+// Sleep is time.Sleep that ends with ctx.
+func Sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

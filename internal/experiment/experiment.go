@@ -1,0 +1,155 @@
+// Package experiment reads experiment and lab files, checks them, and expands
+// an experiment into its cases.
+package experiment
+
+import (
+	"net/netip"
+	"time"
+
+	"twice/internal/ether"
+)
+
+// The roles of a lab's hosts.
+const (
+	Source = "source"
+	DUT    = "dut"
+	Sink   = "sink"
+)
+
+// Experiment is one question, expanded.
+type Experiment struct {
+	Title   string
+	Name    string // the file as the user named it, for messages
+	Dir     string // what relative paths start from
+	Text    []byte
+	Measure Measure
+	Axes    []Axis
+	Compare string // the key of the compared axis, or "case"
+	Cases   []*Case
+}
+
+// Axis is a setting with several values. The [[case]] tables are the axis "case".
+type Axis struct {
+	Key    string // "dut.rules"
+	Values []any  // int64, float64, bool or string
+}
+
+// Case is one combination of settings.
+type Case struct {
+	Name     string
+	Baseline string         // the case that it is compared with, or ""
+	Settings map[string]any // its value on each axis, by key
+	Streams  []Stream       // the main stream first
+	Device   Device
+	Tuning   map[string]Tuning // by host; the device's is Tuning[DUT]
+	Vars     map[string]string
+	Steps    map[string]Steps // by host
+}
+
+// Stream is one flow of traffic from [traffic].
+type Stream struct {
+	Name             string      // "main" for the first
+	Sizes            ether.Sizes // never empty
+	SizeSet          bool        // false where Sizes is the default
+	Flows            int
+	IP               int // 4 or 6
+	TCP              bool
+	Src, Dst         netip.Prefix // invalid where the lab chooses
+	SrcPort, DstPort [2]uint16    // first and last; zero where unset
+	VLAN, VLANOut    int
+	Rate             ether.Rate
+	Both             bool // direction = "both"
+	Trains           bool // send through segmentation offload
+	Args             string
+	From             string // the host that sends it
+	Drop             bool   // expect = "drop"
+}
+
+// Mode is how the device forwards.
+type Mode string
+
+// The values of dut.mode. In Receive the device is the sink: card to card.
+const (
+	Route       Mode = "route"
+	Bridge      Mode = "bridge"
+	BridgeRoute Mode = "bridge-route"
+	Fast        Mode = "fast"
+	Custom      Mode = "custom"
+	Wire        Mode = "wire"
+	Receive     Mode = "receive"
+)
+
+// Device is the [dut] table, less its Tuning.
+type Device struct {
+	Mode Mode
+	// Firewall is "none", a firewall's name, or "" for the system's own.
+	Firewall      string
+	Rules, Table  int
+	Stateful, NAT bool
+	Ruleset       string // path on the controller
+	Cores         int    // 0 where unset
+	Routes        int
+	Jail          bool
+	Image         string // path on the controller
+}
+
+// Tuning is what any host can be given.
+type Tuning struct {
+	Sysctl map[string]string
+	Boot   map[string]string
+	NIC    NIC
+	Files  string // path on the controller
+}
+
+// NIC is the settings of a host's ports. Zero values leave a setting alone.
+type NIC struct {
+	Queues, Ring         int
+	CPUs                 string // "2-5", "local" or "remote"
+	TSO, LRO, GRO, Pause *bool
+	Moderation           string // "off", "adaptive", or microseconds
+}
+
+// Phase is a part of a trial.
+type Phase string
+
+// The phases in their order. Prepare comes before the restart.
+const (
+	Prepare Phase = "prepare"
+	Startup Phase = "startup"
+	Run     Phase = "run"
+	Collect Phase = "collect"
+	Reset   Phase = "reset"
+)
+
+// Steps is one host's steps.
+type Steps map[Phase][]Step
+
+// Step is a user's command.
+type Step struct {
+	Run        string
+	Timeout    time.Duration // 0 for the default
+	Background bool
+	MayFail    bool
+	Place      string // file:line
+}
+
+// Measure is the [measure] table. Fractions are fractions: 1% is 0.01.
+type Measure struct {
+	Kind      string
+	Rounds    int
+	Precision float64 // 0 for a fixed number of rounds
+	MaxRounds int
+	Duration  time.Duration // 0 for the lab's default
+	Warmup    time.Duration
+	Slice     time.Duration // 0 for the default
+	Margin    float64
+	Loss      []float64
+	RFC2544   bool // the RFC's full durations
+	Command   Command
+}
+
+// Command is a measurement taken from a command's output.
+type Command struct {
+	Host, Run, Pattern, Unit string
+	Better                   string // "higher" or "lower"
+}

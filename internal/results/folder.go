@@ -1,0 +1,259 @@
+package results
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"twice/internal/fault"
+	"twice/internal/textfile"
+)
+
+const (
+	manifestFile = "manifest.json"
+	trialsFile   = "trials.jsonl"
+	maxManifest  = 64 << 20
+	maxLine      = 64 << 20
+)
+
+// Folder is a results folder.
+type Folder struct {
+	Dir      string
+	Manifest Manifest
+	trials   *os.File // nil unless open for writing
+}
+
+// NewDir makes a new, empty folder under results/, named for the time and title.
+func NewDir(title string, now time.Time) (string, error) {
+	if err := os.MkdirAll("results", 0o777); err != nil {
+		return "", fmt.Errorf("%w; choose another place with --out", err)
+	}
+	base := filepath.Join("results", strings.TrimSuffix(now.Format("2006-01-02-150405-")+Slug(title), "-"))
+	for n, dir := 2, base; ; n, dir = n+1, fmt.Sprintf("%s-%d", base, n) {
+		if err := os.Mkdir(dir, 0o777); !errors.Is(err, fs.ErrExist) {
+			return dir, err
+		}
+	}
+}
+
+// Slug turns any text into a short, harmless part of a file name.
+func Slug(text string) string {
+	words := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < '0' || r > '9')
+	})
+	slug := strings.Join(words, "-")
+	return strings.TrimSuffix(slug[:min(len(slug), 40)], "-")
+}
+
+// Create starts a results folder in dir, which must be absent or empty.
+func Create(dir string, m Manifest) (*Folder, error) {
+	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
+		return nil, fault.Inputf("%s: not empty, and results are never overwritten; name a new folder", dir)
+	}
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return nil, fault.Inputf("%w; choose another place with --out", err)
+	}
+	m.Format = Format
+	f := &Folder{Dir: dir, Manifest: m}
+	if err := f.openTrials(os.O_CREATE | os.O_EXCL); err != nil {
+		return nil, err
+	}
+	if err := f.SaveManifest(); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// Is reports whether dir looks like a results folder.
+func Is(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, manifestFile))
+	return err == nil
+}
+
+// Open opens a results folder for reading.
+func Open(dir string) (*Folder, error) {
+	if !Is(dir) {
+		return nil, fault.Inputf("%s: no results folder, as it has no %s; name a folder that 'twice run' or 'twice import' wrote", dir, manifestFile)
+	}
+	path := filepath.Join(dir, manifestFile)
+	data, err := textfile.Read(path, maxManifest)
+	if err != nil {
+		return nil, err
+	}
+	f := &Folder{Dir: dir}
+	err = json.Unmarshal(data, &f.Manifest)
+	switch format := f.Manifest.Format; {
+	case format > Format:
+		return nil, fault.Inputf("%s: format %d is newer than this Twice reads (%d); upgrade Twice", path, format, Format)
+	case err != nil:
+		return nil, fault.Inputf("%s: damaged (%w); restore it from a copy", path, err)
+	case format < 1:
+		return nil, fault.Inputf("%s: no format number, so Twice did not write it; name a results folder", path)
+	}
+	return f, nil
+}
+
+// Reopen opens a results folder to add trials. It cuts off a last line that a
+// crash left unfinished.
+func Reopen(dir string) (*Folder, error) {
+	f, err := Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.openTrials(0); err != nil {
+		return nil, err
+	}
+	whole, unended, err := f.scan(func(*Trial) error { return nil })
+	if err == nil && unended {
+		_, err = f.trials.WriteString("\n")
+	} else if err == nil {
+		err = f.trials.Truncate(whole)
+	}
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+func (f *Folder) openTrials(flags int) error {
+	file, err := os.OpenFile(filepath.Join(f.Dir, trialsFile), flags|os.O_WRONLY|os.O_APPEND, 0o666)
+	if err != nil {
+		return err
+	}
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
+		file.Close()
+		return fault.Inputf("%s: another run is writing to it; wait for that run, or end it", f.Dir)
+	}
+	f.trials = file
+	return nil
+}
+
+// SaveManifest replaces the stored manifest with f.Manifest.
+func (f *Folder) SaveManifest() error {
+	data, err := json.MarshalIndent(f.Manifest, "", "  ")
+	if err != nil {
+		return err
+	}
+	return f.WriteFile(manifestFile, append(data, '\n'))
+}
+
+// WriteFile stores a file in the folder, whole or not at all.
+func (f *Folder) WriteFile(name string, data []byte) error {
+	path := filepath.Join(f.Dir, name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return f.unwritable(err)
+	}
+	tmp, err := os.Create(path + ".new")
+	if err != nil {
+		return f.unwritable(err)
+	}
+	_, err = tmp.Write(data)
+	if err = errors.Join(err, tmp.Sync(), tmp.Close()); err == nil {
+		err = os.Rename(tmp.Name(), path)
+	}
+	if err != nil {
+		os.Remove(tmp.Name())
+		return f.unwritable(err)
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+func (f *Folder) unwritable(err error) error {
+	return fmt.Errorf("can't write results to %s: %w; finished trials are kept, so make room and use --resume", f.Dir, err)
+}
+
+// Append adds trials and syncs them to disk.
+func (f *Folder) Append(trials ...*Trial) error {
+	var lines bytes.Buffer
+	enc := json.NewEncoder(&lines)
+	enc.SetEscapeHTML(false)
+	for _, t := range trials {
+		if err := enc.Encode(t); err != nil {
+			return fmt.Errorf("case %q, round %d: %w", t.Case, t.Round, err)
+		}
+	}
+	if _, err := f.trials.Write(lines.Bytes()); err != nil {
+		return f.unwritable(err)
+	}
+	if err := f.trials.Sync(); err != nil {
+		return f.unwritable(err)
+	}
+	return nil
+}
+
+// Each calls fn with every stored trial, in order, holding one at a time.
+// fn may keep the trial.
+func (f *Folder) Each(fn func(*Trial) error) error {
+	_, _, err := f.scan(fn)
+	return err
+}
+
+// scan returns the length of the whole lines, and whether a complete trial
+// without a line end follows them.
+func (f *Folder) scan(fn func(*Trial) error) (whole int64, unended bool, err error) {
+	path := filepath.Join(f.Dir, trialsFile)
+	file, err := os.Open(path)
+	if err != nil {
+		return 0, false, fault.Inputf("%w; restore it from a copy", err)
+	}
+	defer file.Close()
+	return scanTrials(path, file, fn)
+}
+
+func scanTrials(path string, r io.Reader, fn func(*Trial) error) (whole int64, unended bool, err error) {
+	lines := bufio.NewScanner(r)
+	lines.Buffer(nil, maxLine)
+	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		advance, line, err := bufio.ScanLines(data, atEOF)
+		if unended = advance > 0 && data[advance-1] != '\n'; !unended {
+			whole += int64(advance)
+		}
+		return advance, line, err
+	})
+	n, tail := 0, false
+	for lines.Scan() {
+		n++
+		line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
+		if len(line) == 0 {
+			continue
+		}
+		t := new(Trial)
+		if err := json.Unmarshal(line, t); err != nil {
+			if unended && (line[0] == '{' || line[0] == 0) {
+				break // the writer died in mid-line
+			}
+			return 0, false, fault.Inputf("%s:%d: damaged (%w); restore or remove that line", path, n, err)
+		}
+		tail = unended
+		if err := fn(t); err != nil {
+			return 0, false, fmt.Errorf("%s:%d: %w", path, n, err)
+		}
+	}
+	if err := lines.Err(); err != nil {
+		return 0, false, fault.Inputf("%s:%d: %w; restore or remove that line", path, n+1, err)
+	}
+	return whole, tail, nil
+}
+
+// Close ends writing.
+func (f *Folder) Close() error {
+	if f.trials == nil {
+		return nil
+	}
+	return f.trials.Close()
+}

@@ -1,0 +1,155 @@
+// Package results is the results folder: a manifest, one line of JSON for each
+// trial, and raw files. Every report is computed from it alone.
+package results
+
+import "time"
+
+// Format is the number of the folder's format.
+const Format = 1
+
+// Manifest says what was run, and where.
+type Manifest struct {
+	Format   int       `json:"format"`
+	Version  string    `json:"version"`
+	Title    string    `json:"title"`
+	Started  time.Time `json:"started"`
+	Command  []string  `json:"command,omitempty"` // repeats the run
+	Seed     uint64    `json:"seed"`
+	Complete bool      `json:"complete"`
+
+	Kind      string  `json:"kind"`                // measure.kind, or "import"
+	Rounds    int     `json:"rounds"`              // as planned
+	Precision float64 `json:"precision,omitempty"` // a fraction; set where Stein's rule chose Rounds
+	Margin    float64 `json:"margin"`              // a fraction
+	// Unpaired is set where the cases did not share rounds, as in imported data.
+	Unpaired bool `json:"unpaired,omitempty"`
+
+	Axes    []Axis `json:"axes,omitempty"`
+	Compare string `json:"compare,omitempty"` // the key of the compared axis
+	Cases   []Case `json:"cases"`
+
+	Lab   string                       `json:"lab,omitempty"`   // "local", "remote" or "guest"
+	Speed float64                      `json:"speed,omitempty"` // of the links, bits a second
+	Hosts map[string]map[string]string `json:"hosts,omitempty"` // facts by host
+	// Inputs has the SHA-256 of the experiment, the lab and each file that they name.
+	Inputs map[string]string `json:"inputs,omitempty"`
+	Notes  []string          `json:"notes,omitempty"` // such as fallbacks, which change the numbers
+}
+
+// Axis is a setting with several values. The [[case]] tables are the axis "case".
+type Axis struct {
+	Key    string `json:"key"`
+	Values []any  `json:"values"`
+}
+
+// Case is a planned case.
+type Case struct {
+	Name     string         `json:"name"`
+	Settings map[string]any `json:"settings"`
+	Baseline string         `json:"baseline,omitempty"`
+	Skipped  string         `json:"skipped,omitempty"` // why the lab could not run it
+}
+
+// Trial is one case in one round.
+type Trial struct {
+	Case  string `json:"case"`
+	Round int    `json:"round"` // from 1
+	// Sitting counts resumptions. Only trials of one round and sitting give a ratio.
+	Sitting int       `json:"sitting,omitempty"`
+	Started time.Time `json:"started,omitzero"`
+	Seconds float64   `json:"seconds,omitempty"` // of traffic, warm-up included
+	// Error is set on a failed trial, which is no sample.
+	Error string `json:"error,omitempty"`
+	Blame string `json:"blame,omitempty"`
+
+	Metrics []Metric `json:"metrics,omitempty"` // the first is the sample
+	Limit   Limit    `json:"limit,omitempty"`
+	Doubts  []Doubt  `json:"doubts,omitempty"`
+	Ledger  *Ledger  `json:"ledger,omitempty"`
+	Streams []Stream `json:"streams,omitempty"` // where there are several
+	Slices  []Slice  `json:"slices,omitempty"`
+	Curves  []Curve  `json:"curves,omitempty"`
+	// Counters has the change of each host's counters over the measured traffic.
+	Counters map[string]map[string]uint64 `json:"counters,omitempty"`
+	// Facts are short statements about this trial: "generator": "af_xdp copy".
+	Facts  map[string]string `json:"facts,omitempty"`
+	Probes *Probes           `json:"probes,omitempty"`
+}
+
+// Metric is one number of a trial.
+type Metric struct {
+	Name   string  `json:"name"`
+	Unit   string  `json:"unit"` // "pps", "bps", "ns", "%", "bytes", or the user's
+	Value  float64 `json:"value"`
+	Better Better  `json:"better,omitempty"` // empty where neither is; it then gets no verdict
+}
+
+// Better is the direction in which a metric improves.
+type Better string
+
+// The directions.
+const (
+	Higher Better = "higher"
+	Lower  Better = "lower"
+)
+
+// Limit is what held the rate down. It is empty where the sample is no packet rate.
+type Limit string
+
+// The limits. Only LimitDUT is capacity; the others read "at least".
+const (
+	LimitDUT        Limit = "dut"
+	LimitGenerator  Limit = "generator"
+	LimitSink       Limit = "sink"
+	LimitLink       Limit = "link"
+	LimitPeer       Limit = "peer"
+	LimitRate       Limit = "rate"
+	LimitSharedCore Limit = "shared-core"
+	LimitUnknown    Limit = "unknown"
+)
+
+// Doubt is a coded reason to distrust a number.
+type Doubt struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+	Remedy  string `json:"remedy,omitempty"`
+}
+
+// Ledger accounts for every frame: offered = received + dropped + unexplained.
+type Ledger struct {
+	Offered     int64            `json:"offered"`
+	Received    int64            `json:"received"`
+	Dropped     map[string]int64 `json:"dropped"` // by place
+	Unexplained int64            `json:"unexplained"`
+	// Reasons splits the place "dut" by the kernel's own reasons.
+	Reasons map[string]int64 `json:"reasons,omitempty"`
+	// Foreign and Late frames reached the sink and are no part of the sum.
+	Foreign int64 `json:"foreign,omitempty"`
+	Late    int64 `json:"late,omitempty"`
+}
+
+// Stream is one of several streams of a trial.
+type Stream struct {
+	Name   string  `json:"name"`
+	Expect string  `json:"expect"` // "pass" or "drop"
+	Rate   float64 `json:"rate"`   // received, packets a second
+	Ledger Ledger  `json:"ledger"`
+}
+
+// Slice is a short piece of a trial. It counts the streams that should pass.
+type Slice struct {
+	At       float64 `json:"at"`      // seconds since the trial's first slice began
+	Seconds  float64 `json:"seconds"` // Received / Seconds is the rate
+	Offered  int64   `json:"offered"`
+	Received int64   `json:"received"`
+}
+
+// Curve is a measured function, such as loss over offered load. The trials of
+// a case give the same X values in the same order, though some may end early.
+type Curve struct {
+	Name   string       `json:"name"` // "loss", "forwarded" or "latency"
+	XLabel string       `json:"x_label"`
+	XUnit  string       `json:"x_unit"` // "pps", "%" or "percentile"
+	YUnit  string       `json:"y_unit"`
+	Points [][2]float64 `json:"points"`
+}

@@ -1,0 +1,131 @@
+package shell
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Tail is a writer that keeps the end of what it is given. It is safe for
+// concurrent use.
+type Tail struct {
+	mu   sync.Mutex
+	last []byte
+}
+
+const (
+	tailBytes = 2048
+	tailLines = 10
+)
+
+func (t *Tail) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.last = append(t.last, p[max(0, len(p)-tailBytes):]...)
+	if extra := len(t.last) - tailBytes; extra > 0 {
+		t.last = t.last[:copy(t.last, t.last[extra:])]
+	}
+	return len(p), nil
+}
+
+// String returns the last lines, fit for a terminal.
+func (t *Tail) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	text := strings.Map(func(r rune) rune {
+		if r < ' ' && r != '\n' && r != '\t' {
+			return -1
+		}
+		return r
+	}, string(t.last))
+	lines := strings.Split(strings.TrimSpace(text), "\n")
+	return strings.Join(lines[max(0, len(lines)-tailLines):], "\n")
+}
+
+// pump copies a pipe to a writer. A script's children may hold the pipe long
+// after it has ended, so the end of its output is not the end of the file.
+type pump struct {
+	r       *os.File
+	to      io.Writer
+	tail    *Tail
+	flushed chan struct{}
+	done    chan struct{}
+}
+
+// newPump returns the pump and the pipe's end for the script.
+func newPump(to io.Writer, tail *Tail) (*pump, *os.File, error) {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	if to == nil {
+		to = io.Discard
+	}
+	p := &pump{r: r, to: to, tail: tail, flushed: make(chan struct{}), done: make(chan struct{})}
+	go p.run()
+	return p, w, nil
+}
+
+func (p *pump) run() {
+	defer close(p.done)
+	defer p.r.Close()
+	buf := make([]byte, 64<<10)
+	for {
+		n, err := p.r.Read(buf)
+		p.write(buf[:n])
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			p.r.SetReadDeadline(time.Time{})
+			p.drain(buf)
+			p.flushed <- struct{}{}
+		} else if err != nil {
+			return
+		}
+	}
+}
+
+// write carries on after the writer fails, so that the script is not blocked.
+// The writer's owner knows of the failure.
+func (p *pump) write(b []byte) {
+	if len(b) > 0 {
+		p.tail.Write(b)
+		p.to.Write(b)
+	}
+}
+
+// drain copies what the pipe holds now.
+func (p *pump) drain(buf []byte) {
+	const largestPipe = 1 << 20
+	raw, err := p.r.SyscallConn()
+	if err != nil {
+		return
+	}
+	for total := 0; total < largestPipe; {
+		n := 0
+		raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), buf) })
+		if n <= 0 {
+			return
+		}
+		p.write(buf[:n])
+		total += n
+	}
+}
+
+// flush returns once everything written so far has been copied.
+func (p *pump) flush() {
+	p.r.SetReadDeadline(time.Unix(1, 0))
+	select {
+	case <-p.flushed:
+	case <-p.done:
+	}
+}
+
+func (p *pump) close() {
+	p.flush()
+	p.r.Close()
+	<-p.done
+}

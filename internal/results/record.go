@@ -33,7 +33,9 @@ type Manifest struct {
 	Hosts map[string]map[string]string `json:"hosts,omitempty"` // facts by host
 	// Inputs has the SHA-256 of the experiment, the lab and each file that they name.
 	Inputs map[string]string `json:"inputs,omitempty"`
-	Notes  []string          `json:"notes,omitempty"` // such as fallbacks, which change the numbers
+	// Sources has where the "experiment" and the "lab" were read from, for --resume.
+	Sources map[string]string `json:"sources,omitempty"`
+	Notes   []string          `json:"notes,omitempty"` // such as fallbacks, which change the numbers
 }
 
 // Axis is a setting with several values. The [[case]] tables are the axis "case".
@@ -84,6 +86,13 @@ type Metric struct {
 	Better Better  `json:"better,omitempty"` // empty where neither is; it then gets no verdict
 }
 
+// Metrics and facts that reports know by name.
+const (
+	MetricBits     = "bits"      // of whole frames, FCS included, a second
+	MetricLineRate = "line-rate" // the packet rate that fills the link
+	FactMode       = "mode"      // dut.mode
+)
+
 // Better is the direction in which a metric improves.
 type Better string
 
@@ -128,6 +137,27 @@ type Ledger struct {
 	Late    int64 `json:"late,omitempty"`
 }
 
+// Add adds the counts of other to l.
+func (l *Ledger) Add(other Ledger) {
+	l.Offered += other.Offered
+	l.Received += other.Received
+	l.Unexplained += other.Unexplained
+	l.Foreign += other.Foreign
+	l.Late += other.Late
+	if l.Dropped == nil {
+		l.Dropped = map[string]int64{}
+	}
+	for place, n := range other.Dropped {
+		l.Dropped[place] += n
+	}
+	if l.Reasons == nil && len(other.Reasons) > 0 {
+		l.Reasons = map[string]int64{}
+	}
+	for reason, n := range other.Reasons {
+		l.Reasons[reason] += n
+	}
+}
+
 // Stream is one of several streams of a trial.
 type Stream struct {
 	Name   string  `json:"name"`
@@ -142,6 +172,14 @@ type Slice struct {
 	Seconds  float64 `json:"seconds"` // Received / Seconds is the rate
 	Offered  int64   `json:"offered"`
 	Received int64   `json:"received"`
+}
+
+// Rate returns the packets received a second.
+func (s Slice) Rate() float64 {
+	if s.Seconds <= 0 {
+		return 0
+	}
+	return float64(s.Received) / s.Seconds
 }
 
 // Curve is a measured function, such as loss over offered load. The trials of

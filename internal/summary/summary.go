@@ -86,6 +86,8 @@ type Metric struct {
 	Low     *float64       `json:"low"` // the 95% t interval of the mean
 	High    *float64       `json:"high"`
 	Versus  *Comparison    `json:"versus_baseline,omitempty"`
+
+	sittings []int // of each sample
 }
 
 // Verdict is the outcome of a comparison.

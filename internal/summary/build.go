@@ -1,0 +1,150 @@
+package summary
+
+import (
+	"fmt"
+	"math"
+
+	"twice/internal/fault"
+	"twice/internal/results"
+)
+
+// Load summarizes a results folder, holding one trial in memory at a time.
+func Load(dir string) (*Summary, error) {
+	folder, err := results.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	b := newBuilder(folder.Manifest, dir)
+	if err := folder.Each(b.add); err != nil {
+		return nil, err
+	}
+	return b.finish(), nil
+}
+
+// Of summarizes the trials of the manifest's cases, and passes over the others.
+// It reads no files, so it leaves profiles out.
+func Of(m results.Manifest, trials []*results.Trial) *Summary {
+	b := newBuilder(m, "")
+	for _, t := range trials {
+		if g := b.byName[t.Case]; g != nil {
+			b.take(g, t)
+		}
+	}
+	return b.finish()
+}
+
+type builder struct {
+	manifest results.Manifest
+	dir      string
+	cases    []*gatherer
+	byName   map[string]*gatherer
+	failures []Failure
+}
+
+func newBuilder(m results.Manifest, dir string) *builder {
+	b := &builder{manifest: m, dir: dir, byName: map[string]*gatherer{}}
+	for _, c := range m.Cases {
+		if c.Skipped == "" && b.byName[c.Name] == nil {
+			g := newGatherer(c)
+			b.cases = append(b.cases, g)
+			b.byName[c.Name] = g
+		}
+	}
+	return b
+}
+
+func (b *builder) add(t *results.Trial) error {
+	g := b.byName[t.Case]
+	if g == nil {
+		return fault.Inputf("the manifest has no case %q; remove that line, or restore the manifest", t.Case)
+	}
+	if t.Error == "" && g.done[t.Round] {
+		return fault.Inputf("case %q has round %d twice, which would count as two samples; remove one of the lines", t.Case, t.Round)
+	}
+	for _, m := range t.Metrics {
+		if math.Abs(m.Value) > 1e100 {
+			return fault.Inputf("the value of %q is impossible; restore or remove that line", m.Name)
+		}
+	}
+	if b.take(g, t) {
+		return g.profiler.add(b.dir, t)
+	}
+	return nil
+}
+
+// take reports whether t was a sample.
+func (b *builder) take(g *gatherer, t *results.Trial) bool {
+	if t.Error != "" || len(t.Metrics) == 0 {
+		b.failures = append(b.failures, Failure{t.Case, t.Round, t.Error})
+		return false
+	}
+	g.add(t)
+	return true
+}
+
+func (b *builder) finish() *Summary {
+	m := b.manifest
+	s := &Summary{
+		Format: results.Format, Title: m.Title, Complete: m.Complete, Cases: []*Case{},
+		Dir: b.dir, Kind: m.Kind, Margin: 100 * m.Margin, Paired: !m.Unpaired,
+		Axes: m.Axes, Compare: m.Compare, Version: m.Version, Started: m.Started, Seed: m.Seed,
+		Command: m.Command, Lab: m.Lab, Speed: m.Speed, Hosts: m.Hosts, Notes: m.Notes,
+	}
+	for _, c := range m.Cases {
+		if c.Skipped != "" {
+			s.Skipped = append(s.Skipped, Skipped{c.Name, c.Skipped})
+		}
+	}
+	for _, f := range b.failures {
+		if !b.byName[f.Case].done[f.Round] { // else a resumed run made up for it
+			s.Failures = append(s.Failures, f)
+		}
+	}
+	comparisons := 0
+	for _, g := range b.cases {
+		s.Cases = append(s.Cases, g.finish())
+		if b.byName[g.baseline] != nil {
+			comparisons++
+		}
+	}
+	rule := rule{margin: m.Margin, comparisons: comparisons, paired: !m.Unpaired}
+	if m.Precision > 0 {
+		rule.pilot = PilotRounds
+	}
+	for _, g := range b.cases {
+		if base := b.byName[g.baseline]; base != nil {
+			rule.compareCases(base.Case, g.Case)
+		}
+		label(g.Case, m.Speed)
+	}
+	speedups(s.Cases)
+	return s
+}
+
+// speedups sets each case's rate over that of its twin on one core.
+func speedups(cases []*Case) {
+	const key = "dut.cores"
+	others := func(c *Case) string {
+		settings := map[string]any{}
+		for k, v := range c.Settings {
+			if k != key {
+				settings[k] = v
+			}
+		}
+		return fmt.Sprint(settings)
+	}
+	measured := func(c *Case) bool {
+		return c.Settings[key] != nil && c.Limit == results.LimitDUT && c.Median != nil && *c.Median > 0
+	}
+	onOneCore := map[string]float64{}
+	for _, c := range cases {
+		if measured(c) && fmt.Sprint(c.Settings[key]) == "1" {
+			onOneCore[others(c)] = *c.Median
+		}
+	}
+	for _, c := range cases {
+		if measured(c) && onOneCore[others(c)] > 0 {
+			c.Speedup = new(*c.Median / onOneCore[others(c)])
+		}
+	}
+}

@@ -1,0 +1,245 @@
+package summary
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"twice/internal/fault"
+	"twice/internal/results"
+	"twice/internal/stats"
+)
+
+// PilotRounds is the number of rounds from which measure.precision plans the rest.
+const PilotRounds = 5
+
+// rule is how an experiment compares.
+type rule struct {
+	margin      float64
+	comparisons int
+	paired      bool
+	pilot       int // 0 for a fixed number of rounds
+}
+
+func (r rule) alpha() float64 { return stats.Alpha / float64(max(1, r.comparisons)) }
+
+// Unpaired compares the main metrics of two cases that shared no rounds.
+func Unpaired(base, c *Case, margin float64, comparisons int) *Comparison {
+	return rule{margin: margin, comparisons: comparisons}.compare(base, c, &base.Metric, &c.Metric)
+}
+
+func (r rule) compareCases(base, c *Case) {
+	c.Versus = r.compare(base, c, &base.Metric, &c.Metric)
+	c.Versus.Functions = profileChange(base.Profile, c.Profile)
+
+	// The further metrics are a family of their own, and share another 5%.
+	judged := slices.DeleteFunc(slices.Clone(c.Metrics), func(m *Metric) bool { return m.Better == "" })
+	r.comparisons *= len(judged)
+	for _, m := range judged {
+		if i := slices.IndexFunc(base.Metrics, func(x *Metric) bool { return x.Metric == m.Metric }); i >= 0 {
+			m.Versus = r.compare(base, c, base.Metrics[i], m)
+		}
+	}
+}
+
+// change is an estimated change, as a fraction of the baseline.
+type change struct {
+	mid, low, high float64
+	rounds         int
+	estimated      bool // mid is known
+	bounded        bool // so are low and high
+	absolute       bool // the baseline is zero, so these are plain differences
+}
+
+func (r rule) compare(baseCase, c *Case, base, m *Metric) *Comparison {
+	v := &Comparison{Name: baseCase.Name, Verdict: Unclear}
+	ch := r.estimate(base, m)
+	if ch.estimated && !ch.absolute {
+		v.Percent = new(100 * ch.mid)
+	}
+	if !ch.bounded {
+		v.Settle = "an interval needs at least two rounds in which both cases were measured"
+		return v
+	}
+	if !ch.absolute {
+		v.Low, v.High = new(100*ch.low), new(100*ch.high)
+	}
+	margin := r.margin
+	if ch.absolute {
+		margin = 0
+	}
+	switch {
+	case ch.low >= -margin && ch.high <= margin:
+		v.Verdict = Same
+	case ch.low <= 0 && ch.high >= 0:
+		v.Settle = settle(ch, margin)
+	case (ch.mid > 0) == (m.Better != results.Lower):
+		v.Verdict = Faster
+	default:
+		v.Verdict = Slower
+	}
+	if m.Unit == "pps" || m.Unit == "bps" || m.Unit == "frames" {
+		heedLimits(v, baseCase.Limit, c.Limit)
+	}
+	return v
+}
+
+func (r rule) estimate(base, m *Metric) change {
+	before, after := base.Samples, m.Samples
+	if r.paired {
+		before, after = pairs(base, m)
+	}
+	if len(before) == 0 || len(after) == 0 {
+		return change{}
+	}
+	ch := change{estimated: true, rounds: min(len(before), len(after))}
+	level := math.Abs(stats.Mean(before))
+	if level == 0 {
+		ch.absolute, level = true, 1
+	}
+	toChange := func(x float64) float64 { return x / level }
+	var interval stats.Interval
+	if r.paired {
+		steps, logs := differences(before, after)
+		if logs {
+			toChange = func(x float64) float64 { return math.Expm1(min(x, 200)) } // JSON has no infinity
+		}
+		pilot := len(steps)
+		if r.pilot > 0 {
+			pilot = r.pilot
+		}
+		interval, ch.bounded = stats.PilotInterval(steps, pilot, r.alpha())
+		interval.Mid = stats.Mean(steps)
+	} else {
+		interval, ch.bounded = stats.Welch(before, after, r.alpha())
+		interval.Mid = stats.Mean(after) - stats.Mean(before)
+	}
+	ch.mid, ch.low, ch.high = toChange(interval.Mid), toChange(interval.Low()), toChange(interval.High())
+	return ch
+}
+
+// differences returns the pairs' log ratios or, where a zero rules those out,
+// their plain differences.
+func differences(before, after []float64) (steps []float64, logs bool) {
+	if ratios, ok := stats.LogRatios(before, after); ok {
+		return ratios, true
+	}
+	for i := range before {
+		steps = append(steps, after[i]-before[i])
+	}
+	return steps, false
+}
+
+// pairs returns the samples of the rounds that both metrics had in one sitting.
+func pairs(base, m *Metric) (before, after []float64) {
+	at := make(map[[2]int]float64, len(base.Samples))
+	for i, x := range base.Samples {
+		at[[2]int{base.Rounds[i], base.sittings[i]}] = x
+	}
+	for i, x := range m.Samples {
+		if b, ok := at[[2]int{m.Rounds[i], m.sittings[i]}]; ok {
+			before, after = append(before, b), append(after, x)
+		}
+	}
+	return before, after
+}
+
+// settle says how many rounds would give a verdict, if the estimate held.
+func settle(ch change, margin float64) string {
+	// The interval must shrink until it leaves zero, or fits inside the margin.
+	room := max(math.Abs(ch.mid), margin-math.Abs(ch.mid))
+	factor := math.Pow((ch.high-ch.low)/2/room, 2)
+	if needed := 1.2 * factor * float64(ch.rounds); needed < 500 {
+		return fmt.Sprintf("the interval includes zero; about %.0f rounds should settle it (measure.rounds)", math.Ceil(needed))
+	}
+	return "the noise is far above the difference; use longer trials, a quieter machine or a wider measure.margin"
+}
+
+// heedLimits withdraws a verdict on rates that are not the device's own.
+func heedLimits(v *Comparison, base, limit results.Limit) {
+	exact := func(l results.Limit) bool { return l == results.LimitDUT || l == "" }
+	switch {
+	case exact(base) && exact(limit), base == results.LimitSharedCore && limit == base:
+	case exact(base) && v.Verdict == Faster, exact(limit) && v.Verdict == Slower:
+		v.Bound = "at least"
+	default:
+		held := limit
+		if exact(held) {
+			held = base
+		}
+		v.Verdict, v.Settle = Unclear, unbound[held]
+		if v.Settle == "" {
+			v.Settle = "nothing shows that the device held the rate down, so it may be able to do more; measure with its counters or the tester's"
+		}
+	}
+}
+
+var unbound = map[results.Limit]string{
+	results.LimitGenerator:  "the generator held the rate down, not the device; give it more CPUs, or the device more work",
+	results.LimitSink:       "the sink held the rate down, not the device; give it more CPUs, or let it count with BPF",
+	results.LimitLink:       "the link was full, so the device may be able to do more; use smaller frames or a faster link",
+	results.LimitPeer:       "another host on the path held the rate down, not the device; use a faster peer",
+	results.LimitRate:       `the device carried all that was asked for; raise traffic.rate, or set it to "max"`,
+	results.LimitSharedCore: "a rate on a shared core can't be compared with one under another limit; run as root on two cores",
+}
+
+// RoundsFor returns the rounds that bring every comparison's half-width, or
+// without comparisons every mean's, within precision. s holds the pilot rounds.
+func (s *Summary) RoundsFor(precision float64) int {
+	var r rule
+	for _, c := range s.Cases {
+		if c.Versus != nil {
+			r.comparisons++
+		}
+	}
+	rounds := PilotRounds
+	for _, c := range s.Cases {
+		if c.Mean == nil || c.Versus == nil && r.comparisons > 0 {
+			continue
+		}
+		values, half := c.Samples, precision*math.Abs(*c.Mean)
+		if c.Versus != nil {
+			var logs bool
+			if values, logs = differences(pairs(&s.Case(c.Versus.Name).Metric, &c.Metric)); logs {
+				half = math.Log1p(precision)
+			}
+		}
+		rounds = max(rounds, stats.Needed(values[:min(len(values), PilotRounds)], half, r.alpha()))
+	}
+	return rounds
+}
+
+// Gate applies --fail-if-slower. Its error blames fault.Gate where the gate
+// trips, and is a plain one for an incomplete run.
+func (s *Summary) Gate(percent float64) (warnings []string, err error) {
+	if !s.Complete {
+		return nil, errors.New("the run is incomplete, so the gate can't pass it; finish it with 'twice run --resume'")
+	}
+	var tripped []string
+	compared := false
+	for _, c := range s.Cases {
+		if slices.ContainsFunc(c.Doubts, func(d results.Doubt) bool { return d.Code == "firewall-leak" }) {
+			tripped = append(tripped, fmt.Sprintf("%q let through traffic that it should drop", c.Name))
+		}
+		v := c.Versus
+		compared = compared || v != nil
+		switch {
+		case v == nil:
+		case v.Verdict == Unclear:
+			warnings = append(warnings, fmt.Sprintf("%q against %q is unclear: %s", c.Name, v.Name, v.Settle))
+		case v.Verdict == Slower && v.Percent == nil:
+			tripped = append(tripped, fmt.Sprintf("%q is slower than %q", c.Name, v.Name))
+		case v.Verdict == Slower && math.Abs(*v.Percent) > percent:
+			tripped = append(tripped, fmt.Sprintf("%q is %.1f%% slower than %q", c.Name, math.Abs(*v.Percent), v.Name))
+		}
+	}
+	if !compared {
+		warnings = append(warnings, "no case has a baseline, so the gate compared nothing")
+	}
+	if len(tripped) > 0 {
+		return warnings, fault.As(fault.Gate, fmt.Errorf("--fail-if-slower %g%%: %s", percent, strings.Join(tripped, "; ")))
+	}
+	return warnings, nil
+}

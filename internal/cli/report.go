@@ -1,5 +1,123 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
 
-func reportCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"twice/internal/report"
+	"twice/internal/summary"
+)
+
+func reportCommands() []*cobra.Command { return []*cobra.Command{reportCommand()} }
+
+func reportCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "report DIR",
+		Short: "Show stored results again, in any format",
+		Long: `Report computes everything anew from a results folder, and writes it to stdout.
+It changes nothing in the folder. An unfinished run shows the trials that it has.`,
+		Example: `  twice report results/today
+  twice report results/today --format markdown > comment.md
+  twice report results/today --format gnuplot | gnuplot > chart.svg`,
+		Args: cobra.ExactArgs(1),
+	}
+	format, gate := addFormat(cmd), addGate(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		s, err := summary.Load(args[0])
+		if err != nil {
+			return err
+		}
+		if err := format.write(cmd, s); err != nil {
+			return err
+		}
+		return gate.check(cmd, s)
+	}
+	return cmd
+}
+
+// showSummary writes the result of a command that has only --json.
+func showSummary(cmd *cobra.Command, s *summary.Summary, asJSON bool) error {
+	return (&reportFormat{name: "text", json: asJSON}).write(cmd, s)
+}
+
+// reportFormat is the flags --format and --json.
+type reportFormat struct {
+	name string
+	json bool
+}
+
+func addFormat(cmd *cobra.Command) *reportFormat {
+	f := &reportFormat{name: "text"}
+	cmd.Flags().Var(f, "format", "one of "+strings.Join(report.Formats, ", "))
+	cmd.Flags().BoolVar(&f.json, "json", false, "the same as --format json")
+	cmd.MarkFlagsMutuallyExclusive("format", "json")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(report.Formats, cobra.ShellCompDirectiveNoFileComp)))
+	return f
+}
+
+func (f *reportFormat) String() string { return f.name }
+func (f *reportFormat) Type() string   { return "FORMAT" }
+
+func (f *reportFormat) Set(text string) error {
+	if f.name = strings.ToLower(text); !slices.Contains(report.Formats, f.name) {
+		return errors.New("choose one of " + strings.Join(report.Formats, ", "))
+	}
+	return nil
+}
+
+func (f *reportFormat) write(cmd *cobra.Command, s *summary.Summary) error {
+	if f.json {
+		return printJSON(cmd.OutOrStdout(), s)
+	}
+	return report.Write(cmd.OutOrStdout(), f.name, s)
+}
+
+// gate is the flag --fail-if-slower.
+type gate struct {
+	percent float64
+	set     bool
+}
+
+func addGate(cmd *cobra.Command) *gate {
+	g := new(gate)
+	cmd.Flags().Var(g, "fail-if-slower", "exit with status 3 if a case is slower by more than this, as in 2%, or a firewall leaks")
+	return g
+}
+
+func (g *gate) Type() string { return "PERCENT" }
+
+func (g *gate) String() string {
+	if !g.set {
+		return ""
+	}
+	return fmt.Sprintf("%g%%", g.percent)
+}
+
+// Set insists on the sign, as 0.02 could mean 2% or 0.02%.
+func (g *gate) Set(text string) error {
+	number, signed := strings.CutSuffix(strings.TrimSpace(text), "%")
+	percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	if err != nil || !(percent >= 0) || math.IsInf(percent, 0) || !signed && percent != 0 {
+		return errors.New("give a percentage of 0 or more with its sign, such as 2% or 0.5%")
+	}
+	g.percent, g.set = percent, true
+	return nil
+}
+
+// check warns of what the gate could not judge, and returns why it trips.
+func (g *gate) check(cmd *cobra.Command, s *summary.Summary) error {
+	if !g.set {
+		return nil
+	}
+	warnings, err := s.Gate(g.percent)
+	for _, warning := range warnings {
+		fmt.Fprintln(cmd.ErrOrStderr(), "twice: warning:", warning)
+	}
+	return err
+}

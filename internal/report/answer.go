@@ -1,0 +1,195 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"twice/internal/results"
+	"twice/internal/summary"
+)
+
+// maxNamed is the most comparisons that one sentence names.
+const maxNamed = 4
+
+// Answer gives the result in a sentence, with whatever weakens it.
+func Answer(s *summary.Summary) string {
+	var measured, compared []*summary.Case
+	for _, c := range s.Cases {
+		if c.Median != nil {
+			measured = append(measured, c)
+			if c.Versus != nil && c.Versus.Verdict != "" {
+				compared = append(compared, c)
+			}
+		}
+	}
+	var answer string
+	switch {
+	case len(measured) == 0:
+		answer = "No trial gave a sample, so there is no answer"
+	case len(compared) == 0:
+		answer = levels(measured)
+	case len(compared) == 1:
+		answer = onlyComparison(s, compared[0])
+	case len(compared) <= maxNamed && soleBaseline(s) != nil:
+		var parts []string
+		for _, c := range compared {
+			parts = append(parts, name(c.Name)+" is "+outcome(s, c))
+		}
+		answer = "Against " + name(compared[0].Versus.Name) + ", " + series(parts)
+	default:
+		answer = tally(s, compared)
+	}
+
+	var buts []string
+	if !s.Complete {
+		buts = append(buts, "the run is incomplete")
+	}
+	if missing := len(s.Cases) - len(measured); missing > 0 && len(measured) > 0 {
+		buts = append(buts, plural(missing, "case")+" gave no sample")
+	}
+	if slices.ContainsFunc(measured, func(c *summary.Case) bool { return c.Limit == results.LimitSharedCore }) {
+		buts = append(buts, "the device shared its core with the generator")
+	}
+	if codes := doubtCodes(s.Cases...); codes != nil {
+		buts = append(buts, "there are doubts ("+strings.Join(codes, ", ")+")")
+	}
+	if buts != nil && len(measured) == 0 {
+		answer += "; " + series(buts)
+	} else if buts != nil {
+		answer += "; but " + series(buts)
+	}
+	return answer + "."
+}
+
+// soleBaseline returns the baseline's name, if all comparisons share one.
+func soleBaseline(s *summary.Summary) *string {
+	var base *string
+	for _, c := range s.Cases {
+		if c.Versus == nil {
+			continue
+		}
+		if base != nil && *base != c.Versus.Name {
+			return nil
+		}
+		base = &c.Versus.Name
+	}
+	return base
+}
+
+// levels answers where nothing is compared.
+func levels(cases []*summary.Case) string {
+	first := cases[0]
+	if len(cases) == 1 {
+		var asides []string
+		if text := spread(&first.Metric); text != "" {
+			asides = append(asides, text)
+		} else {
+			asides = append(asides, plural(len(first.Samples), "sample"))
+		}
+		if first.AtLeast() {
+			asides = append(asides, "limit: "+clean(string(first.Limit)))
+		}
+		lead := "The result for " + clean(first.Metric.Metric) + " is "
+		if first.Metric.Metric == "forwarded" {
+			lead = "The device forwards "
+		}
+		return lead + reading(first, &first.Metric) + " (" + strings.Join(asides, ", ") + ")"
+	}
+	if len(byMetric(cases).keys) > 1 {
+		return fmt.Sprintf("The %s measure unlike things, so none is compared", plural(len(cases), "case"))
+	}
+	byMedian := func(a, b *summary.Case) int { return cmp.Compare(*a.Median, *b.Median) }
+	low, high := slices.MinFunc(cases, byMedian), slices.MaxFunc(cases, byMedian)
+	return fmt.Sprintf("Over %s, %s ranges from %s (%s) to %s (%s)", plural(len(cases), "case"), clean(first.Metric.Metric),
+		reading(low, &low.Metric), name(low.Name), reading(high, &high.Metric), name(high.Name))
+}
+
+// quantity is what a metric measures.
+type quantity struct{ metric, unit string }
+
+// byMetric groups the cases that have a sample by their main metric.
+func byMetric(cases []*summary.Case) groups[quantity, *summary.Case] {
+	var g groups[quantity, *summary.Case]
+	for _, c := range cases {
+		if c.Median != nil {
+			g.add(quantity{c.Metric.Metric, c.Unit}, c)
+		}
+	}
+	return g
+}
+
+// outcome completes "the case is ...".
+func outcome(s *summary.Summary, c *summary.Case) string {
+	v := c.Versus
+	switch {
+	case v.Verdict == summary.Same:
+		return "the same within " + number(s.Margin, 2) + "%"
+	case !decided(v), v.Percent == nil:
+		return string(v.Verdict)
+	}
+	size := strings.TrimSpace(clean(v.Bound) + " " + percent(*v.Percent))
+	if c.Better != results.Lower {
+		return size + " " + string(v.Verdict)
+	}
+	// A time that falls by half is not "50% faster".
+	way := "higher"
+	if *v.Percent < 0 {
+		way = "lower"
+	}
+	return fmt.Sprintf("%s (%s %s %s)", v.Verdict, size, way, clean(c.Metric.Metric))
+}
+
+func against(s *summary.Summary, c *summary.Case) string {
+	subject, base := name(c.Name), name(c.Versus.Name)
+	switch {
+	case c.Versus.Verdict == summary.Same:
+		return fmt.Sprintf("%s is the same as %s within %s%%", subject, base, number(s.Margin, 2))
+	case !decided(c.Versus):
+		return fmt.Sprintf("It is unclear whether %s differs from %s", subject, base)
+	}
+	return fmt.Sprintf("%s is %s than %s", subject, outcome(s, c), base)
+}
+
+func onlyComparison(s *summary.Summary, c *summary.Case) string {
+	answer := against(s, c)
+	if base := s.Case(c.Versus.Name); base != nil && base.Median != nil {
+		answer += ": " + reading(c, &c.Metric) + " against " + reading(base, &base.Metric)
+	}
+	return answer
+}
+
+// tally counts the verdicts, and names the largest change.
+func tally(s *summary.Summary, compared []*summary.Case) string {
+	n := map[summary.Verdict]int{}
+	var largest *summary.Case
+	for _, c := range compared {
+		v := c.Versus
+		n[v.Verdict]++
+		if decided(v) && v.Percent != nil && (largest == nil || math.Abs(*v.Percent) > math.Abs(*largest.Versus.Percent)) {
+			largest = c
+		}
+	}
+	var parts []string
+	for _, verdict := range []summary.Verdict{summary.Slower, summary.Faster, summary.Same, summary.Unclear} {
+		word, verb := string(verdict), "are"
+		if verdict == summary.Same {
+			word = "the same within " + number(s.Margin, 2) + "%"
+		}
+		if n[verdict] == 1 {
+			verb = "is"
+		}
+		if n[verdict] == len(compared) {
+			parts = append(parts, "all are "+word)
+		} else if n[verdict] > 0 {
+			parts = append(parts, fmt.Sprintf("%s %s %s", count(int64(n[verdict])), verb, word))
+		}
+	}
+	answer := "Of " + plural(len(compared), "comparison") + ", " + series(parts)
+	if largest != nil {
+		answer += "; at the extreme, " + against(s, largest)
+	}
+	return answer
+}

@@ -1,0 +1,92 @@
+package report
+
+import (
+	"errors"
+	"fmt"
+	"html/template"
+	"io"
+	"strings"
+
+	"twice/internal/summary"
+)
+
+// atLength is how many cases or statements a remark lists on a page.
+const atLength = 20
+
+// pageBuilder gathers sections, and keeps the first error.
+type pageBuilder struct {
+	sections []Section
+	err      error
+}
+
+func (b *pageBuilder) render(name string, data any) template.HTML {
+	var out strings.Builder
+	b.err = errors.Join(b.err, templates().ExecuteTemplate(&out, name, data))
+	return template.HTML(out.String())
+}
+
+// table leaves the title to the section, unless asked.
+func (b *pageBuilder) table(t table, titled bool) template.HTML {
+	if len(t.Rows) == 0 {
+		return ""
+	}
+	if !titled {
+		t.Title = ""
+	}
+	return b.render("table", t)
+}
+
+// add appends a section, unless it is empty.
+func (b *pageBuilder) add(title string, parts ...template.HTML) {
+	var body strings.Builder
+	for _, part := range parts {
+		body.WriteString(string(part))
+	}
+	if body.Len() > 0 {
+		b.sections = append(b.sections, Section{title, template.HTML(body.String())})
+	}
+}
+
+func writeHTML(w io.Writer, s *summary.Summary) error {
+	var b pageBuilder
+	b.add("", b.render("answer", struct{ Answer, Byline string }{Answer(s), byline(s)}))
+	var main []template.HTML
+	for _, t := range mainTables(s, doubtsByCode) {
+		main = append(main, b.table(t, true))
+	}
+	b.add("Results", main...)
+	for _, list := range allRemarks(s, atLength) {
+		b.add(list.Title, b.render("remarks", list))
+	}
+	b.add("Further figures", b.table(figureTable(s, false), false), b.table(metricTable(s), true))
+	b.add("Ledger of frames", b.table(ledgerTable(s), false), b.table(streamTable(s), true))
+	if len(s.Hosts) > 0 {
+		b.add("Hosts", b.render("hosts", s.Hosts))
+	}
+	if len(s.Command) > 0 {
+		b.add("Repeat this", b.render("command", commandLine(s)))
+	}
+	if b.err != nil {
+		return b.err
+	}
+	return Page(w, title(s), b.sections...)
+}
+
+// byline says when, where and with what the numbers were made.
+func byline(s *summary.Summary) string {
+	trials := 0
+	for _, c := range s.Cases {
+		trials += len(c.Samples)
+	}
+	parts := []string{plural(len(s.Cases), "case"), plural(trials, "trial")}
+	if s.Lab != "" {
+		parts = append(parts, clean(s.Lab)+" lab")
+	}
+	if !s.Started.IsZero() {
+		parts = append(parts, s.Started.UTC().Format("2006-01-02 15:04 UTC"))
+	}
+	if s.Seed != 0 {
+		parts = append(parts, fmt.Sprint("seed ", s.Seed))
+	}
+	return strings.Join(append(parts, strings.TrimSpace("Twice "+clean(s.Version))), " · ")
+}

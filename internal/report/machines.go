@@ -1,0 +1,52 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"twice/internal/summary"
+)
+
+// A summary of this kind holds the same cases from many machines. Each case
+// has the setting "machine", and its name ends with that.
+const summaryOfMachines = "machines"
+
+// machineTables has a table for each change, with a row for each machine.
+func machineTables(s *summary.Summary, doubts doubtCell) []table {
+	byName := make(map[string]*summary.Case, len(s.Cases))
+	for _, c := range s.Cases {
+		byName[c.Name] = c
+	}
+	machine := func(c *summary.Case) string { return fmt.Sprint(c.Settings["machine"]) }
+	own := func(c *summary.Case) string {
+		return name(strings.TrimSpace(strings.TrimSuffix(c.Name, "machine="+machine(c))))
+	}
+	var changes groups[[2]string, []cell]
+	shown := map[*summary.Case]bool{}
+	for _, c := range s.Cases {
+		if c.Versus == nil || byName[c.Versus.Name] == nil {
+			continue
+		}
+		base := byName[c.Versus.Name]
+		shown[c], shown[base] = true, true
+		limit := strings.Join(slices.Compact([]string{string(base.Limit), string(c.Limit)}), ", ")
+		changes.add([2]string{own(base), own(c)}, slices.Concat(
+			[]cell{plain(clean(machine(c))), plain(reading(base, &base.Metric)), plain(reading(c, &c.Metric))},
+			versusCells(c.Versus), []cell{plain(clean(limit)), {doubts(doubtCodes(base, c)), classDoubt}}))
+	}
+	var tables []table
+	for _, pair := range changes.keys {
+		tables = append(tables, table{
+			Title:   pair[1] + " against " + pair[0],
+			Columns: slices.Concat([]column{left("machine"), right(pair[0]), right(pair[1])}, versusColumns, []column{left("limit"), left("doubts")}),
+			Rows:    changes.of[pair],
+		}.pruned())
+	}
+	if rest := slices.DeleteFunc(slices.Clone(s.Cases), func(c *summary.Case) bool { return shown[c] }); len(rest) > 0 {
+		t := resultTable(s, rest, doubts)
+		t.Title = "Not compared"
+		tables = append(tables, t)
+	}
+	return tables
+}

@@ -1,0 +1,166 @@
+package report
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+
+	"twice/internal/results"
+	"twice/internal/summary"
+)
+
+// remarks is a titled list. What holds for many cases is said once. Its text is clean.
+type remarks struct {
+	Title string
+	Items []remark
+}
+
+type remark struct {
+	Lead     string // a code, a limit or a key
+	Lines    []string
+	Remedies []string
+}
+
+const titleDoubts = "Doubts"
+
+// remarker lists at most so many cases for a statement, and as many statements for a remark.
+type remarker struct {
+	s    *summary.Summary
+	most int
+}
+
+// allRemarks returns the lists that have items, the weightiest first.
+func allRemarks(s *summary.Summary, most int) []remarks {
+	r := remarker{s, most}
+	return slices.DeleteFunc([]remarks{
+		{titleDoubts, r.doubts()},
+		{"Limits", r.limits()},
+		{"What would settle it", r.unclear()},
+		{"Skipped cases", r.skipped()},
+		{"Failed trials", r.failures()},
+		{"Facts", r.facts()},
+		{"Notes", r.notes()},
+	}, func(list remarks) bool { return len(list.Items) == 0 })
+}
+
+// lines writes each statement with the cases for which it holds, unless that is all.
+func (r remarker) lines(said groups[string, string], all int) []string {
+	var lines []string
+	for i, text := range said.keys {
+		if i == r.most && len(said.keys) > i+1 {
+			return append(lines, "And "+count(int64(len(said.keys)-i))+" more, which the JSON format lists.")
+		}
+		if cases := slices.Compact(said.of[text]); len(cases) != all {
+			text = some(cases, r.most) + ": " + text
+		}
+		lines = append(lines, text)
+	}
+	return lines
+}
+
+// statement is something said of a case.
+type statement struct{ text, of, remedy string }
+
+func (r remarker) byLead(g groups[string, statement]) []remark {
+	var items []remark
+	for _, lead := range g.keys {
+		item := remark{Lead: lead}
+		var said groups[string, string]
+		for _, st := range g.of[lead] {
+			said.add(clean(st.text), name(st.of))
+			if remedy := clean(st.remedy); remedy != "" && len(item.Remedies) < r.most && !slices.Contains(item.Remedies, remedy) {
+				item.Remedies = append(item.Remedies, remedy)
+			}
+		}
+		item.Lines = r.lines(said, len(r.s.Cases))
+		items = append(items, item)
+	}
+	return items
+}
+
+func (r remarker) doubts() []remark {
+	var g groups[string, statement]
+	for _, c := range r.s.Cases {
+		for _, d := range c.Doubts {
+			g.add(clean(d.Code), statement{d.Message, c.Name, d.Remedy})
+		}
+	}
+	return r.byLead(g)
+}
+
+func (r remarker) limits() []remark {
+	var items []remark
+	seen := map[results.Limit]bool{}
+	for _, c := range r.s.Cases {
+		if meaning := limitMeanings[c.Limit]; meaning != "" && !seen[c.Limit] {
+			seen[c.Limit] = true
+			items = append(items, remark{Lead: string(c.Limit), Lines: []string{meaning}})
+		}
+	}
+	return items
+}
+
+func (r remarker) facts() []remark {
+	var g groups[string, statement]
+	for _, c := range r.s.Cases {
+		for _, key := range slices.Sorted(maps.Keys(c.Facts)) {
+			g.add(clean(key), statement{text: c.Facts[key], of: c.Name})
+		}
+	}
+	return r.byLead(g)
+}
+
+func oneEach(lines []string) []remark {
+	items := make([]remark, len(lines))
+	for i, line := range lines {
+		items[i].Lines = []string{line}
+	}
+	return items
+}
+
+func (r remarker) unclear() []remark {
+	var said groups[string, string]
+	for _, c := range r.s.Cases {
+		if v := c.Versus; v != nil && v.Verdict == summary.Unclear && v.Settle != "" {
+			said.add(clean(v.Settle), name(c.Name))
+		}
+	}
+	return oneEach(r.lines(said, 0))
+}
+
+func (r remarker) skipped() []remark {
+	var said groups[string, string]
+	for _, c := range r.s.Skipped {
+		said.add(clean(c.Reason), name(c.Name))
+	}
+	return oneEach(r.lines(said, 0))
+}
+
+func (r remarker) failures() []remark {
+	var rounds groups[[2]string, string]
+	for _, f := range r.s.Failures {
+		rounds.add([2]string{clean(f.Error), name(f.Case)}, strconv.Itoa(f.Round))
+	}
+	var said groups[string, string]
+	for _, key := range rounds.keys {
+		word := " (round "
+		if len(rounds.of[key]) > 1 {
+			word = " (rounds "
+		}
+		said.add(key[0], key[1]+word+some(rounds.of[key], r.most)+")")
+	}
+	return oneEach(r.lines(said, 0))
+}
+
+const incomplete = "The run is incomplete: these figures come from the trials that finished."
+
+func (r remarker) notes() []remark {
+	var lines []string
+	for _, note := range r.s.Notes {
+		lines = append(lines, clean(note))
+	}
+	if !r.s.Complete {
+		lines = append(lines, incomplete)
+	}
+	return oneEach(lines)
+}

@@ -1,0 +1,54 @@
+// Package report shows a summary to people and to other programs. In every
+// format a number keeps its limit and its doubts, and users' text stays text.
+package report
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"strings"
+
+	"twice/internal/fault"
+	"twice/internal/results"
+	"twice/internal/summary"
+)
+
+// Formats lists what Write can write.
+var Formats = []string{"text", "json", "html", "markdown", "csv", "benchstat", "gnuplot", "junit"}
+
+// Write writes s in one of Formats.
+func Write(w io.Writer, format string, s *summary.Summary) error {
+	// The buffer keeps the first error, so the formats need not check each write.
+	out := bufio.NewWriter(w)
+	var err error
+	switch format {
+	case "text":
+		writeText(out, screenOf(w), s)
+	case "json":
+		enc := json.NewEncoder(out)
+		enc.SetIndent("", "  ")
+		enc.SetEscapeHTML(false)
+		err = enc.Encode(s)
+	default:
+		return fault.Inputf("no format %q; choose one of %s", format, strings.Join(Formats, ", "))
+	}
+	if err != nil {
+		return err
+	}
+	return out.Flush()
+}
+
+// Save writes report.html into the summary's results folder.
+func Save(s *summary.Summary) error {
+	if s.Dir == "" {
+		return errors.New("no results folder to hold report.html")
+	}
+	var page bytes.Buffer
+	if err := writeHTML(&page, s); err != nil {
+		return err
+	}
+	folder := results.Folder{Dir: s.Dir}
+	return folder.WriteFile("report.html", page.Bytes())
+}

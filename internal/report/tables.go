@@ -1,0 +1,278 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"twice/internal/results"
+	"twice/internal/summary"
+)
+
+// table is what text, Markdown and HTML each draw in their own way. Its text is clean.
+type table struct {
+	Title   string
+	Columns []column
+	Rows    [][]cell
+	Legend  string
+}
+
+type column struct {
+	Head  string
+	Right bool
+}
+
+type cell struct {
+	Text  string
+	Class string // a verdict, classMuted or classDoubt
+}
+
+const (
+	classMuted = "muted"
+	classDoubt = "doubt"
+)
+
+func left(head string) column  { return column{Head: head} }
+func right(head string) column { return column{Head: head, Right: true} }
+func plain(text string) cell   { return cell{Text: text} }
+func muted(text string) cell   { return cell{text, classMuted} }
+
+// pruned drops the columns and rows that say nothing.
+func (t table) pruned() table {
+	for i := len(t.Columns) - 1; i > 0; i-- {
+		if !slices.ContainsFunc(t.Rows, func(row []cell) bool { return row[i].Text != "" }) {
+			t.Columns = slices.Delete(t.Columns, i, i+1)
+			for r, row := range t.Rows {
+				t.Rows[r] = slices.Delete(row, i, i+1)
+			}
+		}
+	}
+	t.Rows = slices.DeleteFunc(t.Rows, func(row []cell) bool {
+		return !slices.ContainsFunc(row[1:], func(c cell) bool { return c.Text != "" })
+	})
+	return t
+}
+
+// doubtCell names a case's doubts. Formats with little room use marks.
+type doubtCell func(codes []string) string
+
+func doubtsByCode(codes []string) string { return strings.Join(codes, ", ") }
+
+func versusCells(v *summary.Comparison) []cell {
+	if v == nil {
+		return make([]cell, 3)
+	}
+	return []cell{plain(change(v)), muted(changeInterval(v)), {string(v.Verdict), string(v.Verdict)}}
+}
+
+var versusColumns = []column{right("change"), left("interval"), left("verdict")}
+
+// mainTables has the numbers that answer the question.
+func mainTables(s *summary.Summary, doubts doubtCell) []table {
+	if s.Kind == summaryOfMachines {
+		return machineTables(s, doubts)
+	}
+	return []table{resultTable(s, s.Cases, doubts)}
+}
+
+func resultTable(s *summary.Summary, cases []*summary.Case, doubts doubtCell) table {
+	head, kinds := "result", byMetric(cases).keys
+	if len(kinds) == 1 {
+		head = cmp.Or(clean(kinds[0].metric), head)
+	}
+	t := table{Legend: legend(s), Columns: slices.Concat(
+		[]column{left("case"), left("metric"), right(head), left("")}, versusColumns, []column{left("limit"), left("doubts")})}
+	baselines := map[string]bool{}
+	for _, c := range cases {
+		if c.Versus != nil {
+			baselines[c.Versus.Name] = true
+		}
+	}
+	for _, c := range cases {
+		var metric string
+		if len(kinds) > 1 {
+			metric = clean(c.Metric.Metric)
+		}
+		versus := versusCells(c.Versus)
+		if c.Versus == nil && baselines[c.Name] {
+			versus[0] = muted("baseline")
+		}
+		t.Rows = append(t.Rows, slices.Concat(
+			[]cell{plain(name(c.Name)), plain(metric), plain(reading(c, &c.Metric)), muted(spread(&c.Metric))},
+			versus, []cell{plain(clean(string(c.Limit))), {doubts(doubtCodes(c)), classDoubt}}))
+	}
+	return t.pruned()
+}
+
+// legend says how to read the main table.
+func legend(s *summary.Summary) string {
+	fewest, most, lower, compared := 0, 0, false, false
+	for _, c := range s.Cases {
+		if n := len(c.Samples); n > 0 {
+			fewest, most = min(cmp.Or(fewest, n), n), max(most, n)
+		}
+		lower = lower || c.Better == results.Lower
+		compared = compared || c.Versus != nil
+	}
+	var text string
+	switch {
+	case most == 0:
+		return ""
+	case most == 1:
+		text = "One trial a case gives no interval."
+	case fewest == most:
+		text = fmt.Sprintf("Medians of %d trials, ± the 95%% interval of the mean.", most)
+	default:
+		text = fmt.Sprintf("Medians of %d to %d trials, ± the 95%% interval of the mean.", fewest, most)
+	}
+	if lower {
+		text += " Lower is better."
+	}
+	if compared && soleBaseline(s) == nil && s.Compare != "" {
+		text += " Each baseline has the first " + axisName(s.Compare) + " and the same other settings."
+	}
+	if compared && most > 1 && !s.Paired {
+		text += " Changes are unpaired (Welch)."
+	}
+	return text
+}
+
+// axisName is an axis's key as it stands in the names of cases.
+func axisName(key string) string {
+	for _, prefix := range []string{"traffic.", "dut.", "vars."} {
+		if rest, ok := strings.CutPrefix(key, prefix); ok {
+			return clean(rest)
+		}
+	}
+	return clean(key)
+}
+
+// figureTable has what follows from the rate and, if asked, a column for each further metric.
+func figureTable(s *summary.Summary, withMetrics bool) table {
+	t := table{Title: "Further figures", Columns: []column{
+		left("case"), right("bit rate"), right("per packet"), right("of line rate"), right("speed-up")}}
+	place := map[string]int{}
+	for _, c := range s.Cases {
+		for _, m := range c.Metrics {
+			if withMetrics && place[m.Metric] == 0 {
+				place[m.Metric] = len(t.Columns)
+				t.Columns = append(t.Columns, right(clean(m.Metric)))
+			}
+		}
+	}
+	for _, c := range s.Cases {
+		floor, ceiling := "", ""
+		if atLeast(c, &c.Metric) {
+			floor, ceiling = "≥ ", "≤ "
+		}
+		row := make([]cell, len(t.Columns))
+		row[0].Text = name(c.Name)
+		if c.BitsPerSecond != nil && c.Unit != "bps" {
+			row[1].Text = floor + Value(*c.BitsPerSecond, "bps")
+		}
+		if c.NsPerPacket != nil {
+			row[2].Text = ceiling + number(rounded(*c.NsPerPacket, 4), 3) + " ns"
+		}
+		if c.PercentLineRate != nil {
+			row[3].Text = Value(*c.PercentLineRate, "%")
+		}
+		if c.Speedup != nil {
+			row[4].Text = fmt.Sprintf("%s%.2f×", floor, *c.Speedup)
+		}
+		for _, m := range c.Metrics {
+			if withMetrics && m.Median != nil {
+				row[place[m.Metric]] = metricCell(c, m)
+			}
+		}
+		t.Rows = append(t.Rows, row)
+	}
+	return t.pruned()
+}
+
+func metricCell(c *summary.Case, m *summary.Metric) cell {
+	text := strings.TrimSpace(strings.Replace(reading(c, m), "at least", "≥", 1) + " " + spread(m))
+	if decided(m.Versus) {
+		return cell{fmt.Sprintf("%s (%s, %s)", text, change(m.Versus), m.Versus.Verdict), string(m.Versus.Verdict)}
+	}
+	return plain(text)
+}
+
+// metricTable has a row for each further metric of each case.
+func metricTable(s *summary.Summary) table {
+	var rows groups[string, []cell]
+	for _, c := range s.Cases {
+		for _, m := range c.Metrics {
+			rows.add(m.Metric, append([]cell{
+				plain(name(c.Name)), plain(clean(m.Metric)), plain(reading(c, m)), muted(spread(m))}, versusCells(m.Versus)...))
+		}
+	}
+	t := table{Title: "Further metrics", Columns: append([]column{left("case"), left("metric"), right("median"), left("")}, versusColumns...)}
+	for _, metric := range rows.keys {
+		t.Rows = append(t.Rows, rows.of[metric]...)
+	}
+	return t.pruned()
+}
+
+// pathOrder is the ledger's places as a frame meets them.
+var pathOrder = []string{"dut-ingress", "dut", "dut-egress", "sink"}
+
+// places lists where l lost frames.
+func places(l *results.Ledger) []string {
+	found := slices.DeleteFunc(slices.Sorted(maps.Keys(l.Dropped)), func(place string) bool { return l.Dropped[place] == 0 })
+	slices.SortStableFunc(found, func(a, b string) int { return slices.Index(pathOrder, a) - slices.Index(pathOrder, b) })
+	return found
+}
+
+func share(n int64, l *results.Ledger) string {
+	if l.Offered == 0 {
+		return count(n)
+	}
+	return Value(100*float64(n)/float64(l.Offered), "%")
+}
+
+var ledgerColumns = []column{right("offered"), right("received"), left("dropped"), right("unexplained")}
+
+func ledgerCells(l *results.Ledger) []cell {
+	var dropped []string
+	for _, place := range places(l) {
+		dropped = append(dropped, share(l.Dropped[place], l)+" "+clean(place))
+	}
+	unexplained := plain(count(l.Unexplained))
+	if l.Unexplained != 0 {
+		unexplained.Class = classDoubt
+	}
+	return []cell{plain(count(l.Offered)), plain(share(l.Received, l)), plain(cmp.Or(strings.Join(dropped, ", "), "none")), unexplained}
+}
+
+func ledgerTable(s *summary.Summary) table {
+	t := table{Title: "Ledger of frames", Columns: slices.Concat([]column{left("case")}, ledgerColumns, []column{right("foreign"), right("late")})}
+	ifAny := func(n int64) cell {
+		if n == 0 {
+			return cell{}
+		}
+		return muted(count(n))
+	}
+	for _, c := range s.Cases {
+		if l := c.Ledger; l != nil {
+			t.Rows = append(t.Rows, slices.Concat([]cell{plain(name(c.Name))}, ledgerCells(l), []cell{ifAny(l.Foreign), ifAny(l.Late)}))
+		}
+	}
+	return t.pruned()
+}
+
+func streamTable(s *summary.Summary) table {
+	t := table{Title: "Streams", Columns: append([]column{left("case"), left("stream"), left("expect"), right("rate")}, ledgerColumns...)}
+	for _, c := range s.Cases {
+		for _, stream := range c.Streams {
+			expect := plain(clean(stream.Expect))
+			if stream.Expect == "drop" && stream.Ledger.Received > 0 {
+				expect = cell{"drop: LEAKED", string(summary.Slower)}
+			}
+			t.Rows = append(t.Rows, append([]cell{
+				plain(name(c.Name)), plain(clean(stream.Name)), expect, plain(Value(stream.Rate, "pps"))}, ledgerCells(&stream.Ledger)...))
+		}
+	}
+	return t.pruned()
+}

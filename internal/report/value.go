@@ -1,0 +1,102 @@
+package report
+
+import (
+	"math"
+	"strconv"
+	"strings"
+)
+
+// Value writes a number to three digits with its unit: "1.23 Mpps", "41.2 µs".
+func Value(v float64, unit string) string { return valueTo(3, v, unit) }
+
+// scales has, for each unit that takes prefixes, its names in steps of 1000.
+var scales = map[string][]string{
+	"pps":   {"pps", "kpps", "Mpps", "Gpps"},
+	"bps":   {"bps", "kbps", "Mbps", "Gbps", "Tbps"},
+	"ns":    {"ns", "µs", "ms", "s"},
+	"bytes": {"bytes", "kB", "MB", "GB", "TB"},
+}
+
+func valueTo(digits int, v float64, unit string) string {
+	if math.IsNaN(v) || math.IsInf(v, 0) {
+		return none
+	}
+	if unit == "%" {
+		// Nearly all is not all.
+		for digits < 9 && v != 100 && rounded(v, digits) == 100 {
+			digits++
+		}
+		return number(v, digits) + "%"
+	}
+	if names := scales[unit]; names != nil {
+		step := 0
+		for ; step < len(names)-1 && math.Abs(rounded(v, digits)) >= 1000; step++ {
+			v /= 1000
+		}
+		if step > 0 {
+			return decimals(v, digits) + " " + names[step]
+		}
+	}
+	return strings.TrimSpace(number(v, digits) + " " + clean(unit))
+}
+
+func rounded(v float64, digits int) float64 {
+	r, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'e', digits-1, 64), 64)
+	return r
+}
+
+// number writes whole numbers in full, and others to so many digits.
+func number(v float64, digits int) string {
+	switch size := math.Abs(v); {
+	case size >= 1e15, size > 0 && size < 1e-6:
+		return strconv.FormatFloat(v, 'g', digits, 64)
+	case v == math.Trunc(v), size >= 1000:
+		return count(int64(math.Round(v)))
+	}
+	return decimals(v, digits)
+}
+
+func decimals(v float64, digits int) string {
+	if math.Abs(v) >= 1e6 {
+		return strconv.FormatFloat(v, 'g', digits, 64)
+	}
+	before := int(math.Floor(math.Log10(math.Abs(rounded(v, digits))))) + 1
+	return strconv.FormatFloat(v, 'f', max(digits-before, 0), 64)
+}
+
+// count writes 1234567 as 1,234,567.
+func count(n int64) string {
+	text := strconv.FormatInt(n, 10)
+	for i := len(text) - 3; i > 0 && text[i-1] != '-'; i -= 3 {
+		text = text[:i] + "," + text[i:]
+	}
+	return text
+}
+
+// percent writes the size of a change, with a second decimal where one would hide it.
+func percent(p float64) string {
+	switch p = math.Abs(p); {
+	case p >= 999.5:
+		return number(math.Round(p), 3) + "%"
+	case p >= 100:
+		return strconv.FormatFloat(p, 'f', 0, 64) + "%"
+	case p > 0 && p < 0.095:
+		return strconv.FormatFloat(p, 'f', 2, 64) + "%"
+	}
+	return strconv.FormatFloat(p, 'f', 1, 64) + "%"
+}
+
+func signed(p float64) string {
+	if p < 0 {
+		return "-" + percent(p)
+	}
+	return "+" + percent(p)
+}
+
+// exact writes a number for programs to read.
+func exact(v float64) string {
+	if size := math.Abs(v); size >= 1e21 || size < 1e-6 {
+		return strconv.FormatFloat(v, 'g', -1, 64)
+	}
+	return strconv.FormatFloat(v, 'f', -1, 64)
+}

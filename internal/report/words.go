@@ -1,0 +1,197 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"twice/internal/results"
+	"twice/internal/summary"
+)
+
+// none stands where there is no figure.
+const none = "-"
+
+// clean makes users' text one line that can't steer a terminal or reorder its neighbours.
+func clean(text string) string {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r == unicode.ReplacementChar || steers(r) }) {
+		return text
+	}
+	var b strings.Builder
+	for _, r := range text {
+		switch {
+		case steers(r) && unicode.IsSpace(r):
+			b.WriteByte(' ')
+		case steers(r):
+			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		default:
+			b.WriteRune(r)
+		}
+	}
+	return b.String()
+}
+
+func steers(r rune) bool {
+	return unicode.IsControl(r) || r > unicode.MaxLatin1 &&
+		(unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp) || r == 0xfffe || r == 0xffff)
+}
+
+func title(s *summary.Summary) string { return cmp.Or(clean(s.Title), "Results") }
+
+// name is never empty, though an experiment without axes has a case without a name.
+func name(caseName string) string { return cmp.Or(clean(caseName), "default") }
+
+// atLeast reports whether m, a metric of c, is only a lower bound.
+func atLeast(c *summary.Case, m *summary.Metric) bool {
+	if !c.AtLeast() || m.Better == results.Lower {
+		return false
+	}
+	return m == &c.Metric || m.Better == results.Higher && (m.Unit == "pps" || m.Unit == "bps")
+}
+
+// reading is the median as it may be quoted: "at least 1.23 Mpps".
+func reading(c *summary.Case, m *summary.Metric) string {
+	if m.Median == nil {
+		return "no sample"
+	}
+	return bound(c, m) + Value(*m.Median, m.Unit)
+}
+
+func bound(c *summary.Case, m *summary.Metric) string {
+	if atLeast(c, m) {
+		return "at least "
+	}
+	return ""
+}
+
+// spread is half the interval, as a share of the mean where that has a meaning.
+func spread(m *summary.Metric) string {
+	if m.Low == nil || m.High == nil {
+		return ""
+	}
+	half, mean := (*m.High-*m.Low)/2, (*m.High+*m.Low)/2
+	if m.Unit == "%" && half > 0 {
+		return "±" + number(half, 2) + " points"
+	}
+	if half >= 2*math.Abs(mean) || m.Unit == "%" {
+		return "±" + valueTo(2, half, m.Unit)
+	}
+	return "±" + percent(100*half/mean)
+}
+
+func change(v *summary.Comparison) string {
+	switch {
+	case v.Percent == nil:
+		return none
+	case v.Bound != "":
+		return signed(*v.Percent) + " or more"
+	}
+	return signed(*v.Percent)
+}
+
+func changeInterval(v *summary.Comparison) string {
+	if v.Low == nil || v.High == nil {
+		return ""
+	}
+	return strings.TrimSuffix(signed(*v.Low), "%") + " to " + signed(*v.High)
+}
+
+func decided(v *summary.Comparison) bool {
+	return v != nil && (v.Verdict == summary.Faster || v.Verdict == summary.Slower)
+}
+
+func doubtCodes(cases ...*summary.Case) []string {
+	var codes []string
+	for _, c := range cases {
+		for _, d := range c.Doubts {
+			if code := clean(d.Code); !slices.Contains(codes, code) {
+				codes = append(codes, code)
+			}
+		}
+	}
+	return codes
+}
+
+// caveats gives the limit and the doubts in a few words, for formats with no column for them.
+func caveats(c *summary.Case) []string {
+	var parts []string
+	if c.Limit != "" {
+		parts = append(parts, "limit: "+clean(string(c.Limit)))
+	}
+	if codes := doubtCodes(c); codes != nil {
+		parts = append(parts, "doubts: "+strings.Join(codes, ", "))
+	}
+	return parts
+}
+
+// limitMeanings says what each limit but the device's does to the number.
+var limitMeanings = map[results.Limit]string{
+	results.LimitGenerator:  "The generator could offer no more, so the device may be faster.",
+	results.LimitSink:       "The sink could count no more, so the device may be faster.",
+	results.LimitLink:       "The link was full, so the device may be faster.",
+	results.LimitPeer:       "The hosts at the ends could do no more, so the device may be faster.",
+	results.LimitRate:       "The device kept up with the load that was asked for, and may be faster.",
+	results.LimitSharedCore: "The device shared one core with the generator and the sink. Alone it is faster, and its changes are larger than they show here.",
+	results.LimitUnknown:    "Nothing shows that the device held the rate down, so it may be faster.",
+}
+
+// series joins words as "a, b and c".
+func series(words []string) string {
+	if len(words) < 2 {
+		return strings.Join(words, "")
+	}
+	return strings.Join(words[:len(words)-1], ", ") + " and " + words[len(words)-1]
+}
+
+// some is a series that names at most n.
+func some(words []string, n int) string {
+	if len(words) > n+1 {
+		words = append(words[:n:n], count(int64(len(words)-n))+" more")
+	}
+	return series(words)
+}
+
+func plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%s %ss", count(int64(n)), noun)
+}
+
+// metrics lists the main metric and the further ones.
+func metrics(c *summary.Case) []*summary.Metric {
+	return append([]*summary.Metric{&c.Metric}, c.Metrics...)
+}
+
+// commandLine quotes the command that repeats the run, for a POSIX shell.
+func commandLine(s *summary.Summary) string {
+	const harmless = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=%@:,./"
+	words := make([]string, len(s.Command))
+	for i, word := range s.Command {
+		if word = clean(word); word == "" || strings.Trim(word, harmless) != "" {
+			word = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+		words[i] = word
+	}
+	return strings.Join(words, " ")
+}
+
+// groups collects values by key, and keeps the order in which keys came.
+type groups[K comparable, V any] struct {
+	keys []K
+	of   map[K][]V
+}
+
+func (g *groups[K, V]) add(key K, v V) {
+	if g.of == nil {
+		g.of = map[K][]V{}
+	}
+	if g.of[key] == nil {
+		g.keys = append(g.keys, key)
+	}
+	g.of[key] = append(g.of[key], v)
+}

@@ -1,0 +1,109 @@
+// Package foreign parses the output of other tools: pkt-gen, iperf3, netperf
+// and plain sample files. It takes text with "\n" line ends, as textfile.Clean
+// gives it, and passes over lines that are not the tool's own. Errors start
+// with "line N: " where there is a line to name.
+package foreign
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// maxValue is beyond any real count or rate, and keeps sums and squares finite.
+const maxValue = 1e18
+
+func lineError(n int, format string, args ...any) error {
+	return fmt.Errorf("line %d: %w", n, fmt.Errorf(format, args...))
+}
+
+// amount reads a count or rate as a program prints it, or with commas between
+// thousands.
+func amount(s string) (float64, bool) {
+	if strings.Contains(s, ",") && commaGroups.MatchString(s) {
+		s = strings.ReplaceAll(s, ",", "")
+	}
+	if s == "" || s[0] < '0' || s[0] > '9' {
+		return 0, false
+	}
+	v, err := strconv.ParseFloat(s, 64)
+	return v, err == nil && v <= maxValue
+}
+
+// prefixed returns the factor of a lower-case unit such as "mpps".
+func prefixed(unit, base string, step float64) (float64, bool) {
+	prefix, ok := strings.CutSuffix(unit, base)
+	if !ok || len(prefix) > 1 {
+		return 0, false
+	}
+	factor := 1.0
+	if prefix == "" {
+		return factor, true
+	}
+	for _, p := range "kmgt" {
+		if factor *= step; prefix == string(p) {
+			return factor, true
+		}
+	}
+	return 0, false
+}
+
+// lazy compiles a pattern at its first use, to keep the program's start fast.
+type lazy func() *regexp.Regexp
+
+func pattern(expr string) lazy {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
+}
+
+func (l lazy) MatchString(s string) bool            { return l().MatchString(s) }
+func (l lazy) FindStringSubmatch(s string) []string { return l().FindStringSubmatch(s) }
+
+var pythonBytes = pattern(`^(?:.*?\s)??b(?:'(.*)'|"(.*)")\s*$`)
+
+// Unwrap returns the output that a wrapper holds: the Python byte strings of a
+// Conductor log, or a JSON array of lines. Other text comes back as it is.
+func Unwrap(text []byte) []byte {
+	if trimmed := bytes.TrimSpace(text); len(trimmed) > 0 && trimmed[0] == '[' {
+		var tree []any
+		if json.Unmarshal(trimmed, &tree) == nil {
+			if lines, ok := appendStrings(nil, tree); ok {
+				return lines
+			}
+		}
+	}
+	if !bytes.Contains(text, []byte(`\n`)) {
+		return text
+	}
+	var out []byte
+	for line := range strings.Lines(string(text)) {
+		if m := pythonBytes.FindStringSubmatch(line); m != nil {
+			line = strings.TrimSuffix(unescape(m[1]+m[2]), "\n") + "\n"
+		}
+		out = append(out, line...)
+	}
+	return out
+}
+
+func appendStrings(out []byte, tree []any) ([]byte, bool) {
+	for _, node := range tree {
+		ok := false
+		switch node := node.(type) {
+		case string:
+			out, ok = append(append(out, node...), '\n'), true
+		case []any:
+			out, ok = appendStrings(out, node)
+		}
+		if !ok {
+			return nil, false
+		}
+	}
+	return out, true
+}
+
+func unescape(s string) string {
+	return strings.NewReplacer(`\\`, `\`, `\r\n`, "\n", `\n`, "\n", `\r`, "\n", `\t`, "\t", `\'`, `'`).Replace(s)
+}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"twice/internal/clock"
+	"twice/internal/shell"
 )
 
 // Host is a machine that runs commands. Its methods may be called concurrently.
@@ -61,6 +62,8 @@ type Batch struct {
 	// Log receives stdout and stderr as they come; it may be nil. Background
 	// commands go on writing to it until End returns.
 	Log io.Writer
+	// Stderr, if set, receives stderr, and Log then only stdout.
+	Stderr io.Writer
 }
 
 // Command is a script for sh, in a process group of its own. Its PATH includes
@@ -81,18 +84,19 @@ type Command struct {
 // Limits of a command.
 const (
 	DefaultTimeout = 5 * time.Minute
-	MaxCapture     = 16 << 20
+	MaxCapture     = shell.MaxCapture
 )
 
 // Outcome is how a command ended.
 type Outcome struct {
 	// Failure is empty, or the cause: "exit status 2", "timed out after 5s".
-	Failure string
-	Exit    int
-	Started clock.Time // by the controller's clock
-	Took    time.Duration
-	Stdout  []byte // with Capture
-	Tail    string // the last lines of output, for messages
+	Failure  string
+	Exit     int
+	TimedOut bool       // it reached its time limit, also where that was planned
+	Started  clock.Time // by the controller's clock
+	Took     time.Duration
+	Stdout   []byte // with Capture
+	Tail     string // the last lines of output, for messages
 }
 
 // Undo is a script that takes back one change.

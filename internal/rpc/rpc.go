@@ -33,7 +33,8 @@ func (m Method[Req, Resp]) Handle(mux *Mux, f func(context.Context, Req) (Resp, 
 }
 
 // Stream is a Method that also carries bytes in both directions. A slow reader
-// holds the writer back, so memory stays bounded.
+// holds the writer back, so memory stays bounded. A handler's write of up to
+// 256 KiB reaches the caller as one write.
 type Stream[Req, Resp any] string
 
 // Call runs the method, which reads in and writes out. Either may be nil.

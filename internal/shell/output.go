@@ -2,6 +2,7 @@ package shell
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -128,4 +129,36 @@ func (p *pump) close() {
 	p.flush()
 	p.r.Close()
 	<-p.done
+}
+
+// MaxCapture is the most that a Capture keeps.
+const MaxCapture = 16 << 20
+
+// Capture is a writer that keeps a command's output, up to MaxCapture. It is
+// safe for concurrent use.
+type Capture struct {
+	mu   sync.Mutex
+	kept []byte
+	over bool
+}
+
+func (c *Capture) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.over = c.over || len(c.kept)+len(p) > MaxCapture; c.over {
+		c.kept = nil
+	} else {
+		c.kept = append(c.kept, p...)
+	}
+	return len(p), nil
+}
+
+// Bytes returns all that was written, or an error if that was too much.
+func (c *Capture) Bytes() ([]byte, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.over {
+		return nil, fmt.Errorf("printed more than %d MiB", MaxCapture>>20)
+	}
+	return c.kept, nil
 }

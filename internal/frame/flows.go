@@ -1,0 +1,115 @@
+package frame
+
+import (
+	"encoding/binary"
+	"net/netip"
+)
+
+// The fields that tell flows apart. Of an address, the last 32 bits vary.
+const (
+	srcAddr = iota
+	dstAddr
+	srcPort
+	dstPort
+	fields
+)
+
+// span is the values of one field, and the step from one flow's to the next's.
+type span struct{ first, count, step uint64 }
+
+// after returns the offset that follows v.
+func (s *span) after(v uint64) uint64 {
+	v += s.step
+	if v >= s.count {
+		v -= s.count
+	}
+	return v
+}
+
+// space numbers the flows. Within a run, which is as long as the widest span,
+// every field takes its step from one flow to the next. The widest field thus
+// gives a flow's place in its run, the offsets at which the others started give
+// the run, and no two flows are alike.
+type space struct {
+	spans  [fields]span
+	widest int
+}
+
+func (s Stream) space() space {
+	// Ports move in unlike strides, so that a symmetric RSS hash can't cancel
+	// one field against another.
+	sp := space{spans: [fields]span{
+		srcAddr: addresses(s.Src),
+		dstAddr: addresses(s.Dst),
+		srcPort: ports(s.SrcPort, defaultSrcPort, 0.618034),
+		dstPort: ports(s.DstPort, defaultDstPort, 0.414214),
+	}}
+	for i, f := range sp.spans {
+		if f.count > sp.spans[sp.widest].count {
+			sp.widest = i
+		}
+	}
+	return sp
+}
+
+func addresses(p netip.Prefix) span {
+	bytes := p.Masked().Addr().As16()
+	s := span{
+		first: uint64(binary.BigEndian.Uint32(bytes[12:])),
+		count: 1 << min(p.Addr().BitLen()-p.Bits(), 32),
+		step:  1,
+	}
+	if s.count > 2 { // leave out the network and the broadcast address
+		s.first, s.count = s.first+1, s.count-2
+	}
+	return s
+}
+
+func ports(given, otherwise [2]uint16, stride float64) span {
+	if given == [2]uint16{} {
+		given = otherwise
+	}
+	s := span{first: uint64(given[0]), count: uint64(given[1]-given[0]) + 1}
+	s.step = max(1, uint64(stride*float64(s.count)))
+	for gcd(s.step, s.count) != 1 {
+		s.step--
+	}
+	return s
+}
+
+func gcd(a, b uint64) uint64 {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return a
+}
+
+// size returns the number of flows that the space holds, up to MaxFlows.
+func (sp space) size() int {
+	n := uint64(1)
+	for _, s := range sp.spans {
+		n = min(n*s.count, MaxFlows)
+	}
+	return int(n)
+}
+
+// locate returns a flow's offset in each span, and how many flows from it on
+// belong to its run.
+func (sp *space) locate(flow uint64) (offsets [fields]uint64, left uint64) {
+	length := sp.spans[sp.widest].count
+	run, place := flow/length, flow%length
+	for i, s := range sp.spans {
+		offsets[i] = place * s.step
+		if i != sp.widest {
+			offsets[i] += run % s.count
+			run /= s.count
+		}
+		offsets[i] %= s.count
+	}
+	return offsets, length - place
+}
+
+// Share returns part's share of n things that are dealt out to so many parts.
+func Share(n uint64, part, parts int) uint64 {
+	return (n + uint64(parts-1-part)) / uint64(parts)
+}

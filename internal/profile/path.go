@@ -27,7 +27,7 @@ func CommonPath(stacks Stacks) (path []string, share float64) {
 	for _, key := range stacks.Keys() {
 		paths.Add(fromIngress(Frames(key)), stacks[key])
 	}
-	heaviest := ranked(paths, func(weight float64) float64 { return weight })
+	heaviest := ranked(paths)
 	if len(heaviest) == 0 {
 		return nil, 0
 	}

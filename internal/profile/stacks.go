@@ -5,7 +5,6 @@ package profile
 import (
 	"cmp"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 	"unicode"
@@ -81,7 +80,7 @@ func (s Stacks) Total() (total float64) {
 // Functions lists each function's own weight, largest first. What a function
 // does for the lab is listed apart, with LabSuffix.
 func (s Stacks) Functions() []Function {
-	return ranked(s.own(), func(weight float64) float64 { return weight })
+	return ranked(s.own())
 }
 
 func (s Stacks) own() map[string]float64 {
@@ -96,17 +95,17 @@ func (s Stacks) own() map[string]float64 {
 	return own
 }
 
-// Change lists how each function's own weight changed, largest change first,
-// whichever its sign.
+// Change lists how each function's own weight changed, from the largest rise to
+// the largest fall.
 func Change(before, after Stacks) []Function {
 	own := after.own()
 	for name, weight := range before.own() {
 		own[name] -= weight
 	}
-	return ranked(own, math.Abs)
+	return ranked(own)
 }
 
-func ranked(weights map[string]float64, size func(float64) float64) []Function {
+func ranked(weights map[string]float64) []Function {
 	list := make([]Function, 0, len(weights))
 	for name, weight := range weights {
 		if weight != 0 {
@@ -114,7 +113,7 @@ func ranked(weights map[string]float64, size func(float64) float64) []Function {
 		}
 	}
 	slices.SortFunc(list, func(a, b Function) int {
-		return cmp.Or(cmp.Compare(size(b.Weight), size(a.Weight)), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(b.Weight, a.Weight), cmp.Compare(a.Name, b.Name))
 	})
 	return list
 }

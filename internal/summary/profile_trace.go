@@ -57,8 +57,8 @@ func probeCost(logs []float64) *ProbeCost {
 	}
 	percent := func(log float64) float64 { return -100 * math.Expm1(log) }
 	cost := &ProbeCost{Percent: percent(stats.Mean(logs))}
-	if low, high, ok := MEANINTERVAL; ok {
-		cost.Low, cost.High = new(percent(high)), new(percent(low))
+	if interval, ok := stats.MeanInterval(logs, stats.Alpha); ok {
+		cost.Low, cost.High = new(percent(interval.High())), new(percent(interval.Low()))
 	}
 	return cost
 }

@@ -1,0 +1,122 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"twice/internal/profile"
+	"twice/internal/summary"
+)
+
+var pathMethods = map[string]string{
+	"tracepoints": "the call stack at the transmit tracepoint",
+	"DTrace":      "the call stack that DTrace saw at ether_output",
+	"samples":     "the commonest sampled stack in a transmit function",
+}
+
+// pathTable sets the paths side by side. With calls, it names what each
+// function of the last case calls off the path.
+func (v profileView) pathTable(calls bool) table {
+	t := table{Title: "The packet's path, in ns a packet: " + v.title(), Columns: []column{left("function")}}
+	var (
+		paths   []*summary.Path
+		names   [2][]string
+		methods []string
+	)
+	for _, c := range v.cases() {
+		path := c.Profile.Path
+		if path == nil {
+			continue
+		}
+		for _, step := range path.Steps {
+			names[len(paths)] = append(names[len(paths)], step.Name)
+		}
+		paths = append(paths, path)
+		t.Columns = append(t.Columns, right(name(c.Name)))
+		method := cmp.Or(pathMethods[path.Method], clean(path.Method))
+		if path.Percent < 95 {
+			method += fmt.Sprintf(" (%.0f%% of those seen in %s)", path.Percent, name(c.Name))
+		}
+		methods = append(methods, method)
+	}
+	t.Columns = append(t.Columns, left("of which, in calls off the path"))
+	for _, indices := range profile.Align(names[0], names[1]) {
+		row := make([]cell, len(t.Columns))
+		for i, path := range paths {
+			if row[1+i] = muted("absent"); indices[i] < 0 {
+				continue
+			}
+			step := path.Steps[indices[i]]
+			row[0], row[1+i] = plain(clean(step.Name)), plain(ns(step.NsPerPacket))
+			if step.NsPerPacket == 0 {
+				row[1+i] = muted("·")
+			}
+			row[len(row)-1] = muted(callsText(step, calls))
+		}
+		t.Rows = append(t.Rows, row)
+	}
+	t.Legend = "From ingress to egress, by " + series(slices.Compact(methods)) +
+		". A time is from the samples: the function's own and that of its calls off the path. Inlined functions count as their callers."
+	return t.pruned()
+}
+
+// callsText names the calls that matter: all that are known, or just the largest.
+func callsText(step summary.PathStep, all bool) string {
+	var parts []string
+	for _, f := range step.Calls {
+		if f.NsPerPacket >= max(5, step.NsPerPacket/10) && (all || parts == nil) {
+			parts = append(parts, clean(f.Name)+" "+ns(f.NsPerPacket))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+const barWidth = 20
+
+// timeTable is a histogram for each case, in powers of two.
+func (v profileView) timeTable() table {
+	t := table{Title: "Time in the device: " + v.title(), Columns: []column{left("ns, from")}}
+	var (
+		shares      [][65]float64
+		first, last = 64, 0
+		medians     []string
+	)
+	for _, c := range v.cases() {
+		times := c.Profile.Time
+		if times == nil {
+			continue
+		}
+		var share [65]float64
+		for _, b := range times.Buckets {
+			share[bits.Len64(uint64(b.Low))] += float64(b.Packets) / float64(times.Packets)
+		}
+		for i, s := range share {
+			if s >= 0.001 {
+				first, last = min(first, i), max(last, i)
+			}
+		}
+		shares = append(shares, share)
+		t.Columns = append(t.Columns, right(name(c.Name)), left(""))
+		medians = append(medians, fmt.Sprintf("%s: median %s, 99%% under %s, of %s timed packets.",
+			name(c.Name), valueTo(2, times.Median, "ns"), valueTo(2, times.P99, "ns"), count(times.Packets)))
+	}
+	for i := first; i <= last; i++ {
+		row := []cell{plain(count(int64(uint64(1) << i >> 1)))}
+		for _, share := range shares {
+			row = append(row, plain(fmt.Sprintf("%.1f%%", 100*share[i])), muted(bar(share[i])))
+		}
+		t.Rows = append(t.Rows, row)
+	}
+	t.Legend = strings.Join(medians, " ") + " It runs from the stack's input to the driver's transmit, and includes waiting for other packets of a batch, but not in the receive ring."
+	return t
+}
+
+// bar draws a share in eighths of a character.
+func bar(share float64) string {
+	eighths := int(math.Round(min(1, max(0, share)) * barWidth * 8))
+	return strings.Repeat("█", eighths/8) + []string{"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"}[eighths%8]
+}

@@ -2,4 +2,4 @@ package cli
 
 import "github.com/spf13/cobra"
 
-func explainCommands() []*cobra.Command { return nil }
+func explainCommands() []*cobra.Command { return []*cobra.Command{flameCommand()} }

@@ -19,7 +19,7 @@ func (s Stacks) Folded() []byte {
 
 // ParseFolded reads what Folded wrote, which may be nothing.
 func ParseFolded(name string, text []byte) (Stacks, error) {
-	f := &File{name: name, Stacks: Stacks{}}
+	f := &File{Name: name, Stacks: Stacks{}}
 	return f.Stacks, f.readFolded(strings.Split(string(text), "\n"))
 }
 
@@ -34,12 +34,12 @@ func (f *File) readFolded(lines []string) error {
 		case !ok && line[0] == '#':
 			continue
 		case !ok && f.Entries == 0:
-			return fault.Inputf("%s:%d: %.60q starts no known profile; give folded stacks (\"outer;inner 12\"), pprof, or the output of 'pmcstat -G', 'perf script' or DTrace", f.name, i+1, line)
+			return fault.Inputf("%s:%d: %.60q starts no known profile; give folded stacks (\"outer;inner 12\"), pprof, or the output of 'pmcstat -G', 'perf script' or DTrace", f.Name, i+1, line)
 		case !ok:
 			return f.badLine(lines, i, `a stack and its count, as in "outer;inner 12"`)
 		}
 		if _, _, twoCounts := cutWeight(stack); twoCounts && f.Entries == 0 && allHaveTwoCounts(lines[i:]) {
-			return fault.Inputf("%s:%d: two counts on every line, as in a folded difference; give the two profiles as two files", f.name, i+1)
+			return fault.Inputf("%s:%d: two counts on every line, as in a folded difference; give the two profiles as two files", f.Name, i+1)
 		}
 		frames := Frames(stack)
 		if len(frames) > MaxDepth {

@@ -86,7 +86,7 @@ func (f *File) readPprof(p *pprof.Profile) error {
 			return f.tooLarge()
 		}
 		if sample.Value[column] < 0 {
-			return fault.Inputf("%s: has negative values, as in a difference; give the two profiles as two files", f.name)
+			return fault.Inputf("%s: has negative values, as in a difference; give the two profiles as two files", f.Name)
 		}
 		f.Entries++
 		f.addLeafFirst(frames, float64(sample.Value[column]))

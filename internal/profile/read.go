@@ -22,6 +22,7 @@ const (
 
 // File is another profiler's output.
 type File struct {
+	Name string
 	// Format is "folded", "callgraph" (pmcstat -G), "perf", "dtrace" or "pprof".
 	Format string
 	// Entries counts lines, top-level functions, records or aggregations.
@@ -33,14 +34,13 @@ type File struct {
 	Histograms []Histogram
 	Warnings   []string
 
-	name   string
 	events []string // all that the file has
 }
 
 // Parse reads a profile in any known format. Samples of different events can't
 // be added, so it keeps the named event or, with none named, the first.
 func Parse(name string, data []byte, event string) (*File, error) {
-	f := &File{name: name, Event: event, Stacks: Stacks{}}
+	f := &File{Name: name, Event: event, Stacks: Stacks{}}
 	if err := f.parse(data); err != nil {
 		return nil, err
 	}
@@ -60,19 +60,19 @@ func Parse(name string, data []byte, event string) (*File, error) {
 func (f *File) parse(data []byte) error {
 	if bytes.HasPrefix(data, []byte{0x1f, 0x8b}) {
 		var err error
-		if data, err = gunzip(f.name, data); err != nil {
+		if data, err = gunzip(f.Name, data); err != nil {
 			return err
 		}
 	}
 	if bytes.HasPrefix(data, []byte("PERFILE2")) {
-		return fault.Inputf("%s: this is perf's binary record; turn it into text with 'perf script -i FILE'", f.name)
+		return fault.Inputf("%s: this is perf's binary record; turn it into text with 'perf script -i FILE'", f.Name)
 	}
 	if p := decodePprof(data); p != nil {
 		return f.readPprof(p)
 	}
 	text := string(textfile.Clean(data))
 	if strings.ContainsRune(text, 0) {
-		return fault.Inputf("%s: neither text nor pprof; turn a pmcstat log into text with 'pmcstat -R FILE -G OUT'", f.name)
+		return fault.Inputf("%s: neither text nor pprof; turn a pmcstat log into text with 'pmcstat -R FILE -G OUT'", f.Name)
 	}
 	lines := strings.Split(text, "\n")
 	switch f.Format = detect(lines); f.Format {
@@ -124,7 +124,7 @@ func (f *File) wants(event string) bool {
 }
 
 func (f *File) warnf(format string, args ...any) {
-	f.Warnings = append(f.Warnings, f.name+": "+fmt.Sprintf(format, args...))
+	f.Warnings = append(f.Warnings, f.Name+": "+fmt.Sprintf(format, args...))
 }
 
 // badLine is the error for lines[i]. It lets a last line without a line end
@@ -134,15 +134,15 @@ func (f *File) badLine(lines []string, i int, want string) error {
 		f.warnf("cut off in line %d, which is left out", i+1)
 		return nil
 	}
-	return fault.Inputf("%s:%d: found %.60q, but expected %s; correct or remove that line", f.name, i+1, strings.TrimSpace(lines[i]), want)
+	return fault.Inputf("%s:%d: found %.60q, but expected %s; correct or remove that line", f.Name, i+1, strings.TrimSpace(lines[i]), want)
 }
 
 func (f *File) tooDeep(i int) error {
-	return fault.Inputf("%s:%d: a stack of more than %d frames; limit the depth when profiling", f.name, i+1, MaxDepth)
+	return fault.Inputf("%s:%d: a stack of more than %d frames; limit the depth when profiling", f.Name, i+1, MaxDepth)
 }
 
 func (f *File) tooLarge() error {
-	return fault.Inputf("%s: its stacks take more than %d MiB; profile for a shorter time, or limit the depth", f.name, maxExpanded>>20)
+	return fault.Inputf("%s: its stacks take more than %d MiB; profile for a shorter time, or limit the depth", f.Name, maxExpanded>>20)
 }
 
 func textSize(frames []string) (size int) {

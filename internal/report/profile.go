@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"io"
 	"math"
 	"slices"
 	"strings"
@@ -60,8 +59,8 @@ func (v profileView) cases() []*summary.Case {
 	return []*summary.Case{v.base, v.c}
 }
 
-// profileText writes what probing found, or nothing where there was none.
-func profileText(w io.Writer, s *summary.Summary, markdown bool) {
+// profileTables is what probing found, for text and Markdown. Some may have no rows.
+func profileTables(s *summary.Summary) []table {
 	views := profileViews(s)
 	tables := []table{profileTotals(views)}
 	for _, v := range views {
@@ -73,19 +72,7 @@ func profileText(w io.Writer, s *summary.Summary, markdown bool) {
 		}
 		tables = append(tables, counterTables(v.c, 5)...)
 	}
-	sc := screenOf(w)
-	for _, t := range append(tables, dropTable(views)) {
-		if markdown {
-			markdownTable(w, t)
-		} else {
-			sc.table(w, t)
-		}
-	}
-	if list := profileRemarks(views); markdown {
-		markdownRemarks(w, list)
-	} else {
-		sc.remarks(w, list)
-	}
+	return append(tables, dropTable(views))
 }
 
 func ns(v float64) string { return flame.Number(math.Round(v*10) / 10) }
@@ -228,7 +215,8 @@ func dropTable(views []profileView) table {
 }
 
 // profileRemarks says once what holds for several cases.
-func profileRemarks(views []profileView) remarks {
+func profileRemarks(s *summary.Summary) remarks {
+	views := profileViews(s)
 	var said groups[[2]string, string] // a line and its remedy
 	for _, v := range views {
 		p := v.c.Profile

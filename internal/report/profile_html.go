@@ -14,7 +14,7 @@ func profileSections(s *summary.Summary) ([]Section, error) {
 	var b pageBuilder
 	views := profileViews(s)
 	b.add("Profiles", b.table(profileTotals(views), false))
-	if list := profileRemarks(views); len(list.Items) > 0 {
+	if list := profileRemarks(s); len(list.Items) > 0 {
 		b.add(list.Title, b.render("remarks", list))
 	}
 	drops := dropTable(views)

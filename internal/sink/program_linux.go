@@ -19,9 +19,7 @@ const (
 	skbDataEnd     = 80
 
 	tcxNext = -1
-	// tcxStolen frees the frame, but not as a drop that drop
-	// monitors would report.
-	tcxStolen = 4
+	tcxDrop = 2
 )
 
 // The registers that survive a call.
@@ -53,7 +51,7 @@ func assemble(t *table, fd int, shared bool) asm.Instructions {
 	p.findMarker()
 	p.countFrame(t.config)
 	p.logProbe(t, fd)
-	p.at("consume").emit(asm.Mov.Imm(asm.R0, tcxStolen), asm.Return())
+	p.at("consume").emit(asm.Mov.Imm(asm.R0, tcxDrop), asm.Return())
 	if !t.config.AnyTrial {
 		p.at("late").emit(asm.Mov.Imm(asm.R1, 1))
 		p.add(lane, laneLate, asm.R1)
@@ -215,7 +213,7 @@ func (p *program) add(base asm.Register, word int16, value asm.Register) {
 
 func atomically(op asm.AtomicOp, base, value asm.Register, word int16) asm.Instruction {
 	ins := op.Mem(base, value, asm.DWord, word*8)
-	// The kernel reads the operation from the constant.
+	// The library encodes the constant before it has put the operation there.
 	ins.Constant = int64(op >> 8)
 	return ins
 }

@@ -7,6 +7,7 @@ package foreign
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -17,8 +18,26 @@ import (
 // maxValue is beyond any real count or rate, and keeps sums and squares finite.
 const maxValue = 1e18
 
+// MaxFile is the size of the largest file that is read, in bytes.
+const MaxFile = 256 << 20
+
+type atLine struct {
+	line int
+	err  error
+}
+
+func (e atLine) Error() string { return fmt.Sprintf("line %d: %v", e.line, e.err) }
+
 func lineError(n int, format string, args ...any) error {
-	return fmt.Errorf("line %d: %w", n, fmt.Errorf(format, args...))
+	return atLine{n, fmt.Errorf(format, args...)}
+}
+
+// InFile puts a file's name before a parser's error, as "name:line: cause".
+func InFile(name string, err error) error {
+	if e, ok := errors.AsType[atLine](err); ok {
+		return fmt.Errorf("%s:%d: %w", name, e.line, e.err)
+	}
+	return fmt.Errorf("%s: %w", name, err)
 }
 
 // amount reads a count or rate as a program prints it, or with commas between

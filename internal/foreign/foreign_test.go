@@ -90,7 +90,7 @@ Size   Size    Size     Time     Throughput
 bytes  bytes   bytes    secs.    10^6bits/sec
 
  87380  16384  16384    10.00    9400.50
-`: {Test: "TCP STREAM", Throughput: 9400.5e6, Unit: "bps", Seconds: 10},
+`: {Test: "TCP STREAM", Peer: "198.19.0.2", Throughput: 9400.5e6, Unit: "bps", Seconds: 10},
 	`UDP UNIDIRECTIONAL SEND TEST to 198.19.0.2
 Socket  Message  Elapsed      Messages
 Size    Size     Time         Okay Errors   Throughput
@@ -98,7 +98,7 @@ bytes   bytes    secs            #      #   KBytes/sec
 
 212992    1024   10.00        4000      0     400.00
 212992           10.00        1000            100.00
-`: {Test: "UDP UNIDIRECTIONAL SEND", Throughput: 819200, Unit: "bps", Seconds: 10, Sent: 4000, Received: 1000},
+`: {Test: "UDP UNIDIRECTIONAL SEND", Peer: "198.19.0.2", Throughput: 819200, Unit: "bps", Seconds: 10, Sent: 4000, Received: 1000},
 	`MIGRATED TCP REQUEST/RESPONSE TEST from 0.0.0.0 (0.0.0.0) port 0 AF_INET to 198.19.0.2 () port 0 AF_INET
 !!! Desired confidence was not achieved within the specified iterations.
 Local /Remote
@@ -108,7 +108,7 @@ bytes  bytes  bytes   bytes  secs.   per sec  % S    % S    us/Tr   us/Tr
 
 16384  87380  1       1      30.00   30000.25  1.70   1.60   6.700   6.600
 16384  87380
-`: {Test: "TCP REQUEST/RESPONSE", Throughput: 30000.25, Unit: "trans/s", Seconds: 30, Unsettled: true},
+`: {Test: "TCP REQUEST/RESPONSE", Peer: "198.19.0.2", Throughput: 30000.25, Unit: "trans/s", Seconds: 30, Unsettled: true},
 	"THROUGHPUT=12.5\nTHROUGHPUT_UNITS=10^9bits/s\nP99_LATENCY=7\n":                     {Throughput: 12.5e9, Unit: "bps", Latency: map[string]float64{"p99": 7000}},
 	"Throughput,Throughput Units,Mean Latency Microseconds\n20.00,Trans/s,1.5\n":        {Throughput: 20, Unit: "trans/s", Latency: map[string]float64{"mean": 1500}},
 	"MIGRATED TCP STREAM TEST from 0.0.0.0\nnetperf: send_omni: connect failed\n":       {Test: "TCP STREAM", Error: "netperf: send_omni: connect failed"},

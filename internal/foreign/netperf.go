@@ -10,6 +10,7 @@ import (
 // Netperf is one netperf test.
 type Netperf struct {
 	Test       string  // from the banner, as in "TCP STREAM"; empty without one
+	Peer       string  // the host that the banner names
 	Throughput float64 // as received
 	Unit       string  // "bps" or "trans/s"
 	Seconds    float64 // 0 if not reported
@@ -26,6 +27,7 @@ var (
 	netperfBanner = pattern(`^\W*(?:migrated )?((?:tcp|udp|sctp|omni)[a-z/| ]*?) test(?: from| to|\s*$)`)
 	netperfUnit   = pattern(`^(?:10\^(\d{1,2})bits|([kmg]?bytes)|(trans))/s(?:ec)?$`)
 	netperfWanted = pattern(`\+/-([\d.]+)%`)
+	netperfPeer   = pattern(` to (\S+)`)
 	netperfKey    = pattern(`^([a-z0-9_]+)=(.*)$`)
 	netperfError  = pattern(`^(?:netperf: .*|establish control: .*|recv_response.*|.*could not establish the control connection.*)$`)
 )
@@ -49,13 +51,13 @@ func ParseNetperf(text []byte) ([]*Netperf, error) {
 }
 
 type netperfParser struct {
-	runs      []*Netperf
-	n         int
-	test      string
-	pending   bool // a banner has had no result yet
-	unsettled bool
-	wanted    float64 // the half-width that the banner asks for, in percent
-	failure   string
+	runs       []*Netperf
+	n          int
+	test, peer string
+	pending    bool // a banner has had no result yet
+	unsettled  bool
+	wanted     float64 // the half-width that the banner asks for, in percent
+	failure    string
 
 	heading string   // of -o, joined again where it was wrapped
 	units   []string // the last heading line of a classic table
@@ -86,6 +88,9 @@ func (p *netperfParser) line(line string) error {
 	if m := netperfBanner.FindStringSubmatch(line); m != nil {
 		p.unfinished()
 		*p = netperfParser{runs: p.runs, n: p.n, test: strings.ToUpper(m[1]), pending: true}
+		if m := netperfPeer.FindStringSubmatch(line); m != nil {
+			p.peer = m[1]
+		}
 		if m := netperfWanted.FindStringSubmatch(line); m != nil {
 			p.wanted, _ = amount(m[1])
 		}
@@ -124,7 +129,7 @@ func isAmount(s string) bool {
 
 func (p *netperfParser) unfinished() {
 	if p.pending || p.failure != "" {
-		run := &Netperf{Test: p.test, Error: p.failure}
+		run := &Netperf{Test: p.test, Peer: p.peer, Error: p.failure}
 		if run.Error == "" {
 			run.Error = "no throughput follows the banner"
 		}
@@ -223,7 +228,7 @@ func (p *netperfParser) add(run *Netperf, figure, unit string) error {
 		power, _ := amount(m[1])
 		run.Throughput, run.Unit = value*math.Pow(10, power), "bps"
 	}
-	run.Test, run.Unsettled = p.test, p.unsettled
+	run.Test, run.Peer, run.Unsettled = p.test, p.peer, p.unsettled
 	p.runs = append(p.runs, run)
 	p.pending, p.unsettled, p.failure = false, false, ""
 	return nil

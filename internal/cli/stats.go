@@ -18,7 +18,7 @@ import (
 )
 
 func dataCommands() []*cobra.Command {
-	return []*cobra.Command{statsCommand(), calcCommand()}
+	return []*cobra.Command{statsCommand(), importCommand(), calcCommand()}
 }
 
 const maxPlotWidth = 10000

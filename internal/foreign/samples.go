@@ -92,7 +92,7 @@ func (s *Samples) column(text string, format SampleFormat) ([]cell, error) {
 		}
 		unit, rest := "", f[at+1:]
 		if len(rest) > 0 {
-			if base, factor := rateUnit(rest[0]); base != "" {
+			if base, factor := RateUnit(rest[0]); base != "" {
 				unit, rest, s.Base, s.Factor = rest[0], rest[1:], base, factor
 			}
 		}
@@ -165,7 +165,8 @@ func numeric(s string) bool {
 	return s != "" && s[0] >= '0' && s[0] <= '9'
 }
 
-func rateUnit(s string) (base string, factor float64) {
+// RateUnit reads a unit such as "Mpps" or "Gbits/sec". base is "pps", "bps" or "".
+func RateUnit(s string) (base string, factor float64) {
 	lower := strings.ToLower(s)
 	if factor, ok := prefixed(lower, "pps", 1000); ok {
 		return "pps", factor

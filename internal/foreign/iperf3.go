@@ -3,6 +3,7 @@ package foreign
 import (
 	"bytes"
 	"errors"
+	"math"
 	"strings"
 )
 
@@ -153,7 +154,7 @@ func (p *iperfText) row(line string) error {
 	}
 	row.Start, _ = amount(m[3])
 	row.End, _ = amount(m[4])
-	row.BitsPerSecond = rate * factor
+	row.BitsPerSecond = math.Round(rate * factor)
 	figure := func(s string) *float64 {
 		if v, ok := amount(s); ok {
 			return &v

@@ -41,6 +41,9 @@ type source struct {
 	runs    []*run
 }
 
+// file names the source in a doubt, which already belongs to its case.
+func (s *source) file() string { return filepath.Base(s.path) }
+
 // named splits an argument of the form NAME=PATTERN.
 func named(arg string) (name, pattern string, ok bool) {
 	name, pattern, ok = strings.Cut(arg, "=")

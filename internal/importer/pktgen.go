@@ -152,7 +152,7 @@ func frameSize(size int) float64 { return float64(max(size+ether.FCS, ether.MinF
 // heedSender sets the limit from the offered load, if the sender's log tells it.
 func (r *run) heedSender(rate float64, tx side) bool {
 	if tx.Crash > 0 {
-		r.doubt("crash", "repeat the run", "%s:%d: the sender crashed", tx.src.path, tx.Crash)
+		r.doubt("crash", "repeat the run", "%s:%d: the sender crashed", tx.src.file(), tx.Crash)
 	}
 	steady := steadyPart(tx.Intervals)
 	if len(steady) < minRates {
@@ -171,7 +171,7 @@ func (r *run) heedSender(rate float64, tx side) bool {
 		r.Limit = results.LimitDUT
 	case rate > offered*(1+sameRate):
 		r.doubt("foreign-traffic", "check that the two logs are of one run, and that nothing else sends to the receiver",
-			"%s counted %spps, but its sender sent only %spps", r.src.path, ether.Scaled(rate), ether.Scaled(offered))
+			"%s counted %spps, but its sender sent only %spps", r.src.file(), ether.Scaled(rate), ether.Scaled(offered))
 	case slices.ContainsFunc([]float64{0.1, 1, 2.5, 5, 10, 25, 40, 50, 100, 200, 400}, fills):
 		r.Limit = results.LimitLink
 	case strings.Contains(tx.Command, " -R"):
@@ -179,13 +179,13 @@ func (r *run) heedSender(rate float64, tx side) bool {
 	default:
 		r.Limit = results.LimitGenerator
 		r.doubt("generator-limited", "offer more than the device can forward: give pkt-gen more threads, or a faster card",
-			"%s counted all that its sender sent", r.src.path)
+			"%s counted all that its sender sent", r.src.file())
 	}
 	return true
 }
 
 func (r *run) inspect(log side, kept intervals, rate float64) {
-	path := log.src.path
+	path := log.src.file()
 	const apart = "keep each side of each run in a file of its own, as NAME.sender and NAME.receiver"
 	if log.Mixed {
 		r.doubt("mixed-log", apart, "%s holds more than one pkt-gen's output, and the figure mixes their rates", path)
@@ -207,7 +207,7 @@ func (r *run) inspect(log side, kept intervals, rate float64) {
 
 // inspectSilence keeps seconds without packets in view, whatever was trimmed.
 func (r *run) inspectSilence(log side, tx *side, trim Trim) {
-	path := log.src.path
+	path := log.src.file()
 	before, active, after := traffic(log.Intervals)
 	stalls := slices.DeleteFunc(slices.Clone(active), func(in foreign.PktGenInterval) bool { return in.Rate > 0 })
 	if len(stalls) > 0 {
@@ -252,7 +252,7 @@ func checkPublished(logged []*run, file *source) {
 	}
 	for _, r := range logged {
 		if differ != "" && r.Error == "" {
-			r.doubt("samples-differ", "the figures here are the logs'; import the sample file alone for its own", "%s %s", file.path, differ)
+			r.doubt("samples-differ", "the figures here are the logs'; import the sample file alone for its own", "%s %s", file.file(), differ)
 		}
 	}
 }

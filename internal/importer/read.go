@@ -199,14 +199,14 @@ func iperf3Run(s *source, test *foreign.Iperf3) *run {
 		r.Limit = results.LimitRate // it carried what -b asked for
 	}
 	if test.Received == nil {
-		r.doubt("sender-only", "import the other side's output", "%s tells what was sent, not what arrived", s.path)
+		r.doubt("sender-only", "import the other side's output", "%s tells what was sent, not what arrived", s.file())
 	}
 	if test.Error != "" {
-		r.doubt("crash", "repeat the run", "%s: iperf3 ended with %q", s.path, test.Error)
+		r.doubt("crash", "repeat the run", "%s: iperf3 ended with %q", s.file(), test.Error)
 	}
 	for _, in := range test.Intervals {
 		if in.BitsPerSecond == 0 && in.End-in.Start >= 0.5 {
-			r.doubt("stall", stallRemedy, "%s: no data moved from second %.4g to %.4g", s.path, in.Start, in.End)
+			r.doubt("stall", stallRemedy, "%s: no data moved from second %.4g to %.4g", s.file(), in.Start, in.End)
 			break
 		}
 	}
@@ -244,7 +244,7 @@ func netperfRun(s *source, test *foreign.Netperf) *run {
 		}
 	}
 	if test.Unsettled {
-		r.doubt("unsteady", "use longer runs or quieter hosts", "%s: netperf did not reach the confidence that it was asked for", s.path)
+		r.doubt("unsteady", "use longer runs or quieter hosts", "%s: netperf did not reach the confidence that it was asked for", s.file())
 	}
 	return r
 }

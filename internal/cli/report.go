@@ -14,7 +14,7 @@ import (
 	"twice/internal/summary"
 )
 
-func reportCommands() []*cobra.Command { return []*cobra.Command{reportCommand()} }
+func reportCommands() []*cobra.Command { return []*cobra.Command{reportCommand(), compareCommand()} }
 
 func reportCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -79,35 +79,12 @@ func (f *reportFormat) write(cmd *cobra.Command, s *summary.Summary) error {
 }
 
 // gate is the flag --fail-if-slower.
-type gate struct {
-	percent float64
-	set     bool
-}
+type gate struct{ percentage }
 
 func addGate(cmd *cobra.Command) *gate {
 	g := new(gate)
 	cmd.Flags().Var(g, "fail-if-slower", "exit with status 3 if a case is slower by more than this, as in 2%, or a firewall leaks")
 	return g
-}
-
-func (g *gate) Type() string { return "PERCENT" }
-
-func (g *gate) String() string {
-	if !g.set {
-		return ""
-	}
-	return fmt.Sprintf("%g%%", g.percent)
-}
-
-// Set insists on the sign, as 0.02 could mean 2% or 0.02%.
-func (g *gate) Set(text string) error {
-	number, signed := strings.CutSuffix(strings.TrimSpace(text), "%")
-	percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
-	if err != nil || !(percent >= 0) || math.IsInf(percent, 0) || !signed && percent != 0 {
-		return errors.New("give a percentage of 0 or more with its sign, such as 2% or 0.5%")
-	}
-	g.percent, g.set = percent, true
-	return nil
 }
 
 // check warns of what the gate could not judge, and returns why it trips.
@@ -120,4 +97,30 @@ func (g *gate) check(cmd *cobra.Command, s *summary.Summary) error {
 		fmt.Fprintln(cmd.ErrOrStderr(), "twice: warning:", warning)
 	}
 	return err
+}
+
+// percentage is the value of a flag such as 2%.
+type percentage struct {
+	percent float64
+	set     bool
+}
+
+func (p *percentage) Type() string { return "PERCENT" }
+
+func (p *percentage) String() string {
+	if !p.set {
+		return ""
+	}
+	return fmt.Sprintf("%g%%", p.percent)
+}
+
+// Set insists on the sign, as 0.02 could mean 2% or 0.02%.
+func (p *percentage) Set(text string) error {
+	number, signed := strings.CutSuffix(strings.TrimSpace(text), "%")
+	percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	if err != nil || !(percent >= 0) || math.IsInf(percent, 0) || !signed && percent != 0 {
+		return errors.New("give a percentage of 0 or more with its sign, such as 2% or 0.5%")
+	}
+	p.percent, p.set = percent, true
+	return nil
 }

@@ -50,16 +50,27 @@ func (b *pageBuilder) add(title string, parts ...template.HTML) {
 func writeHTML(w io.Writer, s *summary.Summary) error {
 	var b pageBuilder
 	b.add("", b.render("answer", struct{ Answer, Byline string }{Answer(s), byline(s)}))
+	b.add("", mainCharts(s)...)
+	b.add("", curveCharts(s)...)
 	var main []template.HTML
 	for _, t := range mainTables(s, doubtsByCode) {
 		main = append(main, b.table(t, true))
 	}
-	b.add("Results", main...)
-	for _, list := range allRemarks(s, atLength) {
-		b.add(list.Title, b.render("remarks", list))
+	b.add("Results", append(main, changeChart(s))...)
+	lists := allRemarks(s, atLength)
+	for _, list := range lists {
+		if list.Title != titleFacts {
+			b.add(list.Title, b.render("remarks", list))
+		}
 	}
 	b.add("Further figures", b.table(figureTable(s, false), false), b.table(metricTable(s), true))
-	b.add("Ledger of frames", b.table(ledgerTable(s), false), b.table(streamTable(s), true))
+	b.add("Rate within trials", traceCharts(s)...)
+	b.add("Ledger of frames", ledgerChart(s), b.table(ledgerTable(s), false), b.table(streamTable(s), true))
+	for _, list := range lists {
+		if list.Title == titleFacts {
+			b.add(list.Title, b.render("remarks", list))
+		}
+	}
 	if len(s.Hosts) > 0 {
 		b.add("Hosts", b.render("hosts", s.Hosts))
 	}

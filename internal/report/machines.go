@@ -5,12 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/compare"
 	"twice/internal/summary"
 )
-
-// A summary of this kind holds the same cases from many machines. Each case
-// has the setting "machine", and its name ends with that.
-const summaryOfMachines = "machines"
 
 // machineTables has a table for each change, with a row for each machine.
 func machineTables(s *summary.Summary, doubts doubtCell) []table {
@@ -18,9 +15,9 @@ func machineTables(s *summary.Summary, doubts doubtCell) []table {
 	for _, c := range s.Cases {
 		byName[c.Name] = c
 	}
-	machine := func(c *summary.Case) string { return fmt.Sprint(c.Settings["machine"]) }
+	machine := func(c *summary.Case) string { return fmt.Sprint(c.Settings[compare.MachineAxis]) }
 	own := func(c *summary.Case) string {
-		return name(strings.TrimSpace(strings.TrimSuffix(c.Name, "machine="+machine(c))))
+		return name(strings.TrimSpace(strings.TrimSuffix(c.Name, compare.MachineAxis+"="+machine(c))))
 	}
 	var changes groups[[2]string, []cell]
 	shown := map[*summary.Case]bool{}

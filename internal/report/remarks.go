@@ -21,7 +21,10 @@ type remark struct {
 	Remedies []string
 }
 
-const titleDoubts = "Doubts"
+const (
+	titleDoubts = "Doubts"
+	titleFacts  = "Facts"
+)
 
 // remarker lists at most so many cases for a statement, and as many statements for a remark.
 type remarker struct {
@@ -38,7 +41,7 @@ func allRemarks(s *summary.Summary, most int) []remarks {
 		{"What would settle it", r.unclear()},
 		{"Skipped cases", r.skipped()},
 		{"Failed trials", r.failures()},
-		{"Facts", r.facts()},
+		{titleFacts, r.facts()},
 		{"Notes", r.notes()},
 	}, func(list remarks) bool { return len(list.Items) == 0 })
 }
@@ -163,4 +166,18 @@ func (r remarker) notes() []remark {
 		lines = append(lines, incomplete)
 	}
 	return oneEach(lines)
+}
+
+// flat writes a remark as plain lines.
+func (item remark) flat() []string {
+	lines := slices.Clone(item.Lines)
+	if item.Lead != "" && len(lines) == 1 {
+		lines[0] = item.Lead + ": " + lines[0]
+	} else if item.Lead != "" {
+		lines = slices.Insert(lines, 0, item.Lead)
+	}
+	for _, remedy := range item.Remedies {
+		lines = append(lines, "Remedy: "+remedy)
+	}
+	return lines
 }

@@ -31,6 +31,18 @@ func Write(w io.Writer, format string, s *summary.Summary) error {
 		enc.SetIndent("", "  ")
 		enc.SetEscapeHTML(false)
 		err = enc.Encode(s)
+	case "html":
+		err = writeHTML(out, s)
+	case "markdown":
+		writeMarkdown(out, s)
+	case "csv":
+		err = writeCSV(out, s)
+	case "benchstat":
+		writeBenchstat(out, s)
+	case "gnuplot":
+		writeGnuplot(out, s)
+	case "junit":
+		err = writeJUnit(out, s)
 	default:
 		return fault.Inputf("no format %q; choose one of %s", format, strings.Join(Formats, ", "))
 	}

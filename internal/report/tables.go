@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/compare"
 	"twice/internal/results"
 	"twice/internal/summary"
 )
@@ -71,7 +72,7 @@ var versusColumns = []column{right("change"), left("interval"), left("verdict")}
 
 // mainTables has the numbers that answer the question.
 func mainTables(s *summary.Summary, doubts doubtCell) []table {
-	if s.Kind == summaryOfMachines {
+	if s.Kind == compare.KindMachines {
 		return machineTables(s, doubts)
 	}
 	return []table{resultTable(s, s.Cases, doubts)}
@@ -149,13 +150,20 @@ func axisName(key string) string {
 	return clean(key)
 }
 
+// further leaves out the metric that has a column of its own.
+func further(c *summary.Case) []*summary.Metric {
+	return slices.DeleteFunc(slices.Clone(c.Metrics), func(m *summary.Metric) bool {
+		return m.Metric == results.MetricBits && c.BitsPerSecond != nil
+	})
+}
+
 // figureTable has what follows from the rate and, if asked, a column for each further metric.
 func figureTable(s *summary.Summary, withMetrics bool) table {
 	t := table{Title: "Further figures", Columns: []column{
 		left("case"), right("bit rate"), right("per packet"), right("of line rate"), right("speed-up")}}
 	place := map[string]int{}
 	for _, c := range s.Cases {
-		for _, m := range c.Metrics {
+		for _, m := range further(c) {
 			if withMetrics && place[m.Metric] == 0 {
 				place[m.Metric] = len(t.Columns)
 				t.Columns = append(t.Columns, right(clean(m.Metric)))
@@ -169,7 +177,7 @@ func figureTable(s *summary.Summary, withMetrics bool) table {
 		}
 		row := make([]cell, len(t.Columns))
 		row[0].Text = name(c.Name)
-		if c.BitsPerSecond != nil && c.Unit != "bps" {
+		if c.BitsPerSecond != nil {
 			row[1].Text = floor + Value(*c.BitsPerSecond, "bps")
 		}
 		if c.NsPerPacket != nil {
@@ -181,7 +189,7 @@ func figureTable(s *summary.Summary, withMetrics bool) table {
 		if c.Speedup != nil {
 			row[4].Text = fmt.Sprintf("%s%.2f×", floor, *c.Speedup)
 		}
-		for _, m := range c.Metrics {
+		for _, m := range further(c) {
 			if withMetrics && m.Median != nil {
 				row[place[m.Metric]] = metricCell(c, m)
 			}
@@ -203,7 +211,7 @@ func metricCell(c *summary.Case, m *summary.Metric) cell {
 func metricTable(s *summary.Summary) table {
 	var rows groups[string, []cell]
 	for _, c := range s.Cases {
-		for _, m := range c.Metrics {
+		for _, m := range further(c) {
 			rows.add(m.Metric, append([]cell{
 				plain(name(c.Name)), plain(clean(m.Metric)), plain(reading(c, m)), muted(spread(m))}, versusCells(m.Versus)...))
 		}

@@ -77,20 +77,12 @@ func writeText(w io.Writer, sc screen, s *summary.Summary) {
 	for _, list := range allRemarks(s, briefly) {
 		fmt.Fprintf(w, "\n%s\n", sc.paint(classBold, list.Title))
 		for _, item := range list.Items {
-			bullet, lines := "  - ", slices.Clone(item.Lines)
+			bullet := "  - "
 			if list.Title == titleDoubts {
 				bullet = "  " + marks([]string{item.Lead}) + " "
 			}
-			if item.Lead != "" && len(lines) == 1 {
-				lines[0] = item.Lead + ": " + lines[0]
-			} else if item.Lead != "" {
-				lines = slices.Insert(lines, 0, item.Lead)
-			}
-			for _, remedy := range item.Remedies {
-				lines = append(lines, "Remedy: "+remedy)
-			}
 			indent := strings.Repeat(" ", len(bullet))
-			for _, line := range lines {
+			for _, line := range item.flat() {
 				sc.paragraph(w, "", bullet, indent, line)
 				bullet = indent
 			}

@@ -9,6 +9,21 @@ import (
 // Value writes a number to three digits with its unit: "1.23 Mpps", "41.2 µs".
 func Value(v float64, unit string) string { return valueTo(3, v, unit) }
 
+// Ticks returns how a chart's axis writes its round values in a unit: "1.5 Mpps".
+func Ticks(unit string) func(float64) string {
+	if scales[unit] == nil && unit != "%" {
+		unit = "" // a user's own may be long, and stands in the title
+	}
+	return func(v float64) string {
+		text := valueTo(6, v, unit)
+		end := strings.IndexAny(text+" ", " %")
+		if digits := text[:end]; strings.Contains(digits, ".") && !strings.Contains(digits, "e") {
+			return strings.TrimSuffix(strings.TrimRight(digits, "0"), ".") + text[end:]
+		}
+		return text
+	}
+}
+
 // scales has, for each unit that takes prefixes, its names in steps of 1000.
 var scales = map[string][]string{
 	"pps":   {"pps", "kpps", "Mpps", "Gpps"},

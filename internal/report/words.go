@@ -195,3 +195,29 @@ func (g *groups[K, V]) add(key K, v V) {
 	}
 	g.of[key] = append(g.of[key], v)
 }
+
+// describe says all that belongs with a case's number, a line each.
+func describe(c *summary.Case) []string {
+	if c.Median == nil {
+		return append([]string{"no sample"}, caveats(c)...)
+	}
+	precisely := func(v float64) string { return valueTo(4, v, c.Unit) }
+	lines := []string{"median " + bound(c, &c.Metric) + precisely(*c.Median)}
+	if c.Low != nil && c.High != nil {
+		lines = append(lines, "95% interval "+precisely(*c.Low)+" to "+precisely(*c.High))
+	}
+	if r := extremes(c.Samples); len(c.Samples) > 1 {
+		lines = append(lines, plural(len(c.Samples), "trial")+", from "+precisely(r.Low)+" to "+precisely(r.High))
+	}
+	if v := c.Versus; v != nil {
+		line := string(v.Verdict) + " against " + name(v.Name)
+		if v.Percent != nil {
+			line += ": " + change(v)
+		}
+		if interval := changeInterval(v); interval != "" {
+			line += " (" + interval + ")"
+		}
+		lines = append(lines, line)
+	}
+	return append(lines, caveats(c)...)
+}

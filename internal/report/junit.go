@@ -1,0 +1,91 @@
+package report
+
+import (
+	"encoding/xml"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"twice/internal/summary"
+)
+
+type junitSuite struct {
+	Name      string      `xml:"name,attr"`
+	Tests     int         `xml:"tests,attr"`
+	Failures  int         `xml:"failures,attr"`
+	Errors    int         `xml:"errors,attr"`
+	Skipped   int         `xml:"skipped,attr"`
+	Timestamp string      `xml:"timestamp,attr,omitempty"`
+	Cases     []junitCase `xml:"testcase"`
+	Out       string      `xml:"system-out"`
+}
+
+type junitCase struct {
+	Name    string        `xml:"name,attr"`
+	Class   string        `xml:"classname,attr"`
+	Failure *junitProblem `xml:"failure"`
+	Error   *junitProblem `xml:"error"`
+	Skipped *junitProblem `xml:"skipped"`
+	Out     string        `xml:"system-out,omitempty"`
+}
+
+type junitProblem struct {
+	Type    string `xml:"type,attr,omitempty"`
+	Message string `xml:"message,attr"`
+}
+
+// writeJUnit makes each case a test. It fails where it is slower or leaks.
+func writeJUnit(w io.Writer, s *summary.Summary) error {
+	suite := junitSuite{Name: title(s), Skipped: len(s.Skipped)}
+	if !s.Started.IsZero() {
+		suite.Timestamp = s.Started.UTC().Format("2006-01-02T15:04:05")
+	}
+	var failed groups[string, string]
+	for _, f := range s.Failures {
+		failed.add(f.Case, fmt.Sprintf("round %d failed: %s", f.Round, clean(f.Error)))
+	}
+	for _, c := range s.Cases {
+		lines := describe(c)
+		for _, d := range c.Doubts {
+			lines = append(lines, strings.TrimSuffix(clean(d.Code+": "+d.Message+"; "+d.Remedy), "; "))
+		}
+		if c.Versus != nil && c.Versus.Settle != "" {
+			lines = append(lines, clean(c.Versus.Settle))
+		}
+		test := junitCase{Name: name(c.Name), Class: suite.Name, Out: strings.Join(append(lines, failed.of[c.Name]...), "\n")}
+		switch {
+		case c.Median == nil:
+			test.Error = &junitProblem{"no-sample", "no trial gave a sample"}
+			suite.Errors++
+		case slices.Contains(doubtCodes(c), "firewall-leak"):
+			test.Failure = &junitProblem{"firewall-leak", "it let through traffic that it should drop"}
+			suite.Failures++
+		case c.Versus != nil && c.Versus.Verdict == summary.Slower:
+			test.Failure = &junitProblem{"slower", strings.Join(append([]string{against(s, c)}, caveats(c)...), "; ")}
+			suite.Failures++
+		}
+		suite.Cases = append(suite.Cases, test)
+	}
+	for _, c := range s.Skipped {
+		suite.Cases = append(suite.Cases, junitCase{Name: name(c.Name), Class: suite.Name, Skipped: &junitProblem{Message: clean(c.Reason)}})
+	}
+	if !s.Complete {
+		suite.Cases = append(suite.Cases, junitCase{Name: "the run is complete", Class: suite.Name, Error: &junitProblem{"incomplete", incomplete}})
+		suite.Errors++
+	}
+	suite.Tests = len(suite.Cases)
+	suite.Out = Answer(s)
+	for _, note := range s.Notes {
+		suite.Out += "\n" + clean(note)
+	}
+	text, err := xml.MarshalIndent(struct {
+		XMLName xml.Name   `xml:"testsuites"`
+		Suite   junitSuite `xml:"testsuite"`
+	}{Suite: suite}, "", "  ")
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(w, "%s%s\n", xml.Header, text)
+	return err
+}

@@ -50,7 +50,6 @@ func writeGnuplot(w io.Writer, s *summary.Summary) {
 set encoding utf8
 set terminal svg size 960,%d noenhanced background 'white'
 set multiplot layout %d,1 title '%s' noenhanced
-set format x '%%g'
 set grid xtics
 set ytics scale 0
 set style fill solid 0.35 noborder
@@ -62,9 +61,11 @@ unset key
 			values = append(values, c.Samples...)
 		}
 		r := extremes(append(values, 0))
+		ticks := "%g"
 		if q.unit == "pps" || q.unit == "bps" {
-			fmt.Fprintln(w, "set format x '%.1s %c'")
+			ticks = "%.1s %c"
 		}
+		fmt.Fprintf(w, "\nset format x '%s'", ticks)
 		fmt.Fprintf(w, `
 set xlabel '%s (%s)'
 set xrange [%s:%s]

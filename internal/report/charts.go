@@ -40,7 +40,7 @@ func interval(low, high *float64) *chart.Range {
 	return &chart.Range{Low: *low, High: *high}
 }
 
-func tip(c *summary.Case) string { return name(c.Name) + "\n" + strings.Join(describe(c), "\n") }
+func tip(c *summary.Case) string { return name(c.Name) + "\n" + strings.Join(particulars(c), "\n") }
 
 // warning is what a chart must say of these cases, if anything.
 func warning(cases ...*summary.Case) string {

@@ -63,6 +63,11 @@ func writeHTML(w io.Writer, s *summary.Summary) error {
 			b.add(list.Title, b.render("remarks", list))
 		}
 	}
+	profiles, err := profileSections(s)
+	if err != nil {
+		return err
+	}
+	b.sections = append(b.sections, profiles...)
 	b.add("Further figures", b.table(figureTable(s, false), false), b.table(metricTable(s), true))
 	b.add("Rate within trials", traceCharts(s)...)
 	b.add("Ledger of frames", ledgerChart(s), b.table(ledgerTable(s), false), b.table(streamTable(s), true))

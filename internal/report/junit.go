@@ -46,7 +46,7 @@ func writeJUnit(w io.Writer, s *summary.Summary) error {
 		failed.add(f.Case, fmt.Sprintf("round %d failed: %s", f.Round, clean(f.Error)))
 	}
 	for _, c := range s.Cases {
-		lines := describe(c)
+		lines := particulars(c)
 		for _, d := range c.Doubts {
 			lines = append(lines, strings.TrimSuffix(clean(d.Code+": "+d.Message+"; "+d.Remedy), "; "))
 		}

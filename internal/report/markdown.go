@@ -28,13 +28,13 @@ func block(text string) string { return listMarker().ReplaceAllString(inline(tex
 func writeMarkdown(w io.Writer, s *summary.Summary) {
 	var page, details strings.Builder
 	fmt.Fprintf(&page, "### %s\n\n**%s**\n", inline(title(s)), inline(Answer(s)))
-	for _, t := range mainTables(s, doubtsByCode) {
+	for _, t := range append(mainTables(s, doubtsByCode), profileTables(s)...) {
 		markdownTable(&page, t)
 	}
-	for _, t := range []table{figureTable(s, true), ledgerTable(s), streamTable(s)} {
+	for _, t := range detailTables(s) {
 		markdownTable(&details, t)
 	}
-	for _, list := range allRemarks(s, briefly) {
+	for _, list := range briefRemarks(s) {
 		if list.Title == titleFacts {
 			markdownRemarks(&details, list)
 		} else {

@@ -46,6 +46,15 @@ func allRemarks(s *summary.Summary, most int) []remarks {
 	}, func(list remarks) bool { return len(list.Items) == 0 })
 }
 
+// briefRemarks is for formats with no section for profiles.
+func briefRemarks(s *summary.Summary) []remarks {
+	lists := allRemarks(s, briefly)
+	if profile := profileRemarks(s); len(profile.Items) > 0 {
+		lists = append(lists, profile)
+	}
+	return lists
+}
+
 // lines writes each statement with the cases for which it holds, unless that is all.
 func (r remarker) lines(said groups[string, string], all int) []string {
 	var lines []string

@@ -78,6 +78,11 @@ func mainTables(s *summary.Summary, doubts doubtCell) []table {
 	return []table{resultTable(s, s.Cases, doubts)}
 }
 
+// detailTables has the rest, for formats without charts.
+func detailTables(s *summary.Summary) []table {
+	return []table{figureTable(s, true), ledgerTable(s), streamTable(s)}
+}
+
 func resultTable(s *summary.Summary, cases []*summary.Case, doubts doubtCell) table {
 	head, kinds := "result", byMetric(cases).keys
 	if len(kinds) == 1 {

@@ -71,10 +71,10 @@ func writeText(w io.Writer, sc screen, s *summary.Summary) {
 		}
 		return "[" + strings.Join(numbers, ",") + "]"
 	}
-	for _, t := range append(mainTables(s, marks), figureTable(s, true), ledgerTable(s), streamTable(s)) {
+	for _, t := range slices.Concat(mainTables(s, marks), detailTables(s), profileTables(s)) {
 		sc.table(w, t)
 	}
-	for _, list := range allRemarks(s, briefly) {
+	for _, list := range briefRemarks(s) {
 		fmt.Fprintf(w, "\n%s\n", sc.paint(classBold, list.Title))
 		for _, item := range list.Items {
 			bullet := "  - "

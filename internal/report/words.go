@@ -196,8 +196,8 @@ func (g *groups[K, V]) add(key K, v V) {
 	g.of[key] = append(g.of[key], v)
 }
 
-// describe says all that belongs with a case's number, a line each.
-func describe(c *summary.Case) []string {
+// particulars says all that belongs with a case's number, a line each.
+func particulars(c *summary.Case) []string {
 	if c.Median == nil {
 		return append([]string{"no sample"}, caveats(c)...)
 	}

@@ -1,0 +1,258 @@
+package device
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+)
+
+// Marks that tell Twice's own objects on Linux from the user's.
+const (
+	RouteProtocol      = 213
+	ExtraRouteProtocol = 214
+	FilterPriority     = 29815
+)
+
+// RouteMetric is the metric that puts a route before any others to the same
+// place. IPv6 reads 0 as 1024.
+func (c Change) RouteMetric() int {
+	if c.Via.Is6() {
+		return 1
+	}
+	return 0
+}
+
+// Names of ports, addresses and numbers were checked by Plan and Tune, so the
+// printed commands may hold them as they are.
+func spellLinux(c Change) spelling {
+	head := need("ip") + assign("link", c.Link) + `exists() { ip link show dev "$1" >/dev/null 2>&1; }` + "\n"
+	// A link that doesn't exist yet is Twice's own, and takes its settings with it.
+	save := head + `exists "$link" || exit 0` + "\n"
+	do := head + `exists "$link" || refuse "the host has no port $link"` + "\n"
+	const remove = `echo "! ip link show dev $link >/dev/null 2>&1 || ip link del dev $link"`
+	switch c.Kind {
+	case Up:
+		return spelling{
+			save: save + `ip -o link show dev "$link" | grep -q '[<,]UP[,>]' || echo "ip link set dev $link down"`,
+			do:   do + `ip link set dev "$link" up`,
+		}
+	case MTU:
+		read := assign("mtu", c.Number) + `old=$(ip -o link show dev "$link" | sed 's/.* mtu \([0-9]*\).*/\1/')
+[ "$old" != "$mtu" ] || exit 0
+`
+		return spelling{
+			save: save + read + `echo "ip link set dev $link mtu $old"`,
+			do:   do + read + `ip link set dev "$link" mtu "$mtu"`,
+		}
+	case VLAN:
+		head += assign("port", c.Ports[0], "id", c.Number)
+		return spelling{
+			save: head + `exists "$link" || ` + remove,
+			do:   head + `exists "$link" || ip link add link "$port" name "$link" type vlan id "$id"`,
+		}
+	case Bridge:
+		head += assign("ports", strings.Join(c.Ports, " ")) + sparePorts
+		return spelling{
+			save: head + `! exists "$link" || refuse "$link is there already; remove it with 'ip link del $link'"` + "\n" + remove,
+			do: head + `mac=$(ip -o link show dev "${ports%% *}" | sed 's/.*link\/ether \([^ ]*\).*/\1/')
+ip link add name "$link" address "$mac" type bridge mcast_snooping 0
+for port in $ports; do ip link set dev "$port" master "$link"; done`,
+		}
+	case Address:
+		vars := assign("prefix", c.Prefix) + `has() { ip -o addr show dev "$link" | grep -qF " $prefix "; }` + "\n"
+		flags := ""
+		if c.Prefix.Addr().Is6() {
+			flags = " nodad"
+		}
+		return spelling{
+			save: save + vars + `has || echo "! ip -o addr show dev $link | grep -qF ' $prefix ' || ip addr del $prefix dev $link"`,
+			do:   do + vars + `has || ip addr add "$prefix" dev "$link"` + flags,
+		}
+	case Neighbour:
+		vars := assign("peer", c.Via, "mac", c.Value)
+		return spelling{
+			save: save + vars + `old=$(ip neigh show to "$peer" dev "$link" nud permanent | sed -n 's/.*lladdr \([^ ]*\).*/\1/p')
+if [ -n "$old" ]; then
+	echo "ip neigh replace $peer lladdr $old dev $link nud permanent"
+else
+	echo "[ -z \"\$(ip neigh show to $peer dev $link nud permanent)\" ] || ip neigh del $peer dev $link"
+fi`,
+			do: do + vars + `ip neigh replace "$peer" lladdr "$mac" dev "$link" nud permanent`,
+		}
+	case Route:
+		// The route goes in front of the user's, which therefore stay as they are.
+		vars := assign("ip", fmt.Sprint("ip -", family(c.Via)), "prefix", c.Prefix,
+			"route", fmt.Sprintf("%s via %s dev %s proto %d", c.Prefix, c.Via, c.Link, RouteProtocol), "via", c.Via) +
+			`! $ip route show exact "$prefix" | head -n 1 | grep -qF "via $via dev $link " || exit 0
+[ "${prefix#*/}" != 0 ] || refuse "it would take over the host's default route; use a narrower prefix"
+`
+		return spelling{
+			save: save + vars + `echo "[ -z \"\$($ip route show exact $route)\" ] || $ip route del $route"`,
+			do:   do + vars + fmt.Sprint("$ip route prepend $route metric ", c.RouteMetric()),
+		}
+	case Routes:
+		var lines bytes.Buffer
+		for prefix := range c.Prefixes() {
+			fmt.Fprintf(&lines, "route add %s via %s dev %s proto %d\n", prefix, c.Via, c.Link, ExtraRouteProtocol)
+		}
+		return spelling{
+			save:  head + fmt.Sprintf("echo 'ip -%d route flush proto %d'", family(c.Via), ExtraRouteProtocol),
+			do:    do + "ip -batch -",
+			stdin: lines.Bytes(),
+		}
+	case Sysctl:
+		return spellLinuxSysctl(c)
+	case NIC:
+		return spellEthtool(c)
+	case Jail:
+		head += linuxJail + assign("ports", strings.Join(c.Ports, " ")) + sparePorts
+		return spelling{save: head + saveJail, do: head + `ip netns add "$jail"
+ip -n "$jail" link set dev lo up
+for port in $ports; do ip link set dev "$port" netns "$jail"; done`}
+	case FastPath:
+		// The agent's own links die with it. The filters of a kernel before 6.6 don't.
+		return spelling{
+			save: assign("ports", strings.Join(c.Ports, " ")) + fmt.Sprintf(
+				`for port in $ports; do echo "tc filter del dev $port ingress pref %d 2>/dev/null || :"; done`, FilterPriority),
+			do: "absent 'it takes the agent, which does not run on this host'",
+		}
+	}
+	return spelling{do: "absent 'Linux has no such change'"}
+}
+
+// sparePorts stops before a port that the host needs is taken from it.
+const sparePorts = `for port in $ports; do
+	if { ip -4 route show default; ip -6 route show default; } 2>/dev/null | sed 's/$/ /' | grep -qF " dev $port "; then
+		refuse "$port carries the host's default route"
+	fi
+	if ip -o link show dev "$port" 2>/dev/null | grep -q ' master '; then
+		refuse "$port belongs to a bridge or a bond; take it out first"
+	fi
+done
+`
+
+// A port comes back from a namespace down and bare, so all that it had is saved.
+const saveJail = `[ ! -e "/run/netns/$jail" ] || refuse "it is there already; remove it with 'ip netns del $jail'"
+echo "[ -e /run/netns/$jail ] || exit 0"
+for port in $ports; do
+	exists "$port" || refuse "the host has no port $port"
+	echo "ip link show dev $port >/dev/null 2>&1 || ip -n $jail link set dev $port netns \$\$"
+done
+echo "ip netns del $jail"
+for port in $ports; do
+	for file in /proc/sys/net/ipv[46]/conf/"$port"/*; do
+		old=$(cat "$file" 2>/dev/null) || continue
+		echo "[ \"\$(cat $file)\" = '$old' ] || echo '$old' >$file"
+	done
+	! ip -o link show dev "$port" | grep -q '[<,]UP[,>]' || echo "ip link set dev $port up"
+	ip -o addr show dev "$port" scope global permanent |
+		awk '{ print "ip addr replace", $4, ($5 == "brd" ? "brd " $6 : ""), "dev", $2, (/ nodad / ? "nodad" : "") }'
+	ip neigh show dev "$port" nud permanent | awk -v port="$port" '{ print "ip neigh replace", $1, $2, $3, "dev", port, "nud permanent" }'
+	for ip in 'ip -4' 'ip -6'; do
+		$ip route show dev "$port" | sed "/proto kernel/d; /proto ra/d; s/ linkdown//; s/.*/$ip route replace & dev $port/"
+	done
+done`
+
+func spellLinuxSysctl(c Change) spelling {
+	place, _ := SysctlPath(c.Name)
+	head := assign("file", "/proc/sys/"+place, "value", c.Value) + `[ -f "$file" ] || absent 'the host has no such sysctl'
+old=$(cat "$file" 2>/dev/null) || old=unreadable
+[ "$old" != "$value" ] || exit 0
+`
+	if c.AtLeast {
+		head += `[ "$old" -lt "$value" ] || exit 0` + "\n"
+	}
+	// Writing one of these also writes the same setting of every interface.
+	files := `"$file"`
+	switch place {
+	case "net/ipv4/ip_forward", "net/ipv4/conf/all/forwarding":
+		files += " /proc/sys/net/ipv4/conf/all/accept_redirects /proc/sys/net/ipv4/conf/*/forwarding"
+	case "net/ipv6/conf/all/forwarding", "net/ipv6/conf/all/disable_ipv6":
+		files += " /proc/sys/net/ipv6/conf/*/" + strings.TrimPrefix(place, "net/ipv6/conf/all/")
+	}
+	// A later change may have made the file by the time that it is written, so
+	// its absence is no failure yet.
+	return spelling{
+		save: strings.Replace(head, "absent 'the host has no such sysctl'", "exit 0", 1) + "for file in " + files + `; do
+	old=$(cat "$file" 2>/dev/null) || continue
+	echo "file=$(quote "$file") old=$(quote "$old")"
+	printf '%s\n' '[ ! -e "$file" ] || [ "$(cat "$file")" = "$old" ] || printf "%s\n" "$old" >"$file"'
+done`,
+		do: head + `(: >>"$file") 2>/dev/null || denied 'it is read-only here'
+printf '%s\n' "$value" 2>/dev/null >"$file" || { echo 'the kernel rejects the value' >&2; exit 1; }`,
+	}
+}
+
+// keepRouters lets a host keep the default route that a router advertised,
+// which Linux drops once it forwards IPv6 itself. ssh may depend on it.
+var keepRouters = Change{
+	Kind: Command, Name: "keep advertised default routes",
+	Save:   advertised + `echo "echo 1 >$file"; done`,
+	Script: advertised + `echo 2 >"$file"; done`,
+}
+
+const advertised = `for link in $(ip -6 route show default proto ra | sed -n 's/.* dev \([^ ]*\).*/\1/p'); do
+	file=/proc/sys/net/ipv6/conf/$link/accept_ra
+	[ "$(cat "$file")" = 1 ] || continue
+	`
+
+// ethtoolHelp defines run, which sorts ethtool's failures, and now, which
+// prints the last value of a name in one of its listings.
+const ethtoolHelp = `run() {
+	said=$(ethtool "$@" 2>&1) && return
+	case $said in
+	*unmodified* | *'parameters changed'*) ;;
+	*'not supported'* | *'Could not change'* | *'unsupported parameter'*) absent 'the driver lacks it' ;;
+	*'not permitted'*) denied "$said" ;;
+	*) printf '%s\n' "$said" >&2; exit 1 ;;
+	esac
+}
+now() { ethtool "$1" "$link" 2>/dev/null | sed -n "s/^$2:[[:space:]]*\([^[:space:]]*\).*/\1/p" | tail -n 1; }
+`
+
+func spellEthtool(c Change) spelling {
+	head := assign("link", c.Link, "value", c.Value) + ethtoolHelp
+	var save, do string
+	switch c.Name {
+	case "queues":
+		head += `[ "$(ls -d "/sys/class/net/$link/queues/"rx-* 2>/dev/null | wc -l)" -ne "$value" ] || exit 0
+` + need("ethtool") + `old=$(now -l Combined)
+case $old in '' | 0 | n/a) old="rx $(now -l RX) tx $(now -l TX)" new="rx $value tx $value" ;; *) old="combined $old" new="combined $value" ;; esac
+[ "$old" != "rx  tx " ] || absent 'the driver lacks it'
+`
+		save, do = `echo "run -L $link $old"`, `run -L "$link" $new`
+	case "ring":
+		head += need("ethtool") + `[ -n "$(now -g RX)" ] || absent 'the driver lacks it'` + "\n"
+		save, do = `echo "run -G $link rx $(now -g RX) tx $(now -g TX)"`, `run -G "$link" rx "$value" tx "$value"`
+	case "pause":
+		head += need("ethtool") + `[ -n "$(now -a RX)" ] || absent 'the driver lacks it'` + "\n"
+		save = `echo "run -A $link autoneg $(now -a Autonegotiate) rx $(now -a RX) tx $(now -a TX)"`
+		do = `run -A "$link" autoneg off rx "$value" tx "$value"`
+	case "moderation":
+		head += need("ethtool") + `usecs=$(now -c rx-usecs) adaptive=$(now -c 'Adaptive RX')
+case $usecs in '' | n/a) absent 'the driver lacks it' ;; esac
+`
+		// Some drivers take no interval while they adapt, hence the order.
+		save = `[ "$adaptive" != on ] && [ "$adaptive" != off ] || echo "run -C $link adaptive-rx off"
+echo "run -C $link rx-usecs $usecs"
+[ "$adaptive" != on ] || echo "run -C $link adaptive-rx on"`
+		do = `if [ "$value" = adaptive ]; then run -C "$link" adaptive-rx on; exit; fi
+[ "$adaptive" != on ] || run -C "$link" adaptive-rx off
+[ "$value" != off ] || value=0
+run -C "$link" rx-usecs "$value"`
+	default:
+		// The listing has a long name for each offload, and TSO has parts.
+		names := map[string][2]string{
+			"tso": {"tcp-segmentation-offload", "tx-tcp[a-z0-9-]*-segmentation"},
+			"lro": {"large-receive-offload", "large-receive-offload"},
+			"gro": {"generic-receive-offload", "generic-receive-offload"},
+		}[c.Name]
+		head += need("ethtool") + assign("flag", c.Name, "name", names[0], "parts", names[1]) +
+			`[ "$(now -k "$name")" != "$value" ] || exit 0` + "\n"
+		save = `ethtool -k "$link" | sed -n "s/^[[:space:]]*\($parts\): \(o[nf]*\)$/\1 \2/p" |
+	sed "s/^[a-z]*-receive-offload/$flag/; s/^/run -K $link /"`
+		do = `run -K "$link" "$flag" "$value"
+[ "$(now -k "$name")" = "$value" ] || absent 'the driver lacks it'`
+	}
+	return spelling{save: head + "cat <<'END'\n" + ethtoolHelp + "END\n" + save, do: head + do}
+}

@@ -9,18 +9,21 @@ import (
 	"twice/internal/shell"
 )
 
-// Cmdline returns boot settings as words of Linux's command line. An empty
-// value gives the bare name, as in nosmt.
+// Cmdline returns boot settings as words of Linux's command line. "true" and an
+// empty value give the bare name, as in nosmt, and "false" gives nothing.
 func Cmdline(settings map[string]string) (string, error) {
 	var words []string
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
 		if err := checkBoot(name, settings[name], ""); err != nil {
 			return "", err
 		}
-		if settings[name] != "" {
-			name += "=" + settings[name]
+		switch value := settings[name]; value {
+		case "false":
+		case "true", "":
+			words = append(words, name)
+		default:
+			words = append(words, name+"="+value)
 		}
-		words = append(words, name)
 	}
 	return strings.Join(words, " "), nil
 }
@@ -48,7 +51,7 @@ func Boot(system string, settings map[string]string) ([]Change, error) {
 	switch system {
 	case Linux:
 		words, err := Cmdline(settings)
-		if err != nil {
+		if err != nil || words == "" {
 			return nil, err
 		}
 		head := "words=" + shell.Quote(words) + " file=/etc/default/grub.d/zz-twice.cfg\n"
@@ -60,7 +63,11 @@ func Boot(system string, settings map[string]string) ([]Change, error) {
 			if err := checkBoot(name, settings[name], " "); err != nil {
 				return nil, err
 			}
-			lines += name + `="` + settings[name] + "\"\n"
+			value := settings[name]
+			if value == "true" || value == "false" {
+				value = digit(value == "true")
+			}
+			lines += name + `="` + value + "\"\n"
 		}
 		// The loader reads this file after loader.conf, so its values win.
 		const head = "file=/boot/loader.conf.local\n"

@@ -47,10 +47,11 @@ func linuxAgent(h host.Host) *rpc.Conn {
 
 // named puts the host's name before an error that came from it.
 func named(h host.Host, err error) error {
-	if err == nil {
-		return nil
+	prefix := "host " + h.Info().Name + ": "
+	if err == nil || strings.HasPrefix(err.Error(), prefix) {
+		return err
 	}
-	return fmt.Errorf("%s: %w", h.Info().Name, err)
+	return fmt.Errorf("%s%w", prefix, err)
 }
 
 // Apply makes the changes in order, and lists them in log, which may be nil.

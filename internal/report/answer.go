@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/compare"
 	"twice/internal/results"
 	"twice/internal/summary"
 )
@@ -36,7 +37,7 @@ func Answer(s *summary.Summary) string {
 	case len(compared) <= maxNamed && soleBaseline(s) != nil:
 		var parts []string
 		for _, c := range compared {
-			parts = append(parts, name(c.Name)+" is "+outcome(s, c))
+			parts = append(parts, name(c.Name)+" is "+outcome(s, c, ""))
 		}
 		answer = "Against " + name(compared[0].Versus.Name) + ", " + series(parts)
 	default:
@@ -53,7 +54,13 @@ func Answer(s *summary.Summary) string {
 	if slices.ContainsFunc(measured, func(c *summary.Case) bool { return c.Limit == results.LimitSharedCore }) {
 		buts = append(buts, "the device shared its core with the generator")
 	}
+	if s.Kind == compare.KindRuns {
+		buts = append(buts, "the runs were not interleaved")
+	}
 	if codes := doubtCodes(s.Cases...); codes != nil {
+		if slices.Contains(codes, "firewall-leak") {
+			buts = append(buts, "the firewall lets through what it should drop")
+		}
 		buts = append(buts, "there are doubts ("+strings.Join(codes, ", ")+")")
 	}
 	if buts != nil && len(measured) == 0 {
@@ -121,25 +128,25 @@ func byMetric(cases []*summary.Case) groups[quantity, *summary.Case] {
 	return g
 }
 
-// outcome completes "the case is ...".
-func outcome(s *summary.Summary, c *summary.Case) string {
+// outcome completes "the case is ...". than follows faster or slower.
+func outcome(s *summary.Summary, c *summary.Case, than string) string {
 	v := c.Versus
 	switch {
 	case v.Verdict == summary.Same:
 		return "the same within " + number(s.Margin, 2) + "%"
 	case !decided(v), v.Percent == nil:
-		return string(v.Verdict)
+		return string(v.Verdict) + than
 	}
 	size := strings.TrimSpace(clean(v.Bound) + " " + percent(*v.Percent))
 	if c.Better != results.Lower {
-		return size + " " + string(v.Verdict)
+		return size + " " + string(v.Verdict) + than
 	}
 	// A time that falls by half is not "50% faster".
 	way := "higher"
 	if *v.Percent < 0 {
 		way = "lower"
 	}
-	return fmt.Sprintf("%s (%s %s %s)", v.Verdict, size, way, clean(c.Metric.Metric))
+	return fmt.Sprintf("%s%s (%s is %s %s)", v.Verdict, than, clean(c.Metric.Metric), size, way)
 }
 
 func against(s *summary.Summary, c *summary.Case) string {
@@ -150,7 +157,7 @@ func against(s *summary.Summary, c *summary.Case) string {
 	case !decided(c.Versus):
 		return fmt.Sprintf("It is unclear whether %s differs from %s", subject, base)
 	}
-	return fmt.Sprintf("%s is %s than %s", subject, outcome(s, c), base)
+	return subject + " is " + outcome(s, c, " than "+base)
 }
 
 func onlyComparison(s *summary.Summary, c *summary.Case) string {

@@ -127,7 +127,7 @@ func barChart(s *summary.Summary, cases []*summary.Case) template.HTML {
 		if v := c.Versus; v != nil {
 			bar.Verdict, bar.VerdictColour = string(v.Verdict), verdictColour(v.Verdict)
 			if decided(v) && v.Percent != nil {
-				bar.Verdict = change(v) + " " + bar.Verdict
+				bar.Verdict = bar.Verdict + ", " + change(v)
 			}
 		}
 		bars.Rows = append(bars.Rows, bar)

@@ -57,12 +57,19 @@ func writeHTML(w io.Writer, s *summary.Summary) error {
 		main = append(main, b.table(t, true))
 	}
 	b.add("Results", append(main, changeChart(s))...)
-	lists := allRemarks(s, atLength)
-	for _, list := range lists {
-		if list.Title != titleFacts {
+	var facts template.HTML
+	var others []template.HTML
+	for _, list := range allRemarks(s, atLength) {
+		switch list.Title {
+		case titleDoubts:
 			b.add(list.Title, b.render("remarks", list))
+		case titleFacts:
+			facts = b.render("remarks", list)
+		default:
+			others = append(others, b.render("heading", list.Title), b.render("remarks", list))
 		}
 	}
+	b.add("To keep in mind", others...)
 	profiles, err := profileSections(s)
 	if err != nil {
 		return err
@@ -71,13 +78,9 @@ func writeHTML(w io.Writer, s *summary.Summary) error {
 	b.add("Further figures", b.table(figureTable(s, false), false), b.table(metricTable(s), true))
 	b.add("Rate within trials", traceCharts(s)...)
 	b.add("Ledger of frames", ledgerChart(s), b.table(ledgerTable(s), false), b.table(streamTable(s), true))
-	for _, list := range lists {
-		if list.Title == titleFacts {
-			b.add(list.Title, b.render("remarks", list))
-		}
-	}
+	b.add(titleFacts, facts)
 	if len(s.Hosts) > 0 {
-		b.add("Hosts", b.render("hosts", s.Hosts))
+		b.add("Hosts", b.render("hosts", cleanFacts(s.Hosts)))
 	}
 	if len(s.Command) > 0 {
 		b.add("Repeat this", b.render("command", commandLine(s)))
@@ -86,6 +89,18 @@ func writeHTML(w io.Writer, s *summary.Summary) error {
 		return b.err
 	}
 	return Page(w, title(s), b.sections...)
+}
+
+func cleanFacts(hosts map[string]map[string]string) map[string]map[string]string {
+	cleaned := map[string]map[string]string{}
+	for host, facts := range hosts {
+		own := map[string]string{}
+		for key, value := range facts {
+			own[clean(key)] = clean(value)
+		}
+		cleaned[clean(host)] = own
+	}
+	return cleaned
 }
 
 // byline says when, where and with what the numbers were made.

@@ -38,7 +38,7 @@ function save(figure) {
   }
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob([new XMLSerializer().serializeToString(svg)], { type: "image/svg+xml" }));
-  link.download = `${(svg.getAttribute("aria-label") ?? "").toLowerCase().match(/[a-z0-9]+/g)?.join("-") ?? "chart"}.svg`;
+  link.download = `${(svg.getAttribute("aria-label") ?? "").toLowerCase().match(/[a-z0-9]+/g)?.join("-").slice(0, 60) ?? "chart"}.svg`;
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }

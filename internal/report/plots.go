@@ -190,7 +190,7 @@ func traceCharts(s *summary.Summary) []template.HTML {
 	for cases := range slices.Chunk(cases, chart.Colours) {
 		plot := chart.Plot{
 			Title:   "Received rate, slice by slice",
-			Caption: "A line for each of a case's first trials. A dip that all cases share comes from the machine." + cut,
+			Caption: "A line for each of a case's first trials." + cut,
 			X:       chart.Axis{Label: "seconds into the trial", Format: Ticks("")}, Y: chart.Axis{Format: Ticks("pps"), FromZero: true},
 			Warning: warning(cases...),
 		}

@@ -74,6 +74,10 @@ func (r remarker) lines(said groups[string, string], all int) []string {
 type statement struct{ text, of, remedy string }
 
 func (r remarker) byLead(g groups[string, statement]) []remark {
+	measured := 0
+	for _, c := range r.s.Cases {
+		measured += min(len(c.Samples), 1)
+	}
 	var items []remark
 	for _, lead := range g.keys {
 		item := remark{Lead: lead}
@@ -84,7 +88,7 @@ func (r remarker) byLead(g groups[string, statement]) []remark {
 				item.Remedies = append(item.Remedies, remedy)
 			}
 		}
-		item.Lines = r.lines(said, len(r.s.Cases))
+		item.Lines = r.lines(said, measured)
 		items = append(items, item)
 	}
 	return items

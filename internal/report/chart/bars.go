@@ -3,6 +3,7 @@ package chart
 import (
 	"cmp"
 	"html/template"
+	"slices"
 )
 
 // Bars is a row for each of some named values.
@@ -72,15 +73,16 @@ func (b Bars) extent() extent {
 
 func (b Bars) draw(c *canvas) {
 	b.Axis.FromZero, b.Axis.Log = true, false
-	var names, labels, verdicts float64
+	var names, labels, verdicts, warnings float64
 	for _, row := range b.Rows {
 		names = max(names, measure(row.Name, fontSize))
-		labels = max(labels, 1.08*measure(row.Label, fontSize))
+		labels = max(labels, 1.12*measure(row.Label, fontSize))
+		warnings = max(warnings, min(measure(row.Warning, smallSize), 160))
 		verdicts = max(verdicts, measure(row.Verdict, fontSize))
 	}
 	stacked := c.width == narrow || names > c.width/3
 	x := b.Axis.fit(b.extent(), 3+int(c.width/300))
-	x.from, x.to = names+12, c.width-min(labels+verdicts+28, c.width/2.5)
+	x.from, x.to = names+12, c.width-min(max(labels+verdicts, warnings)+26, c.width/2.5)
 	if stacked {
 		x.from = 5
 	}
@@ -96,7 +98,15 @@ func (b Bars) draw(c *canvas) {
 	}
 	c.legend(legend)
 
+	// A warning that every row has is given once.
+	var shared string
+	if len(b.Rows) > 0 && !slices.ContainsFunc(b.Rows, func(row Bar) bool { return row.Warning != b.Rows[0].Warning }) {
+		shared = b.Rows[0].Warning
+	}
 	for _, row := range b.Rows {
+		if shared != "" {
+			row.Warning = ""
+		}
 		top := c.y
 		if stacked {
 			c.y += lineGap
@@ -104,21 +114,29 @@ func (b Bars) draw(c *canvas) {
 		} else {
 			c.text(names, c.y+20, row.Name, style{anchor: "end"})
 		}
-		b.drawRow(c, x, row)
+		margin, below := x.to+14, 0.0 // where the words go, and how far they reach beneath the bar
+		if c.width == narrow {
+			margin = 0
+		}
+		lines := wrap(row.Warning, c.width-margin, smallSize)
+		if c.width == wide {
+			below = 14 * float64(len(lines))
+		}
+		b.drawRow(c, x, row, below)
 		bar, verdict := c.y+5, style{colour: cmp.Or(row.VerdictColour, Muted)}
 		c.y += thickness + 10
 		if c.width == wide {
-			c.text(x.to+12+labels, c.y-10, row.Label, style{anchor: "end", bold: true})
-			c.text(x.to+24+labels, c.y-10, row.Verdict, verdict)
+			c.text(margin, c.y-10, shorten(row.Label, (c.width-margin)/1.1, fontSize), style{bold: true})
+			c.text(margin+labels+8, c.y-10, row.Verdict, verdict)
 		} else if row.Label != "" {
 			verdict.anchor = "end"
 			c.text(0, c.y+10, row.Label, style{bold: true})
 			c.text(c.width, c.y+10, shorten(row.Verdict, c.width-labels, fontSize), verdict)
 			c.y += 15
 		}
-		for _, line := range wrap(row.Warning, c.width-x.from, smallSize) {
+		for _, line := range lines {
 			c.y += 14
-			c.text(x.from+4, c.y-4, line, style{size: smallSize, colour: Warn})
+			c.text(margin, c.y-4-min(below, 5), line, style{size: smallSize, colour: Warn})
 		}
 		if stacked {
 			c.y += 6
@@ -128,6 +146,7 @@ func (b Bars) draw(c *canvas) {
 	}
 	c.stroke(Muted, 1, "", segment(x.from, c.y, x.to, c.y))
 	c.bottomAxis(x)
+	c.note(shared, Warn)
 }
 
 // eachPart gives the smallest part a sliver, so that it can be seen.
@@ -140,18 +159,18 @@ func (row Bar) eachPart(x *scale, fn func(p Part, from, to float64)) {
 	}
 }
 
-func (b Bars) drawRow(c *canvas, x *scale, row Bar) {
+func (b Bars) drawRow(c *canvas, x *scale, row Bar, below float64) {
 	top, bottom := c.y, c.y+thickness+10
 	middle, zero, end := (top+bottom)/2, x.at(0), x.at(row.Value)
 	if b.Band != nil {
-		c.box(Muted, 0.18, x.at(b.Band.Low), top, x.at(b.Band.High)-x.at(b.Band.Low), bottom-top)
+		c.box(Muted, 0.18, x.at(b.Band.Low), top, x.at(b.Band.High)-x.at(b.Band.Low), bottom+below-top)
 	}
 	var lines string
 	for _, tick := range x.ticks {
-		lines += segment(x.at(tick), top, x.at(tick), bottom)
+		lines += segment(x.at(tick), top, x.at(tick), bottom+below)
 	}
 	c.stroke(grid, 1, "", lines)
-	c.stroke(Muted, 1, "", segment(zero, top, zero, bottom))
+	c.stroke(Muted, 1, "", segment(zero, top, zero, bottom+below))
 
 	whisker := Text
 	switch {

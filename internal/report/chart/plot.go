@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"html/template"
+	"math"
 	"slices"
 	"strings"
 )
@@ -125,16 +126,37 @@ func (p Plot) draw(c *canvas) {
 	for _, s := range series {
 		s.draw(c, x, y)
 	}
-	for _, s := range series {
-		reach := max(2, min(9, (x.to-x.from)/float64(2*len(s.Points)+1)))
-		for _, point := range s.Points {
-			if y.holds(point.Y) || s.Style != Reference {
-				c.target(point.Tip, x.at(point.X)-reach, y.at(point.Y)-7, 2*reach, 14)
-			}
-		}
-	}
+	drawTargets(c, x, y, series)
 	c.bottomAxis(x)
 	c.note(p.Warning, Warn)
+}
+
+// drawTargets lets a marker that covers others show their tooltips after its own.
+func drawTargets(c *canvas, x, y *scale, series []Series) {
+	const reach, mostTips = 7, 4
+	type spot struct {
+		y   float64
+		tip string
+	}
+	beneath := map[float64][]spot{}
+	for _, s := range series {
+		half := max(2, min(9, (x.to-x.from)/float64(2*len(s.Points)+1)))
+		for _, p := range s.Points {
+			if p.Tip == "" || s.Style == Reference && !y.holds(p.Y) {
+				continue
+			}
+			tips := []string{p.Tip}
+			if s.Style == Marked {
+				for _, other := range beneath[p.X] {
+					if math.Abs(other.y-y.at(p.Y)) < reach && len(tips) < mostTips {
+						tips = append(tips, other.tip)
+					}
+				}
+				beneath[p.X] = append(beneath[p.X], spot{y.at(p.Y), p.Tip})
+			}
+			c.target(strings.Join(tips, "\n\n"), x.at(p.X)-half, y.at(p.Y)-reach, 2*half, 2*reach)
+		}
+	}
 }
 
 // drawSteps puts each label on the lower of two rows that has room for it.

@@ -207,10 +207,25 @@ func (c *canvas) note(text string, colour Colour) {
 	}
 }
 
-var columnsOf = (&runewidth.Condition{StrictEmojiNeutral: true}).StringWidth
+var widths = runewidth.Condition{StrictEmojiNeutral: true}
 
 // measure estimates the width of text, for a wide font, as the reader's is unknown.
-func measure(text string, size float64) float64 { return 0.6 * size * float64(columnsOf(text)) }
+func measure(text string, size float64) float64 {
+	ems := 0.0
+	for _, r := range text {
+		switch {
+		case strings.ContainsRune(" .,:;'|/()-ijlftr", r):
+			ems += 0.38
+		case strings.ContainsRune("%=+<>@mwMW…", r):
+			ems += 0.95
+		case unicode.IsUpper(r):
+			ems += 0.75
+		default:
+			ems += 0.64 * float64(widths.RuneWidth(r))
+		}
+	}
+	return ems * size
+}
 
 // shorten cuts the middle, since names tend to differ at their ends.
 func shorten(text string, width, size float64) string {
@@ -218,7 +233,7 @@ func shorten(text string, width, size float64) string {
 		return text
 	}
 	runes := []rune(text)
-	for keep := min(len(runes), int(width/size/0.6)) / 2; keep > 0; keep-- {
+	for keep := min(len(runes), int(width/size/0.38)) / 2; keep > 0; keep-- {
 		if short := string(runes[:keep]) + "…" + string(runes[len(runes)-keep:]); measure(short, size) <= width {
 			return short
 		}

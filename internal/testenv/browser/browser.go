@@ -225,9 +225,11 @@ func (tab *Tab) Download(selector string) string {
 	_, err := chromedp.CallBrowser(tab.Context, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: dir})
 	tab.must(err)
 	tab.Click(selector)
-	for ; ; time.Sleep(20 * time.Millisecond) {
-		tab.must(tab.Context.Err())
+	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		files, _ := os.ReadDir(dir)
+		if time.Since(start) > patience/4 {
+			tab.t.Fatalf("browser: no download ended; the folder holds %v", files)
+		}
 		if len(files) == 1 && !strings.HasPrefix(files[0].Name(), ".") && filepath.Ext(files[0].Name()) != ".crdownload" {
 			return filepath.Join(dir, files[0].Name())
 		}

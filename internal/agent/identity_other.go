@@ -27,7 +27,7 @@ func BootID() string {
 		return ""
 	}
 	name, _ := os.Hostname()
-	return fmt.Sprintf("%s %d", name, booted.Sec)
+	return fmt.Sprintf("%s-%d", name, booted.Sec)
 }
 
 // networkSuffix tells apart the jails that share a disk.

@@ -15,7 +15,6 @@ import (
 
 	"twice/internal/agent"
 	"twice/internal/clock"
-	"twice/internal/fault"
 	"twice/internal/rpc"
 	"twice/internal/version"
 )
@@ -44,8 +43,6 @@ const (
 	closeDeadline = 30 * time.Second
 )
 
-var errVersion = errors.New("versions differ")
-
 // Start starts cmd, which must run 'twice agent' on its stdin and stdout.
 // The agent outlives ctx: Close ends it.
 func Start(ctx context.Context, name string, cmd *exec.Cmd) (*Agent, error) {
@@ -58,7 +55,7 @@ func Start(ctx context.Context, name string, cmd *exec.Cmd) (*Agent, error) {
 
 // Attach talks to an agent over conn, which the Agent, or a failure, closes.
 func Attach(ctx context.Context, name string, conn io.ReadWriteCloser) (*Agent, error) {
-	return connect(ctx, name, &link{in: conn, out: conn})
+	return connect(ctx, name, &link{in: bufio.NewReader(conn), out: conn})
 }
 
 func connect(ctx context.Context, name string, l *link) (*Agent, error) {
@@ -90,16 +87,15 @@ func greet(ctx context.Context, name string, l *link) (_ *Agent, err error) {
 	if a.watch, err = newWatch(); err != nil {
 		return nil, err
 	}
-	in := bufio.NewReader(l.in)
-	g, err := readGreeting(in)
+	g, err := readGreeting(l.in)
 	if err != nil {
 		return nil, fmt.Errorf("the agent did not start: %w", errors.Join(l.why(), onlyMalformed(err)))
 	}
 	if g.Version != version.Version {
-		return nil, fmt.Errorf("%w: the agent is twice %q, and this is %q; install the same on both", errVersion, g.Version, version.Version)
+		return nil, fmt.Errorf("versions differ: the agent is twice %q, and this is %q; install the same on both", g.Version, version.Version)
 	}
 	a.info = Info{Name: name, System: g.System, Arch: g.Arch, BootID: g.BootID, Disposable: g.Disposable}
-	if a.conn, err = rpc.Dial(ctx, in, l.out); err != nil {
+	if a.conn, err = rpc.Dial(ctx, l.in, l.out); err != nil {
 		return nil, fmt.Errorf("the agent did not start: %w", l.why())
 	}
 	a.conn.Describe = a.describe
@@ -245,7 +241,7 @@ func (a *Agent) Close() error {
 	a.closeOnce.Do(func() {
 		if a.Err() != nil {
 			// Whoever was calling has been told, and the host looks after itself.
-			a.link.close(time.Second)
+			a.link.abandon()
 			return
 		}
 		a.lose(errLetGo)
@@ -259,10 +255,8 @@ func (a *Agent) Close() error {
 	return named(a.info.Name, a.closeErr)
 }
 
-func (a *Agent) hold(ctx context.Context, h agent.Hold) error {
-	if a.info.Disposable {
-		return named(a.info.Name, fault.Unsupportedf("a disposable host keeps no trial over a restart"))
-	}
+// Hold says what the agent does if it now loses its controller.
+func (a *Agent) Hold(ctx context.Context, h agent.Hold) error {
 	_, err := agent.LeaseHold.Call(ctx, a.conn, h)
 	return err
 }

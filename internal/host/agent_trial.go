@@ -80,7 +80,7 @@ func (a *Agent) Run(ctx context.Context, b Batch) ([]Outcome, error) {
 func (a *Agent) Journal(ctx context.Context, u Undo) error {
 	_, err := agent.TrialJournal.Call(ctx, a.conn, agent.Undo(u))
 	if err == nil {
-		a.remember(u)
+		a.current().remember(u, a.info.BootID)
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -15,13 +16,16 @@ import (
 
 // link is the two pipes to a host, and the process at their far end, if any.
 type link struct {
-	in  io.ReadCloser
+	in  *bufio.Reader
 	out io.WriteCloser
 
 	cmd    *exec.Cmd
-	stderr shell.Tail
-	exited chan struct{} // closed once cmd has ended and its stderr is read
-	once   sync.Once
+	stdout *os.File // under in
+	// carrier is set where the process only carries the connection, as ssh does.
+	carrier bool
+	stderr  shell.Tail
+	exited  chan struct{} // closed once cmd has ended and its stderr is read
+	once    sync.Once
 }
 
 // startLink starts cmd in a session of its own, out of reach of the terminal's
@@ -40,7 +44,7 @@ func startLink(cmd *exec.Cmd) (*link, error) {
 	}
 	defer stdout.Close()
 
-	l := &link{in: in, out: out, cmd: cmd, exited: make(chan struct{})}
+	l := &link{in: bufio.NewReaderSize(in, 64<<10), out: out, cmd: cmd, stdout: in, exited: make(chan struct{})}
 	cmd.Stdin, cmd.Stdout = stdin, stdout
 	if cmd.Stderr == nil {
 		cmd.Stderr = &l.stderr
@@ -78,16 +82,18 @@ func (l *link) waitExit(patience time.Duration) bool {
 	}
 }
 
+func (l *link) endInput() { l.once.Do(func() { l.out.Close() }) }
+
 // close ends the far side's input, and kills a process that outstays patience.
 // It reports whether that was not needed.
 func (l *link) close(patience time.Duration) (inTime bool) {
-	l.once.Do(func() { l.out.Close() })
+	l.endInput()
 	if inTime = l.waitExit(patience); !inTime {
 		syscall.Kill(-l.cmd.Process.Pid, syscall.SIGKILL)
 		l.waitExit(shell.Grace)
 	}
 	if l.cmd != nil {
-		l.in.Close()
+		l.stdout.Close()
 	}
 	return inTime
 }
@@ -95,8 +101,17 @@ func (l *link) close(patience time.Duration) (inTime bool) {
 // release ends the far side's input but lets it take its time, since it may be
 // the agent itself, resetting its host.
 func (l *link) release() {
-	l.once.Do(func() { l.out.Close() })
+	l.endInput()
 	go l.close(closeDeadline)
+}
+
+// abandon closes a link whose host has been lost.
+func (l *link) abandon() {
+	if l.carrier {
+		l.close(100 * time.Millisecond)
+	} else {
+		l.close(shell.Grace + time.Second)
+	}
 }
 
 // why explains a link that has broken.

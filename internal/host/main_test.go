@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"testing"
 
 	"twice/internal/agent"
+	"twice/internal/experiment"
+	"twice/internal/testenv"
 	"twice/internal/version"
 )
 
@@ -23,6 +26,9 @@ func TestMain(m *testing.M) {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}
+		return
+	}
+	if len(os.Args) == 2 && os.Args[1] == "--version" {
 		return
 	}
 	os.Exit(m.Run())
@@ -66,4 +72,31 @@ func eachKind(t *testing.T, test func(t *testing.T, h Host, dir string)) {
 var kinds = map[string]func(testing.TB) Host{
 	"agent":      func(t testing.TB) Host { return startAgent(t) },
 	"disposable": func(t testing.TB) Host { return startAgent(t, "--disposable") },
+	"sh":         func(t testing.TB) Host { return dial(t, &experiment.Host{Exec: []string{"env"}, NoAgent: true}) },
+	"bash":       func(t testing.TB) Host { return dial(t, withoutSetsid(t)) },
+	"busybox":    func(t testing.TB) Host { return dial(t, onlyBusybox(t)) },
+}
+
+func dial(t testing.TB, spec *experiment.Host) Remote {
+	t.Helper()
+	spec.Name = "dut"
+	h := must(Dialer{Spec: spec}.Dial(t.Context()))(t)
+	t.Cleanup(func() { h.Close() })
+	return h
+}
+
+// withoutSetsid is a host that makes process groups by job control, as the BSDs do.
+func withoutSetsid(t testing.TB) *experiment.Host {
+	bin := t.TempDir()
+	check(t, os.Symlink(testenv.Tool(t, "bash"), bin+"/sh"))
+	check(t, os.Symlink(testenv.Tool(t, "false"), bin+"/setsid"))
+	return &experiment.Host{Exec: []string{"env", "PATH=" + bin + ":" + os.Getenv("PATH")}, NoAgent: true}
+}
+
+func onlyBusybox(t testing.TB) *experiment.Host {
+	bin := t.TempDir()
+	for _, tool := range []string{"sh", "tar", "setsid", "sleep", "cat", "ls", "rm", "mkdir", "id", "uname", "sync"} {
+		check(t, os.Symlink(testenv.Tool(t, "busybox"), filepath.Join(bin, tool)))
+	}
+	return &experiment.Host{Exec: []string{"env", "PATH=" + bin}, NoAgent: true}
 }

@@ -94,11 +94,47 @@ func awaitRole(ctx context.Context, name string, lease time.Duration, progress i
 // again on a host that lost its folders in a reboot.
 type openTrial struct {
 	Trial
-	id      string
-	lasting []Undo
+	id string
 
 	mu        sync.Mutex
+	undos     []journaled
 	followers []chan error
+}
+
+// journaled is an undo script, and the boot in which its change was made.
+type journaled struct {
+	Undo
+	boot string
+}
+
+// due returns the undo scripts whose changes are still there in the given boot.
+func (t *openTrial) due(boot string) (due []journaled) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, u := range t.undos {
+		if u.Lasting || u.boot == boot {
+			due = append(due, u)
+		}
+	}
+	return due
+}
+
+// remember returns the script's number in the trial, from 1. Outside a trial t is nil.
+func (t *openTrial) remember(u Undo, boot string) int {
+	if t == nil {
+		return 0
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.undos = append(t.undos, journaled{u, boot})
+	return len(t.undos)
+}
+
+// forget drops a script that the host could not journal, whose change is never made.
+func (t *openTrial) forget(n int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.undos[n-1] = journaled{boot: "never"}
 }
 
 func newOpenTrial(t Trial) *openTrial { return &openTrial{Trial: t, id: rand.Text()} }
@@ -149,14 +185,6 @@ func (r *record) swap(t *openTrial) {
 	r.trialMu.Lock()
 	defer r.trialMu.Unlock()
 	r.trial = t
-}
-
-func (r *record) remember(u Undo) {
-	r.trialMu.Lock()
-	defer r.trialMu.Unlock()
-	if r.trial != nil && u.Lasting {
-		r.trial.lasting = append(r.trial.lasting, u)
-	}
 }
 
 var errUnread = errors.New("the other end stopped reading")

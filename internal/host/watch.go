@@ -70,8 +70,8 @@ func (w *watch) run(interval time.Duration, ping func(context.Context) error) {
 	for clock.Sleep(w.alive, interval) == nil {
 		w.mu.Lock()
 		w.asked = clock.Now()
-		patience := w.lease + w.load
 		w.mu.Unlock()
+		patience := w.patience()
 		deadline := time.AfterFunc(patience, func() {
 			w.lose(fmt.Errorf("%w: %w for %v; it hangs, or its management link is cut or filtered",
 				ErrLost, ErrSilent, patience.Round(100*time.Millisecond)))
@@ -91,6 +91,13 @@ func (w *watch) begin(load time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.load, w.longest = load, 0
+}
+
+// patience is how long the host may now be silent.
+func (w *watch) patience() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.lease + w.load
 }
 
 func (w *watch) end() {

@@ -34,6 +34,13 @@ func (t *Tail) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// Reset forgets what was written.
+func (t *Tail) Reset() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.last = nil
+}
+
 // String returns the last lines, fit for a terminal.
 func (t *Tail) String() string {
 	t.mu.Lock()

@@ -18,6 +18,9 @@ type Script struct {
 	Env   []string // nil is Environ()
 	Dir   string
 	Stdin []byte
+	// Tether ends the script if this process dies. Its stdin, in place of Stdin,
+	// then stays open and silent.
+	Tether bool
 	// Output receives stdout and stderr in their order; it may be nil. Its
 	// errors are ignored.
 	Output io.Writer
@@ -66,6 +69,7 @@ type Process struct {
 	script Script
 	cmd    *exec.Cmd
 	gate   *os.File
+	tether *os.File
 	file   string // holds a script too long for an argument
 	pumps  []*pump
 	tail   Tail
@@ -111,6 +115,9 @@ func Arm(s Script) (_ *Process, err error) {
 			return nil, err
 		}
 		text = ". " + Quote(p.file)
+	}
+	if s.Tether {
+		text = "exec 4<&0; ({ read -r _ <&4; kill 0; } &); exec 4<&-; " + text
 	}
 	p.cmd = &exec.Cmd{
 		Path: sh, Dir: s.Dir, Env: s.Env,
@@ -164,12 +171,16 @@ func (p *Process) connect() (theirs []*os.File, err error) {
 		}
 		p.pumps, p.cmd.Stdout, theirs = append(p.pumps, stdout), w, append(theirs, w)
 	}
-	if len(p.script.Stdin) > 0 {
+	if len(p.script.Stdin) > 0 || p.script.Tether {
 		r, w, err := os.Pipe()
 		if err != nil {
 			return theirs, err
 		}
 		p.cmd.Stdin, theirs = r, append(theirs, r)
+		if p.script.Tether {
+			p.tether = w
+			return theirs, nil
+		}
 		go func() {
 			w.Write(p.script.Stdin) // a script need not read its input
 			w.Close()
@@ -285,6 +296,7 @@ func (p *Process) End() {
 
 func (p *Process) free() {
 	p.gate.Close()
+	p.tether.Close()
 	for _, pump := range p.pumps {
 		pump.close()
 	}

@@ -1,0 +1,147 @@
+package host
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"time"
+
+	"twice/internal/shell"
+)
+
+// binary is a build of twice on the controller. It stays open, so that a
+// rebuild during a run can't change what the hosts get.
+type binary struct {
+	file *os.File
+	size int64
+	name string // on a host, by its checksum
+}
+
+var binaries struct {
+	sync.Mutex
+	byPlatform map[string]*binary
+}
+
+// binaryFor returns this program, or else a build from 'make dist', or nil.
+func binaryFor(system, arch string) (*binary, error) {
+	platform := system + "-" + arch
+	binaries.Lock()
+	defer binaries.Unlock()
+	if b := binaries.byPlatform[platform]; b != nil {
+		return b, nil
+	}
+	for _, path := range binaryPaths(platform) {
+		f, err := os.Open(path)
+		if err != nil {
+			continue
+		}
+		sum := sha256.New()
+		size, err := io.Copy(sum, f)
+		if err != nil {
+			f.Close()
+			return nil, fmt.Errorf("reading the agent on the controller: %w", err)
+		}
+		if binaries.byPlatform == nil {
+			binaries.byPlatform = map[string]*binary{}
+		}
+		binaries.byPlatform[platform] = &binary{f, size, fmt.Sprintf("agent-%x", sum.Sum(nil)[:16])}
+		return binaries.byPlatform[platform], nil
+	}
+	return nil, nil
+}
+
+func binaryPaths(platform string) []string {
+	self, _ := os.Executable()
+	if platform == runtime.GOOS+"-"+runtime.GOARCH {
+		return []string{"/proc/self/exe", self}
+	}
+	name, beside := "twice-"+platform, filepath.Dir(self)
+	return []string{
+		filepath.Join(beside, name), filepath.Join(beside, "dist", name), filepath.Join(beside, "..", "dist", name),
+		filepath.Join("dist", name),
+	}
+}
+
+// findPlace prints the first private folder that has the agent or can run one.
+const findPlace = `twice_place=
+for twice_dir in "$twice_state" "${HOME:-/root}/.cache/twice"; do
+	twice_private "$twice_dir" || continue
+	twice_try=$twice_dir/try.$$
+	if [ -x "$twice_dir"/%s ] || { echo '#!/bin/sh' | cat >"$twice_try" && chmod 700 "$twice_try" && "$twice_try"; }; then
+		twice_place=$twice_dir
+	fi
+	rm -f "$twice_try"
+	[ -n "$twice_place" ] && break
+done
+[ -n "$twice_place" ] && printf %%s "$twice_place"`
+
+// receive gives the agent its name only once it is whole and has run. Flash is
+// often small, so older agents go first.
+const receive = `cd %s && {
+	find . -name 'agent-*' -mmin +10 -exec rm -f {} + 2>/dev/null
+	cat >agent-part.$$ && [ $(wc -c <agent-part.$$) -eq %d ] && chmod 700 agent-part.$$ &&
+		./agent-part.$$ --version >/dev/null && mv -f agent-part.$$ %s || { rm -f agent-part.$$; false; }
+}`
+
+// copyDeadline allows for a slow link.
+const copyDeadline = 15 * time.Minute
+
+// findAgent returns the path of an agent on the host, copying one there if need
+// be. If there can be none, it says why.
+func (d Dialer) findAgent(ctx context.Context, s *session, lease time.Duration) (path, whyNot string, err error) {
+	if d.Spec.NoAgent {
+		return "", "the lab file says agent = false", nil
+	}
+	b, err := binaryFor(s.facts.system, s.facts.arch)
+	if err != nil {
+		return "", "", err
+	}
+	if b == nil {
+		whyNot = fmt.Sprintf("there is no dist/twice-%s-%s from 'make dist'", s.facts.system, s.facts.arch)
+	} else if path, err = d.install(ctx, s, b, lease); err == nil || errors.Is(err, ErrLost) || errors.Is(err, ErrUnreachable) {
+		return path, "", err
+	} else {
+		whyNot = fmt.Sprintf("copying it failed (%v)", err)
+	}
+	path, err = s.ask("command -v twice || :")
+	return path, whyNot + ", and its PATH has no twice", err
+}
+
+func (d Dialer) install(ctx context.Context, s *session, b *binary, lease time.Duration) (path string, err error) {
+	place, err := s.ask(fmt.Sprintf(findPlace, b.name))
+	if err != nil {
+		return "", err
+	}
+	path = place + "/" + b.name
+	if err := s.do("[ -x "+shell.Quote(path)+" ]", io.Discard); err == nil || errors.Is(err, ErrLost) {
+		return path, err
+	}
+	d.say("copying the agent (%d MB)", b.size>>20)
+	upload, err := openSession(ctx, d.Spec, lease)
+	if err != nil {
+		return "", err
+	}
+	defer upload.obey(ctx)()
+	content := &pacedReader{from: io.NewSectionReader(b.file, 0, b.size), patience: max(2*lease, 30*time.Second)}
+	content.stalled = time.AfterFunc(content.patience, func() { upload.close(0) })
+	defer content.stalled.Stop()
+	return path, upload.feed(fmt.Sprintf(receive, shell.Quote(place), b.size, b.name), content)
+}
+
+// pacedReader puts a timer off for as long as it is being read.
+type pacedReader struct {
+	from     io.Reader
+	stalled  *time.Timer
+	patience time.Duration
+}
+
+func (r *pacedReader) Read(p []byte) (int, error) {
+	r.stalled.Reset(r.patience)
+	return r.from.Read(p)
+}

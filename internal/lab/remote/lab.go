@@ -1,0 +1,203 @@
+// Package remote is the lab of a lab file: machines that exist already, reached
+// by ssh or a command prefix. Connections last from trial to trial.
+//
+// A lab that boots its own machines can describe them as an experiment.Lab and
+// wrap this one. host.Dialer.Await waits for a first boot.
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"twice/internal/experiment"
+	"twice/internal/fault"
+	"twice/internal/host"
+	"twice/internal/lab"
+)
+
+// defaultBootTimeout is how long a host has to come back, which servers with
+// much memory need. The environment variable TWICE_BOOT_TIMEOUT overrides it.
+const defaultBootTimeout = 10 * time.Minute
+
+type remoteLab struct {
+	file     *experiment.Lab
+	members  []*member
+	progress io.Writer
+	lease    time.Duration
+	boot     time.Duration
+}
+
+// New returns the lab that a lab file describes. It touches no host.
+func New(file *experiment.Lab, progress io.Writer) (lab.Lab, error) {
+	if progress == nil {
+		progress = io.Discard
+	}
+	l := &remoteLab{file: file, progress: &lockedWriter{to: progress}}
+	var err error
+	if l.lease, err = host.Lease(); err != nil {
+		return nil, err
+	}
+	if l.boot, err = host.Setting("TWICE_BOOT_TIMEOUT", defaultBootTimeout); err != nil {
+		return nil, err
+	}
+	for _, spec := range file.Hosts {
+		switch {
+		case spec.VM != nil:
+			return nil, fault.Inputf("%s: host %s is a guest, which can't share a lab with remote hosts", spec.Place, spec.Name)
+		case !spec.Reachable() && restarts(spec):
+			return nil, fault.Inputf("%s: host %s has a restart but no way in; add ssh or exec", spec.Place, spec.Name)
+		}
+		l.members = append(l.members, &member{lab: l, spec: spec, dialer: host.Dialer{Spec: spec, Progress: l.progress}})
+	}
+	return l, nil
+}
+
+func restarts(spec *experiment.Host) bool { return spec.Restart != "" && spec.Restart != "none" }
+func reboots(spec *experiment.Host) bool  { return spec.Restart == "reboot" }
+
+func (l *remoteLab) Info() lab.Info {
+	info := lab.Info{Kind: "remote", Speed: l.file.Speed, Live: 1, Duration: time.Second, Overhead: time.Second}
+	if l.file.Speed > 0 {
+		// Only physical ports have a speed. Their queues, caches and clocks settle slowly.
+		info.Duration = 10 * time.Second
+	}
+	machines := map[string]bool{}
+	for _, spec := range l.file.Hosts {
+		if reboots(spec) {
+			machines[fmt.Sprint(spec.SSH, spec.Exec)] = true
+		}
+		info.Installs = info.Installs || spec.Name == experiment.DUT && spec.Install != ""
+	}
+	if info.Reboots = len(machines); info.Reboots > 0 {
+		info.Overhead += 90 * time.Second // a guess; machines reboot side by side
+	}
+	return info
+}
+
+func (l *remoteLab) Check(c *experiment.Case) error {
+	// need reports a part of the case that takes a way into the named host.
+	need := func(name, what string) error {
+		switch spec := l.file.Host(name); {
+		case spec == nil:
+			return fault.Unsupportedf("%s needs the host %s, which %s does not have", what, name, l.file.Name)
+		case !spec.Reachable():
+			return fault.Unsupportedf("%s needs a way into the host %s; give it ssh or exec at %s", what, name, spec.Place)
+		}
+		return nil
+	}
+	var errs []error
+	for _, s := range c.Streams {
+		if s.From != "" {
+			errs = append(errs, need(s.From, "the stream "+s.Name))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Steps)) {
+		if slices.ContainsFunc(slices.Collect(maps.Values(c.Steps[name])), func(s []experiment.Step) bool { return len(s) > 0 }) {
+			errs = append(errs, need(name, "steps."+name))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Tuning)) {
+		t := c.Tuning[name]
+		if len(t.Sysctl) == 0 && len(t.Boot) == 0 && t.Files == "" && t.NIC == (experiment.NIC{}) {
+			continue
+		}
+		err := need(name, "setting sysctl, boot, nic or files")
+		if spec := l.file.Host(name); err == nil && len(t.Boot) > 0 && !restarts(spec) {
+			err = fault.Unsupportedf(`boot settings need a reboot; set restart = "reboot" at %s`, spec.Place)
+		}
+		errs = append(errs, err)
+	}
+	if key := configuredBy(c.Device); key != "" {
+		errs = append(errs, need(experiment.DUT, key))
+	}
+	if dut := l.file.Host(experiment.DUT); c.Device.Image != "" && (dut == nil || dut.Install == "") {
+		errs = append(errs, fault.Unsupportedf("dut.image needs an install command for the host dut in %s", l.file.Name))
+	}
+	return errors.Join(errs...)
+}
+
+// configuredBy names a setting that Twice can only honour from inside the device.
+func configuredBy(d experiment.Device) string {
+	switch {
+	case d.Firewall != "" && d.Firewall != "none":
+		return "dut.firewall"
+	case d.Rules > 0:
+		return "dut.rules"
+	case d.Table > 0:
+		return "dut.table"
+	case d.Stateful:
+		return "dut.stateful"
+	case d.NAT:
+		return "dut.nat"
+	case d.Ruleset != "":
+		return "dut.ruleset"
+	case d.Cores > 0:
+		return "dut.cores"
+	case d.Routes > 0:
+		return "dut.routes"
+	case d.Jail:
+		return "dut.jail"
+	case d.Mode == experiment.Fast, d.Mode == experiment.BridgeRoute, d.Mode == experiment.Receive:
+		return "dut.mode"
+	}
+	return ""
+}
+
+// Reserve has nothing to do: each host gives its role to one controller, from
+// the first Start until Close.
+func (l *remoteLab) Reserve(ctx context.Context) (func(), error) {
+	return func() {}, context.Cause(ctx)
+}
+
+func (l *remoteLab) Start(ctx context.Context, c *experiment.Case, dir string) (lab.Rig, error) {
+	r := &rig{lab: l}
+	for _, m := range l.members {
+		r.nodes = append(r.nodes, &lab.Node{Spec: m.spec})
+	}
+	err := r.startConsoles(dir)
+	if err == nil {
+		err = each(l.members, func(m *member) error { return m.prepare(ctx, c, dir) })
+	}
+	if err != nil {
+		r.stopConsoles()
+		return nil, r.Explain(err)
+	}
+	r.refresh()
+	return r, nil
+}
+
+func (l *remoteLab) Close() error { return each(l.members, (*member).close) }
+
+// each calls f for all items side by side.
+func each[T any](items []T, f func(T) error) error {
+	errs := make([]error, len(items))
+	var wg sync.WaitGroup
+	for i, item := range items {
+		wg.Go(func() { errs[i] = f(item) })
+	}
+	wg.Wait()
+	// Joined errors take the first blame that they hold, and the rig's is the
+	// safe one: it never counts against the device.
+	err := errors.Join(errs...)
+	if fault.Of(err) == fault.Device && slices.ContainsFunc(errs, func(e error) bool { return e != nil && fault.Of(e) == fault.Rig }) {
+		return fault.As(fault.Rig, err)
+	}
+	return err
+}
+
+type lockedWriter struct {
+	mu sync.Mutex
+	to io.Writer
+}
+
+func (w *lockedWriter) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.to.Write(p)
+}

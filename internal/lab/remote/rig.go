@@ -1,0 +1,122 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"twice/internal/host"
+	"twice/internal/lab"
+	"twice/internal/shell"
+)
+
+type rig struct {
+	lab      *remoteLab
+	nodes    []*lab.Node // one for each member
+	consoles []*console
+}
+
+func (r *rig) Nodes() []*lab.Node { return r.nodes }
+
+// refresh gives the nodes their members' present connections.
+func (r *rig) refresh() {
+	for i, m := range r.lab.members {
+		if m.host != nil {
+			r.nodes[i].Host = m.host
+		}
+	}
+}
+
+// Stop calls once on each host that hung up during the trial, since contact is
+// what replays a dead agent's journal. A silent host is left to its lease.
+func (r *rig) Stop() error {
+	defer r.stopConsoles()
+	return each(r.lab.members, func(m *member) error {
+		if m.host == nil || m.host.Err() == nil || errors.Is(m.host.Err(), host.ErrSilent) {
+			return nil
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+		defer cancel()
+		if h, err := m.dialer.Dial(ctx); err == nil {
+			m.use(h)
+		} else {
+			m.say("out of reach; whatever it could not reset alone is reset at the next contact")
+		}
+		return nil
+	})
+}
+
+// console is a host's console command, running for one trial.
+type console struct {
+	name    string
+	process *shell.Process
+	log     *os.File
+	tail    shell.Tail
+}
+
+func (r *rig) startConsoles(dir string) error {
+	for _, m := range r.lab.members {
+		if m.spec.Console == "" {
+			continue
+		}
+		c := &console{name: m.spec.Name}
+		var err error
+		if c.log, err = m.openLog(dir, "console"); err != nil {
+			return err
+		}
+		script := m.script(m.spec.Console, nil)
+		script.Output, script.Tether = io.MultiWriter(&c.tail, c.log), true
+		if c.process, err = shell.Start(script); err != nil {
+			c.log.Close()
+			return fmt.Errorf("host %s: its console command: %w", c.name, err)
+		}
+		r.consoles = append(r.consoles, c)
+	}
+	return nil
+}
+
+func (r *rig) stopConsoles() {
+	for _, c := range r.consoles {
+		select {
+		case <-c.process.Done():
+			if err := c.process.Wait(context.Background()).Err(); err != nil {
+				r.lab.member(c.name).tell("its console command failed: " + err.Error())
+			}
+		default:
+		}
+		c.process.End()
+		c.log.Close()
+	}
+}
+
+func (l *remoteLab) member(name string) *member {
+	for _, m := range l.members {
+		if m.spec.Name == name {
+			return m
+		}
+	}
+	return nil
+}
+
+// explained is an error that has the consoles' last lines already.
+type explained struct{ error }
+
+func (e explained) Unwrap() error { return e.error }
+
+// Explain adds the last lines of each console.
+func (r *rig) Explain(err error) error {
+	if _, done := errors.AsType[explained](err); err == nil || done {
+		return err
+	}
+	for _, c := range r.consoles {
+		if tail := c.tail.String(); tail != "" {
+			err = explained{fmt.Errorf("%w\nThe console of %s ends (all of it is in %s):\n    %s",
+				err, c.name, c.log.Name(), strings.ReplaceAll(tail, "\n", "\n    "))}
+		}
+	}
+	return err
+}

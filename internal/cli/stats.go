@@ -18,7 +18,7 @@ import (
 )
 
 func dataCommands() []*cobra.Command {
-	return []*cobra.Command{statsCommand(), importCommand(), calcCommand()}
+	return []*cobra.Command{statsCommand(), importCommand(), trendCommand(), calcCommand()}
 }
 
 const maxPlotWidth = 10000

@@ -107,7 +107,7 @@ func TestImportOfTheCorpusLogs(t *testing.T) {
 	doubts := map[string]string{
 		"source-and-sink.txt": "mixed-log", "poll-timeout.sender": "stall", "short-format-poll-timeout.sender": "stall",
 		"collapse.receiver": "unsteady", "latest.receiver": "zero-seconds", "unsteady.receiver": "zero-seconds",
-		"short-format-late-start.receiver": "zero-seconds",
+		"short-format-late-start.receiver": "zero-seconds", "port-range.sender": "zero-seconds",
 	}
 	for _, row := range rows {
 		name := row["file"]

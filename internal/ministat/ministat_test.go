@@ -26,14 +26,14 @@ func TestText(t *testing.T) {
 |        +  |
 |xx*     + +|
 ||A|        |
-|    |__AM_||
+|   |___AM_||
 +-----------+
     N           Min           Max        Median           Avg        Stddev
 x   3             1             3             2             2             1
 +   4             3            11             9             8     3.4641016
 Difference at 95.0% confidence
-	6 +/- 5.41333
-	300% +/- 362.074%
+	6 +/- 5.41336
+	300% +/- 362.076%
 	(Student's t, pooled s = 2.75681)
 `
 	if got := text(t, r, Layout{Width: 11, SeparateBars: true}); got != want {

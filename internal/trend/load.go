@@ -29,16 +29,19 @@ type Options struct {
 type loader struct {
 	opts   Options
 	report Report
-	series map[string]*Series
-	seen   map[[2]string]string // where each revision of each series came from
+	origin string                // the folder of sample files or the summary being read, else empty
+	series map[[2]string]*Series // by origin and name
+	seen   map[[3]string]string  // where each revision of each series came from
 	passed []string
 }
 
 // Load reads results folders, folders of sample files, sample files and .data
-// summaries. Series of one name are joined in the order of the paths.
+// summaries. Results folders, and sample files, are joined in the order of the
+// paths. The others keep their own series, as they may be of different machines.
 func Load(paths []string, opts Options) (*Report, error) {
-	l := &loader{opts: opts, series: map[string]*Series{}, seen: map[[2]string]string{}}
+	l := &loader{opts: opts, series: map[[2]string]*Series{}, seen: map[[3]string]string{}}
 	for _, path := range paths {
+		l.origin = ""
 		info, err := os.Stat(path)
 		switch ext := strings.ToLower(filepath.Ext(path)); {
 		case err != nil:
@@ -47,8 +50,10 @@ func Load(paths []string, opts Options) (*Report, error) {
 			err = l.resultsFolder(path, paths)
 		case info.IsDir() && isReport(path): // an earlier trend, among results/*
 		case info.IsDir():
+			l.origin = filepath.Clean(path)
 			err = l.sampleFolder(path)
 		case ext == ".data":
+			l.origin = filepath.Clean(path)
 			err = l.summaryFile(path)
 		default:
 			err = l.sampleFile(path)
@@ -60,8 +65,14 @@ func Load(paths []string, opts Options) (*Report, error) {
 	if len(l.report.Series) == 0 {
 		return nil, fault.Inputf("%s: no revision has a sample; %s", paths[0], expected)
 	}
-	for _, s := range l.report.Series {
-		order(s.Points)
+	uses := map[string]int{}
+	for key := range l.series {
+		uses[key[1]]++
+	}
+	for key, s := range l.series {
+		if order(s.Points); uses[key[1]] > 1 && key[0] != "" {
+			s.Name += " in " + key[0]
+		}
 	}
 	const listed = 5
 	l.report.Notes = append(l.report.Notes, l.passed[:min(len(l.passed), listed)]...)
@@ -87,13 +98,13 @@ func order(points []Point) {
 
 // add appends a point to the series that like names.
 func (l *loader) add(place string, like Series, p Point) error {
-	s := l.series[like.Name]
+	s := l.series[[2]string{l.origin, like.Name}]
 	if s == nil {
 		s = &like
-		l.series[like.Name] = s
+		l.series[[2]string{l.origin, like.Name}] = s
 		l.report.Series = append(l.report.Series, s)
 	}
-	key := [2]string{s.Name, p.Revision}
+	key := [3]string{l.origin, s.Name, p.Revision}
 	switch first, again := l.seen[key]; {
 	case again:
 		return fmt.Errorf("%s: revision %s of %q is also in %s; keep one of them", place, p.Revision, s.Name, first)

@@ -32,7 +32,7 @@ func TestPageInChromium(t *testing.T) {
 	if label := "25 " + s.Changes[2].size(); !strings.Contains(browser.Eval[string](tab, `document.querySelector("svg").textContent`), label) {
 		t.Errorf("the plot lacks the mark %q", label)
 	}
-	tab.Hover("[data-tip]")
+	tab.Hover(`[data-tip^="<img"]`)
 	if tip := tab.Text("#tip"); !strings.Contains(tip, "<img src=x>") || !strings.Contains(tip, "2.01 Mpps") {
 		t.Errorf("tooltip %q", tip)
 	}

@@ -17,13 +17,20 @@ const (
 // span is the values of one field, and the step from one flow's to the next's.
 type span struct{ first, count, step uint64 }
 
-// after returns the offset that follows v.
-func (s *span) after(v uint64) uint64 {
-	v += s.step
-	if v >= s.count {
-		v -= s.count
+// straight returns how many of n values from offset on come before the span wraps.
+func (s *span) straight(offset, n uint64) uint64 {
+	if offset+(n-1)*s.step < s.count {
+		return n
 	}
-	return v
+	return (s.count-1-offset)/s.step + 1
+}
+
+// advance returns the offset after n values that are straight.
+func (s *span) advance(offset, n uint64) uint64 {
+	if offset += n * s.step; offset >= s.count {
+		offset -= s.count
+	}
+	return offset
 }
 
 // space numbers the flows. Within a run, which is as long as the widest span,
@@ -36,15 +43,18 @@ type space struct {
 }
 
 func (s Stream) space() space {
-	// Ports move in unlike strides, so that a symmetric RSS hash can't cancel
-	// one field against another.
+	// Ports cross their ranges in under 2,000 flows, and in unlike steps, so
+	// that a symmetric RSS hash can't cancel one field against another.
 	sp := space{spans: [fields]span{
 		srcAddr: addresses(s.Src),
 		dstAddr: addresses(s.Dst),
-		srcPort: ports(s.SrcPort, defaultSrcPort, 0.618034),
-		dstPort: ports(s.DstPort, defaultDstPort, 0.414214),
+		srcPort: ports(s.SrcPort, defaultSrcPort, 1021),
+		dstPort: ports(s.DstPort, defaultDstPort, 1657),
 	}}
 	for i, f := range sp.spans {
+		if f.count == 1 {
+			sp.spans[i].step = 0
+		}
 		if f.count > sp.spans[sp.widest].count {
 			sp.widest = i
 		}
@@ -65,12 +75,12 @@ func addresses(p netip.Prefix) span {
 	return s
 }
 
-func ports(given, otherwise [2]uint16, stride float64) span {
+func ports(given, otherwise [2]uint16, steps uint64) span {
 	if given == [2]uint16{} {
 		given = otherwise
 	}
 	s := span{first: uint64(given[0]), count: uint64(given[1]-given[0]) + 1}
-	s.step = max(1, uint64(stride*float64(s.count)))
+	s.step = max(1, s.count/steps)
 	for gcd(s.step, s.count) != 1 {
 		s.step--
 	}

@@ -97,8 +97,6 @@ func sum(b []byte) (total uint64) {
 }
 
 // fold reduces a sum of up to 47 bits to 16, with end-around carry.
-func fold(total uint64) uint16 {
-	total = total>>16 + total&0xffff
-	x := uint32(total)
-	return uint16((x + (x<<16 | x>>16)) >> 16)
-}
+func fold(total uint64) uint16 { return fold32(uint32(total>>16 + total&0xffff)) }
+
+func fold32(total uint32) uint16 { return uint16((total + (total<<16 | total>>16)) >> 16) }

@@ -10,14 +10,11 @@ import (
 // counts on the rest of the buffer being zeros.
 type Head = [128]byte
 
-// headLen covers the longest headers and the marker.
-const headLen = 96
-
-// template is a frame of one size, with zeros in the fields that vary.
+// template is the headers and the marker of a frame of one size. The fields that
+// vary hold zeros, and the checksums hold the sum of everything else.
 type template struct {
-	head                     [headLen]byte
-	networkSum, transportSum uint64
-	length                   int // without FCS
+	head   [6][16]byte
+	length uint16 // without FCS
 }
 
 // Writer writes a stream's frames one after another, cycling through its flows
@@ -28,10 +25,10 @@ type Writer struct {
 	left    uint64 // flows before the next call to turn
 	size    int    // index into templates
 
-	templates            []template
-	ipv4, udp            bool
-	srcAt, dstAt, portAt uint8
-	sumAt                uint8
+	templates           []template
+	ipv4                bool
+	zeroSum             uint16 // how the transport writes a checksum of 0
+	srcAt, dstAt, sumAt uint8
 
 	stream     Stream
 	layout     layout
@@ -50,14 +47,14 @@ func NewWriter(s Stream, trial uint32, part, parts int) *Writer {
 	w := &Writer{
 		space: s.space(), stream: s, layout: l, marker: Marker{Trial: trial, Stream: s.ID},
 		templates: make([]template, len(s.Sizes)),
-		ipv4:      s.IP() == 4, udp: !s.TCP,
-		srcAt: uint8(l.transport - 20), dstAt: uint8(l.transport - 4), portAt: uint8(l.transport), sumAt: 6,
+		ipv4:      s.IP() == 4, zeroSum: 0xffff, // to UDP, 0 means no checksum
+		srcAt: uint8(l.transport - 20), dstAt: uint8(l.transport - 4), sumAt: uint8(l.transport + 6),
 	}
 	if w.ipv4 {
 		w.srcAt = uint8(l.transport - 8)
 	}
 	if s.TCP {
-		w.sumAt = 16
+		w.sumAt, w.zeroSum = uint8(l.transport+16), 0
 	}
 	flows := uint64(s.Flows)
 	for earlier := range part {
@@ -79,13 +76,13 @@ func NewWriter(s Stream, trial uint32, part, parts int) *Writer {
 func (w *Writer) SetSlice(id uint16) {
 	w.marker.Slice = id
 	for i, size := range w.stream.Sizes {
-		w.build(&w.templates[i], size-ether.FCS, w.marker)
+		w.templates[i] = w.build(size-ether.FCS, w.marker)
 	}
 }
 
-func (w *Writer) build(t *template, length int, m Marker) {
-	*t = template{length: length}
-	s, l, b := &w.stream, w.layout, t.head[:]
+func (w *Writer) build(length int, m Marker) template {
+	var head Head
+	s, l, b := &w.stream, w.layout, head[:]
 	copy(b, s.DstMAC[:])
 	copy(b[6:], s.SrcMAC[:])
 	if s.VLAN != 0 {
@@ -103,23 +100,29 @@ func (w *Writer) build(t *template, length int, m Marker) {
 		be.PutUint16(transport[4:], uint16(carried))
 	}
 	m.put(b[l.payload:])
-	t.transportSum = uint64(proto) + uint64(carried) + sum(transport)
+	total := uint64(proto) + uint64(carried) + sum(transport)
 
 	const hops = 64
 	if w.ipv4 {
 		be.PutUint16(b[l.network-2:], typeIPv4)
 		ip[0], ip[6], ip[8], ip[9] = 0x45, 0x40, hops, proto // don't fragment, so the id may stay 0
 		be.PutUint16(ip[2:], uint16(length-l.network))
-		t.networkSum = sum(ip)
-		return
+		be.PutUint16(ip[10:], fold(sum(ip)))
+	} else {
+		be.PutUint16(b[l.network-2:], typeIPv6)
+		ip[0], ip[6], ip[7] = 0x60, proto, hops
+		be.PutUint16(ip[4:], uint16(carried))
+		src, dst := s.Src.Masked().Addr().As16(), s.Dst.Masked().Addr().As16()
+		copy(ip[8:], src[:12])
+		copy(ip[24:], dst[:12])
+		total += sum(ip[8:])
 	}
-	be.PutUint16(b[l.network-2:], typeIPv6)
-	ip[0], ip[6], ip[7] = 0x60, proto, hops
-	be.PutUint16(ip[4:], uint16(carried))
-	src, dst := s.Src.Masked().Addr().As16(), s.Dst.Masked().Addr().As16()
-	copy(ip[8:], src[:12])
-	copy(ip[24:], dst[:12])
-	t.transportSum += sum(ip[8:])
+	be.PutUint16(b[w.sumAt:], fold(total))
+	t := template{length: uint16(length)}
+	for i := range t.head {
+		t.head[i] = [16]byte(b[16*i:])
+	}
+	return t
 }
 
 func (w *Writer) seek(flow uint64) {
@@ -147,44 +150,9 @@ func (w *Writer) turn() {
 
 // Next writes the next frame and returns its length without FCS.
 func (w *Writer) Next(b *Head) int {
-	t := &w.templates[w.size]
-	// In pieces that the compiler moves inline.
-	*(*[16]byte)(b[0:]) = *(*[16]byte)(t.head[0:])
-	*(*[16]byte)(b[16:]) = *(*[16]byte)(t.head[16:])
-	*(*[16]byte)(b[32:]) = *(*[16]byte)(t.head[32:])
-	*(*[16]byte)(b[48:]) = *(*[16]byte)(t.head[48:])
-	*(*[16]byte)(b[64:]) = *(*[16]byte)(t.head[64:])
-	*(*[16]byte)(b[80:]) = *(*[16]byte)(t.head[80:])
-
-	at, spans := &w.offsets, &w.spans
-	src, dst := spans[srcAddr].first+at[srcAddr], spans[dstAddr].first+at[dstAddr]
-	ports := (spans[srcPort].first+at[srcPort])<<16 | (spans[dstPort].first + at[dstPort])
-	// The masks change no offset, but let the compiler drop its bounds checks.
-	srcAt, dstAt, portAt := int(w.srcAt&63), int(w.dstAt&63), int(w.portAt&63)
-	be.PutUint32(b[srcAt:srcAt+4], uint32(src))
-	be.PutUint32(b[dstAt:dstAt+4], uint32(dst))
-	be.PutUint32(b[portAt:portAt+4], uint32(ports))
-	if w.ipv4 {
-		be.PutUint16(b[srcAt-2:srcAt], ^fold(t.networkSum+src+dst))
-	}
-	check := ^fold(t.transportSum + src + dst + ports)
-	if check == 0 && w.udp {
-		check = 0xffff // 0 would mean "no checksum"
-	}
-	sumAt := portAt + int(w.sumAt&31)
-	be.PutUint16(b[sumAt:sumAt+2], check)
-
-	at[srcAddr] = spans[srcAddr].after(at[srcAddr])
-	at[dstAddr] = spans[dstAddr].after(at[dstAddr])
-	at[srcPort] = spans[srcPort].after(at[srcPort])
-	at[dstPort] = spans[dstPort].after(at[dstPort])
-	if w.size++; w.size == len(w.templates) {
-		w.size = 0
-	}
-	if w.left--; w.left == 0 {
-		w.turn()
-	}
-	return t.length
+	var length [1]uint16
+	w.Fill(b[:], len(b), length[:])
+	return int(length[0])
 }
 
 // Probe is Next for a frame that is marked as latency probe number seq.
@@ -192,10 +160,10 @@ func (w *Writer) Probe(b *Head, seq uint32) int {
 	t, m := &w.templates[w.size], w.marker
 	load := *t
 	m.Probe, m.Seq = true, seq
-	w.build(t, load.length, m)
-	w.Next(b)
+	*t = w.build(int(load.length), m)
+	length := w.Next(b)
 	*t = load
-	return load.length
+	return length
 }
 
 // Cut tells segmentation offload how to cut a train into frames.
@@ -207,7 +175,7 @@ type Cut struct {
 
 // Cut describes the trains of a UDP stream of one size.
 func (w *Writer) Cut() Cut {
-	return Cut{w.layout.transport, w.layout.payload, w.templates[0].length - w.layout.payload}
+	return Cut{w.layout.transport, w.layout.payload, int(w.templates[0].length) - w.layout.payload}
 }
 
 // Train writes n frames of the next flow as one long UDP datagram, whose

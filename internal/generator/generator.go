@@ -78,6 +78,11 @@ type Sent struct {
 	Probes []clock.Time
 }
 
+// emptySent has all the room that a slice needs, so that sending allocates nothing.
+func emptySent(streams, probes int) Sent {
+	return Sent{Frames: make([]uint64, streams), Bytes: make([]uint64, streams), Probes: make([]clock.Time, 0, probes)}
+}
+
 // merge adds another thread's part of the same slice.
 func (s *Sent) merge(part Sent) {
 	s.Start, s.End = min(s.Start, part.Start), max(s.End, part.End)

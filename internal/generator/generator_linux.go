@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"twice/internal/clock"
 	"twice/internal/fault"
 	"twice/internal/frame"
 	"twice/internal/port"
@@ -173,6 +172,15 @@ func (g *Generator) Mode() string { return g.mode }
 // Fallback says why the mode is not the best for this kind of port, or is empty.
 func (g *Generator) Fallback() string { return g.fallback }
 
+// Speed returns the link's speed in bits a second, or 0 where none is known to bind it.
+func (g *Generator) Speed() float64 { return g.port.Speed() }
+
+// Dropped returns the port's count of frames that it took and could not send.
+func (g *Generator) Dropped() (uint64, error) {
+	state, err := g.port.State()
+	return state.Dropped, err
+}
+
 // Progress returns the frames and bytes sent since Open.
 func (g *Generator) Progress() (frames, bytes uint64) {
 	for _, w := range g.workers {
@@ -250,10 +258,10 @@ func (g *Generator) run(w *worker, plan []Slice) ([]Sent, error) {
 
 	sent := make([]Sent, len(plan))
 	for i, s := range plan {
-		sent[i].Frames, sent[i].Bytes = make([]uint64, len(w.lanes)), make([]uint64, len(w.lanes))
-		if w.part == 0 && s.Probes > 0 {
-			sent[i].Probes = make([]clock.Time, 0, s.Probes)
+		if w.part != 0 {
+			s.Probes = 0
 		}
+		sent[i] = emptySent(len(w.lanes), s.Probes)
 	}
 	t := threadTimer{&g.stop}
 	for i := range plan {

@@ -21,6 +21,8 @@ func Open(Config) (*Generator, error) { return nil, unsupported() }
 
 func (*Generator) Send(context.Context, []Slice) ([]Sent, error) { return nil, unsupported() }
 func (*Generator) Progress() (frames, bytes uint64)              { return 0, 0 }
+func (*Generator) Speed() float64                                { return 0 }
+func (*Generator) Dropped() (uint64, error)                      { return 0, unsupported() }
 func (*Generator) Mode() string                                  { return "" }
 func (*Generator) Fallback() string                              { return "" }
 func (*Generator) Close() error                                  { return nil }

@@ -2,6 +2,7 @@ package generator
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 
 	"github.com/safchain/ethtool"
@@ -68,7 +69,12 @@ func (g *Generator) cutTrainsEarly() error {
 	features, err := tool.Features(g.port.Name)
 	if err == nil && features[feature] {
 		if err = tool.Change(g.port.Name, map[string]bool{feature: false}); err == nil {
-			g.undo = append(g.undo, func() error { return tool.Change(g.port.Name, map[string]bool{feature: true}) })
+			g.undo = append(g.undo, func() error {
+				if err := tool.Change(g.port.Name, map[string]bool{feature: true}); err != nil && !errors.Is(err, unix.ENODEV) {
+					return fmt.Errorf("turning %s on again on %s: %w", feature, g.port.Name, err)
+				}
+				return nil
+			})
 		}
 	}
 	g.undo = append(g.undo, func() error { tool.Close(); return nil })

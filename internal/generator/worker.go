@@ -62,15 +62,13 @@ func newWorker(c Config, q queue, part, parts int) *worker {
 	return w
 }
 
-// arm prepares the lanes for a slice, and returns how many frames each may put in a batch.
-func (w *worker) arm(s *Slice) uint64 {
-	var sending, paced int
+// arm prepares the lanes for a slice, and counts those that are paced and not.
+func (w *worker) arm(s *Slice) (paced, unpaced int) {
 	for _, rate := range s.Rates {
-		if rate != 0 {
-			sending++
-		}
 		if rate > 0 {
 			paced++
+		} else if rate == Max {
+			unpaced++
 		}
 	}
 	for i, rate := range s.Rates {
@@ -92,72 +90,57 @@ func (w *worker) arm(s *Slice) uint64 {
 			l.pacer = newPacer(rate, l.left, s.Count > 0, max(maxBurst/paced, maxBurst/4))
 		}
 	}
-	return uint64(max(1, w.queue.batch()/max(1, sending)))
+	return paced, unpaced
 }
 
-// send sends a slice from now on. out comes with room for its counts and probes.
+const (
+	// shortBatch is the batch where something else is due soon: another stream's
+	// frame, a probe, or the end of the slice.
+	shortBatch = 32
+	// lastStretch is how long a full batch may take.
+	lastStretch = time.Millisecond
+)
+
+// batch is what one round over the lanes put in the queue.
+type batch struct {
+	frames, bytes uint64
+	paced         uint64 // of those frames
+	probe         bool   // the last frame is one
+	open          bool   // some lane has frames left
+	wake          time.Duration
+}
+
+// send sends a slice from now on, into an emptySent.
 func (w *worker) send(s *Slice, t timer, out *Sent) error {
-	share := w.arm(s)
-	probed := slices.IndexFunc(s.Rates, func(rate float64) bool { return rate != 0 })
+	paced, unpaced := w.arm(s)
+	alone := paced == 0 && unpaced == 1 && s.Probes == 0
 	out.Start = t.now()
-	end := out.Start.Add(s.Duration)
-	for round, now := 0, out.Start; !t.stopped(); round, now = round+1, t.now() {
-		elapsed, room := min(now, end).Sub(out.Start), uint64(w.queue.batch())
-		wake, open := s.Duration, false
-		var frames, bytes uint64
-		probe := false
-		// The streams take turns to go first, as a full ring favours the first.
-		for turn := range w.lanes {
-			i := (round + turn) % len(w.lanes)
-			l := &w.lanes[i]
-			if l.left == 0 {
-				continue
-			}
-			n := min(l.left, share, room-frames)
-			if l.paced {
-				n = min(n, l.pacer.due(elapsed))
-			} else if now >= end && round > 0 {
-				n = 0
-			}
-			if n > 0 {
-				var put uint64
-				if unsent := uint64(cap(out.Probes) - len(out.Probes)); i != probed || unsent == 0 {
-					put = w.queue.put(l.writer, int(n))
-				} else if l.left <= unsent || probeDue(s, len(out.Probes), elapsed, out.Frames[i], l.left) {
-					n, probe = 1, true
-					put = w.queue.putProbe(l.writer, s.Seq+uint32(len(out.Probes)))
-				} else {
-					n = min(n, l.left-unsent)
-					put = w.queue.put(l.writer, int(n))
-				}
-				l.left -= n
-				l.pacer.sent(n)
-				out.Frames[i], out.Bytes[i] = out.Frames[i]+n, out.Bytes[i]+put
-				frames, bytes = frames+n, bytes+put
-			}
-			open = open || l.left > 0
-			if l.paced {
-				wake = min(wake, l.pacer.next())
-			}
-			if probe {
+	var b batch
+	for round, elapsed := 0, time.Duration(0); !t.stopped(); round, elapsed = round+1, t.now().Sub(out.Start) {
+		// Streams with no rate share what the paced ones leave.
+		var share uint64
+		switch {
+		case elapsed >= s.Duration || unpaced == 0 || b.paced >= shortBatch:
+		case alone && elapsed < s.Duration-lastStretch:
+			share = math.MaxUint64
+		default:
+			share = max(1, (shortBatch-b.paced)/uint64(unpaced))
+		}
+		if b = w.fill(s, out, round, min(elapsed, s.Duration), share); b.frames == 0 {
+			if elapsed >= s.Duration || s.Count > 0 && !b.open {
 				break
 			}
-		}
-		if frames > 0 {
-			if probe {
-				out.Probes = append(out.Probes, t.now())
-			}
-			if err := w.queue.flush(); err != nil {
-				return err
-			}
-			w.frames.Add(frames)
-			w.bytes.Add(bytes)
+			t.wait(out.Start.Add(b.wake))
 			continue
 		}
-		if now >= end || s.Count > 0 && !open {
-			break
+		if b.probe {
+			out.Probes = append(out.Probes, t.now())
 		}
-		t.wait(out.Start.Add(wake))
+		if err := w.queue.flush(); err != nil {
+			return err
+		}
+		w.frames.Add(b.frames)
+		w.bytes.Add(b.bytes)
 	}
 	err := w.queue.drain()
 	out.End = t.now()
@@ -170,6 +153,49 @@ func (w *worker) send(s *Slice, t timer, out *Sent) error {
 		}
 	}
 	return err
+}
+
+// fill puts in the queue what is due of the paced lanes, and share frames of
+// each other. They take turns to go first, as a full ring favours the first.
+func (w *worker) fill(s *Slice, out *Sent, round int, elapsed time.Duration, share uint64) batch {
+	b := batch{wake: s.Duration}
+	room := uint64(w.queue.batch())
+	probed := slices.IndexFunc(s.Rates, func(rate float64) bool { return rate != 0 })
+	for turn := 0; turn < len(w.lanes) && !b.probe; turn++ {
+		i := (round + turn) % len(w.lanes)
+		l := &w.lanes[i]
+		if l.left == 0 {
+			continue
+		}
+		b.open = true
+		n := share
+		if l.paced {
+			n = l.pacer.due(elapsed)
+			b.wake = min(b.wake, l.pacer.next())
+		} else {
+			b.wake = 0
+		}
+		if n = min(n, l.left, room-b.frames); n == 0 {
+			continue
+		}
+		var unsent, bytes uint64
+		if i == probed {
+			unsent = uint64(cap(out.Probes) - len(out.Probes))
+		}
+		if b.probe = unsent > 0 && (l.left <= unsent || probeDue(s, len(out.Probes), elapsed, out.Frames[i], l.left)); b.probe {
+			n, bytes = 1, w.queue.putProbe(l.writer, s.Seq+uint32(len(out.Probes)))
+		} else {
+			n = min(n, l.left-unsent)
+			bytes = w.queue.put(l.writer, int(n))
+		}
+		if l.left -= n; l.paced {
+			l.pacer.sent(n)
+			b.paced += n
+		}
+		out.Frames[i], out.Bytes[i] = out.Frames[i]+n, out.Bytes[i]+bytes
+		b.frames, b.bytes = b.frames+n, b.bytes+bytes
+	}
+	return b
 }
 
 // probeDue reports whether the slice has come as far as probe number n, in

@@ -23,9 +23,9 @@ const (
 	// chunk is the unit of the UMEM, the memory shared with the kernel. No frame
 	// may cross from one to the next, but several can share one.
 	chunk    = 4096
-	xdpBatch = 64
+	xdpBatch = 512
 	// cardSlots covers the transmit ring of a card, which holds on to its frames.
-	cardSlots = 2048
+	cardSlots = 4096
 	// completions bounds the frames in flight.
 	completions = 8192
 	// receiveChunks feed the receive queue, which zero-copy takes over as well.
@@ -46,13 +46,14 @@ type xdpQueue struct {
 	fd       int
 	zeroCopy bool
 	// lent is set where a slot stays in use until its frame completes.
-	lent   bool
-	umem   []byte
-	stride int
-	tx     ring[unix.XDPDesc]
-	done   ring[uint64]
-	head   uint32 // frames put
-	mapped [][]byte
+	lent    bool
+	umem    []byte
+	stride  int
+	tx      ring[unix.XDPDesc]
+	done    ring[uint64]
+	head    uint32 // frames put
+	lengths [xdpBatch]uint16
+	mapped  [][]byte
 }
 
 func openXDP(p *port.Port, id, longest int, zeroCopy bool) (queue, error) {
@@ -77,7 +78,7 @@ func openXDP(p *port.Port, id, longest int, zeroCopy bool) (queue, error) {
 func slotSize(longest int) int { return max(len(frame.Head{}), 1<<bits.Len(uint(longest-1))) }
 
 func (q *xdpQueue) setUp(p *port.Port, id int) (err error) {
-	slots, spare, mode := xdpBatch, 0, uint16(unix.XDP_COPY)
+	slots, spare, mode := q.batch(), 0, uint16(unix.XDP_COPY)
 	if q.lent {
 		slots = cardSlots
 	}
@@ -140,32 +141,38 @@ func mapRing[T any](q *xdpQueue, option int, page int64, at unix.XDPRingOffset, 
 	return ring[T]{word(at.Producer), word(at.Consumer), word(at.Flags), unsafe.Slice((*T)(unsafe.Pointer(&mem[at.Desc])), n)}, nil
 }
 
-func (q *xdpQueue) batch() int { return xdpBatch }
+// batch keeps a virtual port's UMEM to 256 KB, as it counts against the user's locked memory.
+func (q *xdpQueue) batch() int { return min(xdpBatch, 256<<10/q.stride) }
 
-// claim returns the next slot and its descriptor, which lacks only the length.
-func (q *xdpQueue) claim() (*frame.Head, *unix.XDPDesc) {
-	slot := int(q.head) & (len(q.tx.entries) - 1)
-	q.head++
-	desc := &q.tx.entries[slot]
-	desc.Addr = uint64(slot * q.stride)
-	return (*frame.Head)(q.umem[slot*q.stride:]), desc
-}
+// slot returns the number of the next slot.
+func (q *xdpQueue) slot() int { return int(q.head) & (len(q.tx.entries) - 1) }
 
-func (q *xdpQueue) put(w *frame.Writer, n int) uint64 {
-	bytes := n * ether.FCS
-	for range n {
-		head, desc := q.claim()
-		length := w.Next(head)
-		desc.Len = uint32(length)
-		bytes += length
+// commit describes the frames in the next slots, and returns their bytes.
+func (q *xdpQueue) commit(lengths []uint16) uint64 {
+	bytes, stride := len(lengths)*ether.FCS, uint64(q.stride)
+	address, descs := uint64(q.slot())*stride, q.tx.entries[q.slot():][:len(lengths)]
+	for i, length := range lengths {
+		descs[i].Addr, descs[i].Len = address, uint32(length)
+		address += stride
+		bytes += int(length)
 	}
+	q.head += uint32(len(lengths))
 	return uint64(bytes)
 }
 
+func (q *xdpQueue) put(w *frame.Writer, n int) (bytes uint64) {
+	for n > 0 { // twice where the ring wraps
+		lengths := q.lengths[:min(n, len(q.tx.entries)-q.slot())]
+		w.Fill(q.umem[q.slot()*q.stride:], q.stride, lengths)
+		bytes += q.commit(lengths)
+		n -= len(lengths)
+	}
+	return bytes
+}
+
 func (q *xdpQueue) putProbe(w *frame.Writer, seq uint32) uint64 {
-	head, desc := q.claim()
-	desc.Len = uint32(w.Probe(head, seq))
-	return uint64(desc.Len) + ether.FCS
+	q.lengths[0] = uint16(w.Probe((*frame.Head)(q.umem[q.slot()*q.stride:]), seq))
+	return q.commit(q.lengths[:1])
 }
 
 // kick has the kernel look at the ring, and returns the frames that it has yet
@@ -193,7 +200,7 @@ func (q *xdpQueue) flush() error {
 			return err
 		}
 		// In copy mode frames move only during the system call.
-		if (q.zeroCopy || untaken == 0) && (!q.lent || int(incomplete)+xdpBatch <= len(q.tx.entries)) {
+		if (q.zeroCopy || untaken == 0) && (!q.lent || int(incomplete)+q.batch() <= len(q.tx.entries)) {
 			return nil
 		}
 		if wait.over(untaken+incomplete != before, stuck) {

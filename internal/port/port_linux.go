@@ -4,10 +4,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"runtime"
 	"strings"
 
+	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -69,7 +71,8 @@ func (p *Port) Close() { p.netlink.Close() }
 // State is what may change about a port while it is open.
 type State struct {
 	Carrier bool
-	XDP     bool // a program is attached
+	XDP     bool   // a program is attached
+	Dropped uint64 // frames that it took and could not send
 }
 
 // State reads the port's state.
@@ -79,7 +82,24 @@ func (p *Port) State() (State, error) {
 		return State{}, fmt.Errorf("port %s: %w", p.Name, err)
 	}
 	a := link.Attrs()
-	return State{Carrier: a.RawFlags&unix.IFF_LOWER_UP != 0, XDP: a.Xdp != nil && a.Xdp.Attached}, nil
+	state := State{Carrier: a.RawFlags&unix.IFF_LOWER_UP != 0, XDP: a.Xdp != nil && a.Xdp.Attached}
+	if a.Statistics != nil {
+		state.Dropped = a.Statistics.TxDropped
+	}
+	return state, nil
+}
+
+// Speed returns a card's link speed in bits a second, or 0 if unknown. Other
+// ports state a speed that does not bind them.
+func (p *Port) Speed() float64 {
+	if p.Kind != "device" && p.Kind != "bond" {
+		return 0
+	}
+	megabits, err := new(ethtool.EthtoolCmd).CmdGet(p.Name)
+	if err != nil || megabits == math.MaxUint32 || megabits == math.MaxUint16 {
+		return 0
+	}
+	return float64(megabits) * 1e6
 }
 
 // Socket opens a packet socket that receives nothing until Bind asks for it.

@@ -139,15 +139,24 @@ func (p *program) countFrame(c Config) {
 	p.add(cell, cellBytes, asm.R1)
 	p.emit(asm.Mov.Imm(asm.R1, 1))
 	p.add(cell, cellFrames, asm.R1)
-	p.emit(
-		asm.LoadMem(asm.R1, window, frame.ProbeAt, asm.Byte),
-		asm.JNE.Imm(asm.R1, 0, "stamp"),
-		asm.LoadMem(asm.R1, cell, cellLast*8, asm.DWord),
-		asm.JEq.Imm(asm.R1, 0, "stamp"),
-		asm.LoadMem(asm.R1, cell, cellFrames*8, asm.DWord),
-		asm.JSet.Imm(asm.R1, 7, "consume"),
+	if !c.Merge {
+		p.emit(
+			asm.LoadMem(asm.R1, window, frame.ProbeAt, asm.Byte),
+			asm.JNE.Imm(asm.R1, 0, "stamp"),
+			asm.LoadMem(asm.R1, cell, cellLast*8, asm.DWord),
+			asm.JEq.Imm(asm.R1, 0, "stamp"),
+			asm.LoadMem(asm.R1, cell, cellFrames*8, asm.DWord),
+			asm.JSet.Imm(asm.R1, 7, "consume"),
+		)
+	}
+	p.at("stamp").emit(
+		asm.FnKtimeGetNs.Call(),
+		asm.StoreMem(cell, cellLast*8, asm.R0, asm.DWord),
+		asm.LoadMem(asm.R1, cell, cellFirst*8, asm.DWord),
+		asm.JNE.Imm(asm.R1, 0, "stamped"),
+		asm.StoreMem(cell, cellFirst*8, asm.R0, asm.DWord),
 	)
-	p.at("stamp").emit(asm.FnKtimeGetNs.Call(), asm.StoreMem(cell, cellLast*8, asm.R0, asm.DWord))
+	p.at("stamped")
 }
 
 // logProbe expects the time in R0.

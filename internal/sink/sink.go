@@ -45,9 +45,9 @@ type Config struct {
 type Count struct {
 	Frames uint64
 	Bytes  uint64 // with FCS and tags
-	// Last is when the last frame arrived. The BPF backend reads the clock only
-	// for the first and every eighth.
-	Last clock.Time
+	// First and Last are when those frames arrived. Unless it merges, the BPF
+	// backend reads the clock only for the first and every eighth.
+	First, Last clock.Time
 }
 
 // Counts is what a sink has seen.

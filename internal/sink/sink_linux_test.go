@@ -86,7 +86,7 @@ func TestCountsEveryKindBySliceAndStream(t *testing.T) {
 				for stream, c := range row {
 					const clockError = 50 * time.Microsecond
 					if c.Frames != sent[i].Frames[stream] || c.Bytes != sent[i].Bytes[stream] ||
-						c.Last < sent[i].Start.Add(-clockError) || c.Last > sent[i].End.Add(clockError) {
+						c.First < sent[i].Start.Add(-clockError) || c.Last < c.First || c.Last > sent[i].End.Add(clockError) {
 						t.Errorf("slice %d, stream %d: counted %+v of %+v", ids[i], stream, c, sent[i])
 					}
 				}

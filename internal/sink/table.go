@@ -28,8 +28,8 @@ const (
 	entryWords            = 2
 	entryTime, entryLabel = 0, 1
 
-	cellWords                       = 3
-	cellFrames, cellBytes, cellLast = 0, 1, 2
+	cellWords                                  = 4
+	cellFrames, cellBytes, cellFirst, cellLast = 0, 1, 2, 3
 )
 
 // table holds the counts, which either backend writes. They only ever grow:
@@ -85,7 +85,7 @@ func (t *table) count(head []byte, size int, at clock.Time) {
 	cell := t.cell(0, m.Slice, int(m.Stream))
 	cell[cellFrames]++
 	cell[cellBytes] += uint64(size)
-	cell[cellLast] = uint64(at)
+	cell[cellFirst], cell[cellLast] = cmp.Or(cell[cellFirst], uint64(at)), uint64(at)
 	if m.Probe {
 		entry := t.entry(t.words[probeCount])
 		t.words[probeCount]++
@@ -118,7 +118,11 @@ func (t *table) readSlice(id uint16, take bool) []Count {
 			c.Frames += atomic.LoadUint64(&cell[cellFrames])
 			c.Bytes += atomic.LoadUint64(&cell[cellBytes])
 			c.Last = max(c.Last, clock.Time(atomic.LoadUint64(&cell[cellLast])))
+			if first := clock.Time(atomic.LoadUint64(&cell[cellFirst])); first != 0 {
+				c.First = min(first, cmp.Or(c.First, first))
+			}
 			if take {
+				atomic.StoreUint64(&cell[cellFirst], 0)
 				atomic.StoreUint64(&cell[cellLast], 0)
 			}
 		}

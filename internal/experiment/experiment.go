@@ -26,6 +26,9 @@ type Experiment struct {
 	Axes    []Axis
 	Compare string // the key of the compared axis, or "case"
 	Cases   []*Case
+
+	top    *table
+	tables []*table // the [[case]] tables
 }
 
 // Axis is a setting with several values. The [[case]] tables are the axis "case".
@@ -43,7 +46,8 @@ type Case struct {
 	Device   Device
 	Tuning   map[string]Tuning // by host; the device's is Tuning[DUT]
 	Vars     map[string]string
-	Steps    map[string]Steps // by host
+	Steps    map[string]Steps  // by host
+	Places   map[string]string // file:line of each key that the file sets
 }
 
 // Stream is one flow of traffic from [traffic].
@@ -83,7 +87,9 @@ const (
 type Device struct {
 	Mode Mode
 	// Firewall is "none", a firewall's name, or "" for the system's own.
-	Firewall      string
+	Firewall string
+	// Filters is set where the file uses a firewall's key, even as rules = 0.
+	Filters       bool
 	Rules, Table  int
 	Stateful, NAT bool
 	Ruleset       string // path on the controller
@@ -144,7 +150,8 @@ type Measure struct {
 	Slice     time.Duration // 0 for the default
 	Margin    float64
 	Loss      []float64
-	RFC2544   bool // the RFC's full durations
+	RFC2544   bool   // the RFC's full durations
+	Compare   string // as written; see Experiment.Compare
 	Command   Command
 }
 

@@ -1,0 +1,220 @@
+package experiment
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"twice/internal/ether"
+	"twice/internal/frame"
+)
+
+// MainStream is the name of the stream that [traffic] itself describes.
+const MainStream = "main"
+
+// blank returns a case with every default.
+func (e *Experiment) blank() *Case {
+	main := Stream{Name: MainStream, Flows: 2000, From: Source}
+	if !e.Measure.SendsFrames() {
+		main.Flows, main.TCP = 1, true
+	}
+	return &Case{
+		Settings: map[string]any{}, Streams: []Stream{main}, Device: Device{Mode: Route},
+		Tuning: map[string]Tuning{}, Vars: map[string]string{}, Steps: map[string]Steps{},
+		Places: map[string]string{},
+	}
+}
+
+// draft is a case while its settings are checked against each other.
+type draft struct {
+	*Case
+	check *checker
+	lines map[string]int // by key
+}
+
+// line returns the line of the first of the keys that is set.
+func (d draft) line(keys ...string) int {
+	for _, k := range keys {
+		if d.lines[k] != 0 {
+			return d.lines[k]
+		}
+	}
+	return 1
+}
+
+func (e *Experiment) build(check *checker, at point) *Case {
+	d := draft{e.blank(), check, map[string]int{}}
+	d.Name = e.name(at)
+	settings := e.merged(at.table)
+	// Further streams inherit from the main one, so it must be whole before them.
+	further := func(s setting[Case]) int { return strings.Count(s.pattern, "streams") }
+	slices.SortStableFunc(settings, func(a, b setting[Case]) int { return cmp.Compare(further(a), further(b)) })
+	vars := map[string]any{}
+	var varNames []string
+	for _, s := range settings {
+		if s.pattern == "vars.*" {
+			vars[s.names[0]] = s.value.values()[at.index[s.path]].scalar
+			varNames = append(varNames, s.names[0])
+		}
+	}
+	for _, s := range settings {
+		value := s.value
+		if value.isList {
+			value = value.list[at.index[s.path]]
+		}
+		name := followed(value)
+		if name != "" {
+			if vars[name] == nil {
+				check.errorf(value.line, "%s follows the variable %q, which [vars] doesn't set; %s", s.path, clip(name), offer(name, varNames))
+				continue
+			}
+			value = &node{line: value.line, scalar: vars[name]}
+		}
+		if !s.store(check, d.Case, value) {
+			continue
+		}
+		d.lines[s.path], d.Places[s.path] = value.line, check.place(value.line)
+		overrides := at.table != nil && slices.ContainsFunc(at.table.settings, func(x setting[Case]) bool { return x.path == s.path })
+		if s.value.isList || name != "" || overrides {
+			d.Settings[s.path] = value.scalar
+		}
+	}
+	d.addSteps(e.top)
+	if at.table != nil {
+		d.Settings[CaseAxis] = at.table.name
+		d.addSteps(at.table)
+	}
+	d.finishDevice()
+	d.finishStreams(e.Measure)
+	return d.Case
+}
+
+func (d draft) addSteps(t *table) {
+	for host, steps := range t.steps {
+		if d.Steps[host] == nil {
+			d.Steps[host] = Steps{}
+		}
+		for phase, list := range steps {
+			d.Steps[host][phase] = slices.Concat(d.Steps[host][phase], list)
+		}
+	}
+}
+
+func (d draft) finishDevice() {
+	dev := &d.Device
+	dev.Filters = slices.ContainsFunc(filterKeys, func(k string) bool { return d.lines[k] != 0 })
+	asked := []struct {
+		key string
+		on  bool
+	}{
+		{"dut.rules", dev.Rules > 0}, {"dut.table", dev.Table > 0}, {"dut.stateful", dev.Stateful},
+		{"dut.nat", dev.NAT}, {"dut.ruleset", dev.Ruleset != ""},
+		{"dut.firewall", dev.Firewall != "" && dev.Firewall != "none"}, {"dut.routes", dev.Routes > 0}, {"dut.jail", dev.Jail},
+	}
+	for _, a := range asked {
+		switch {
+		case !a.on:
+		case dev.Mode == Wire:
+			d.check.errorf(d.line(a.key), `%s needs a device, and dut.mode = "wire" has none; make the wire a [[case]] of its own, and set %[1]s in the others`, a.key)
+		case dev.Mode == Custom:
+			d.check.errorf(d.line(a.key), `%s: with dut.mode = "custom" Twice configures nothing; do it in steps.dut.startup, or use "route" and add your steps to that`, a.key)
+		case dev.Firewall == "none" && slices.Contains(filterKeys, a.key):
+			d.check.errorf(d.line(a.key), `%s needs a firewall, and dut.firewall is "none"; name one, or make "none" a [[case]] of its own without %[1]s`, a.key)
+		}
+	}
+	switch dev.Mode {
+	case Wire:
+		delete(d.Steps, DUT)
+		delete(d.Tuning, DUT)
+		fallthrough
+	case Custom:
+		dev.Filters = false
+	}
+}
+
+func (d draft) finishStreams(m Measure) {
+	if len(d.Streams) > MaxStreams {
+		d.check.errorf(d.streamLine(d.Streams[MaxStreams]), "more than %d streams; merge some, with ranges of addresses or ports", MaxStreams)
+	}
+	if len(d.Streams) > 1 && !m.SendsFrames() {
+		d.check.errorf(d.streamLine(d.Streams[1]), "the kind %q sends no further streams; remove them, or measure forwarding", m.Kind)
+	}
+	if !slices.ContainsFunc(d.Streams, func(s Stream) bool { return !s.Drop }) {
+		d.check.errorf(d.line("traffic.expect"), `no stream is expected to pass, so there is nothing to measure; put expect = "drop" in a [traffic.streams.NAME]`)
+	}
+	for i := range d.Streams {
+		s := &d.Streams[i]
+		s.From = roleName(s.From)
+		if s.IP == 0 {
+			s.IP = 4
+			if s.Src.Addr().Is6() || s.Dst.Addr().Is6() {
+				s.IP = 6
+			}
+		}
+		if !s.SizeSet {
+			s.Sizes = ether.Sizes{frame.MinSize(s.IP, s.TCP, s.VLAN != 0)}
+		}
+		d.checkStream(*s, m)
+	}
+}
+
+// streamLine returns the line of the first of a stream's keys that is set, or of any.
+func (d draft) streamLine(s Stream, names ...string) int {
+	if len(names) == 0 {
+		for _, k := range streamKeys() {
+			names = append(names, k.pattern)
+		}
+	}
+	var keys []string
+	for _, table := range []string{"traffic.streams." + s.Name + ".", "traffic."} {
+		for _, name := range names {
+			keys = append(keys, table+name)
+		}
+	}
+	return d.line(keys...)
+}
+
+func (d draft) checkStream(s Stream, m Measure) {
+	for name, p := range map[string]netip.Prefix{"src": s.Src, "dst": s.Dst} {
+		if p.IsValid() && p.Addr().Is6() != (s.IP == 6) {
+			d.check.errorf(d.streamLine(s, name), "%s = %q is not IPv%d like the rest of its stream; give one family, or leave the addresses to the lab", name, p, s.IP)
+			return
+		}
+	}
+	if !m.SendsFrames() {
+		return
+	}
+	if least := frame.MinSize(s.IP, s.TCP, s.VLAN != 0); slices.Min(s.Sizes) < least {
+		d.check.errorf(d.streamLine(s, "size"), "size: a frame of %d bytes can't hold this stream's headers and marker; the smallest that can is %d", slices.Min(s.Sizes), least)
+		return
+	}
+	src, dst := DefaultRanges(s.IP)
+	if err := s.Frames(cmp.Or(s.Src, src), cmp.Or(s.Dst, dst)).Check(); err != nil {
+		d.check.errorf(d.streamLine(s, "flows", "dst_port", "src_port", "dst", "src", "size"), "stream %q: %v", s.Name, err)
+	}
+	if s.Both && d.Device.NAT {
+		d.check.errorf(d.streamLine(s, "direction"), `direction = "both" can't cross NAT, which hides the source's addresses; use "one-way"`)
+	}
+	if s.Both && d.Device.Mode == Receive {
+		d.check.errorf(d.streamLine(s, "direction"), `direction = "both" needs a sink, and in dut.mode = "receive" the device is the sink; use "one-way"`)
+	}
+}
+
+// DefaultRanges returns a stream's addresses in a lab whose own addresses are
+// the defaults. The sources lie on the device's link, so that a device which
+// Twice doesn't configure needs no route, and vary, so that RSS spreads them.
+func DefaultRanges(ip int) (src, dst netip.Prefix) {
+	if ip == 6 {
+		return netip.MustParsePrefix("2001:2::80/121"), netip.MustParsePrefix("2001:2:0:8000::2/128")
+	}
+	return netip.MustParsePrefix("198.18.0.128/25"), netip.MustParsePrefix("198.19.0.2/32")
+}
+
+// Frames describes the stream's frames between the given addresses.
+func (s Stream) Frames(src, dst netip.Prefix) frame.Stream {
+	return frame.Stream{
+		Sizes: s.Sizes, Flows: s.Flows, TCP: s.TCP, Src: src, Dst: dst,
+		SrcPort: s.SrcPort, DstPort: s.DstPort, VLAN: s.VLAN,
+	}
+}

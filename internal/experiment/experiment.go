@@ -4,6 +4,7 @@ package experiment
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"twice/internal/ether"
@@ -159,4 +160,32 @@ type Measure struct {
 type Command struct {
 	Host, Run, Pattern, Unit string
 	Better                   string // "higher" or "lower"
+}
+
+// MTU returns the MTU that the case's frames need, or 0 where 1500 will do.
+func (c *Case) MTU() int {
+	mtu := 0
+	for _, s := range c.Streams {
+		overhead := ether.Header + ether.FCS
+		if s.VLAN != 0 {
+			overhead += 4
+		}
+		if need := slices.Max(s.Sizes) - overhead; need > 1500 {
+			mtu = max(mtu, need)
+		}
+	}
+	return mtu
+}
+
+// BothWays reports whether any stream goes in both directions.
+func (c *Case) BothWays() bool {
+	return slices.ContainsFunc(c.Streams, func(s Stream) bool { return s.Both })
+}
+
+// At starts a message about a key with the place where the file sets it.
+func (c *Case) At(key string) string {
+	if place := c.Places[key]; place != "" {
+		return place + ": " + key
+	}
+	return key
 }

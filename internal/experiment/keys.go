@@ -121,7 +121,7 @@ func tuningKeys(prefix, dir string) []key[Case] {
 		return field("nic."+name, doc, boolean(), func(t *Tuning, _ []string, v bool) { *at(&t.NIC) = &v })
 	}
 	cpus := orNumber(worded("2-5", func(s string) (string, error) {
-		if s = strings.ToLower(s); s == "local" || s == "remote" {
+		if s = strings.ToLower(s); s == "" || s == "local" || s == "remote" {
 			return s, nil
 		}
 		if _, err := ParseCPUs(s); err != nil {
@@ -138,7 +138,7 @@ func tuningKeys(prefix, dir string) []key[Case] {
 	}))
 	keys := []key[Tuning]{
 		field("sysctl.**", "A sysctl by its own name", anything("1", "0"), func(t *Tuning, names []string, v string) { put(&t.Sysctl, names, v) }),
-		field("boot.**", "A kernel parameter or loader.conf setting by its own name", anything("1", "0"),
+		field("boot.**", "A kernel parameter or loader.conf setting by its own name", anything("true", "false"),
 			func(t *Tuning, names []string, v string) { put(&t.Boot, names, v) }),
 		plain("nic.queues", "Receive and transmit queues", whole(1, 1024), func(t *Tuning) *int { return &t.NIC.Queues }),
 		plain("nic.cpus", `Where interrupts go: "2-5", "local" or "remote"`, cpus, func(t *Tuning) *string { return &t.NIC.CPUs }),

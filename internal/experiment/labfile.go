@@ -175,7 +175,7 @@ func LinkBits(a netip.Addr) int {
 
 func (l *Lab) check(c *checker, lines map[string]int) {
 	guest := slices.ContainsFunc(l.Hosts, func(h *Host) bool { return h.VM != nil })
-	if len(l.Hosts) == 0 {
+	if len(l.Hosts) == 0 && l.Speed == 0 {
 		c.errorf(1, "the lab has no hosts; add [hosts.source], [hosts.dut] and [hosts.sink]")
 	}
 	for _, h := range l.Hosts {

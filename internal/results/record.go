@@ -132,6 +132,8 @@ type Ledger struct {
 	Unexplained int64            `json:"unexplained"`
 	// Reasons splits the place "dut" by the kernel's own reasons.
 	Reasons map[string]int64 `json:"reasons,omitempty"`
+	// Counters has the change in what the lab's counters commands print, as "host.name".
+	Counters map[string]int64 `json:"counters,omitempty"`
 	// Foreign and Late frames reached the sink and are no part of the sum.
 	Foreign int64 `json:"foreign,omitempty"`
 	Late    int64 `json:"late,omitempty"`
@@ -147,14 +149,17 @@ func (l *Ledger) Add(other Ledger) {
 	if l.Dropped == nil {
 		l.Dropped = map[string]int64{}
 	}
-	for place, n := range other.Dropped {
-		l.Dropped[place] += n
-	}
-	if l.Reasons == nil && len(other.Reasons) > 0 {
-		l.Reasons = map[string]int64{}
-	}
-	for reason, n := range other.Reasons {
-		l.Reasons[reason] += n
+	addCounts(&l.Dropped, other.Dropped)
+	addCounts(&l.Reasons, other.Reasons)
+	addCounts(&l.Counters, other.Counters)
+}
+
+func addCounts(sum *map[string]int64, counts map[string]int64) {
+	for name, n := range counts {
+		if *sum == nil {
+			*sum = map[string]int64{}
+		}
+		(*sum)[name] += n
 	}
 }
 

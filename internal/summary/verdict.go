@@ -30,6 +30,12 @@ func Unpaired(base, c *Case, margin float64, comparisons int) *Comparison {
 	return rule{margin: margin, comparisons: comparisons}.compare(base, c, &base.Metric, &c.Metric)
 }
 
+// Paired compares the main metrics of two cases round by round, with one of so
+// many equal shares of the 5%.
+func Paired(base, c *Case, margin float64, shares int) *Comparison {
+	return rule{margin: margin, comparisons: shares, paired: true}.compare(base, c, &base.Metric, &c.Metric)
+}
+
 func (r rule) compareCases(base, c *Case) {
 	c.Versus = r.compare(base, c, &base.Metric, &c.Metric)
 	c.Versus.Functions = profileChange(base.Profile, c.Profile)

@@ -1,0 +1,197 @@
+// Package judge decides what the counts of a load mean: the ledger, the limit
+// and the doubts. It takes values and returns values.
+package judge
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"twice/internal/results"
+)
+
+// The places of a ledger.
+const (
+	Source     = "source" // a physical port that never sent the frame
+	DUTIngress = "dut-ingress"
+	DUT        = "dut"
+	DUTEgress  = "dut-egress"
+	Peer       = "peer" // between the device and the sink, where another host is in the path
+	Sink       = "sink"
+	// Shared is a stream's loss at the case's places, whose counters can't tell streams apart.
+	Shared = "shared"
+)
+
+// Evidence is what was counted over one load, after draining.
+type Evidence struct {
+	Streams []Stream
+	Slices  []results.Slice
+
+	// What the sinks saw beside the streams, and lost themselves.
+	Foreign, Late, SinkDrops int64
+
+	// The change in port counters, nil where there are none. With traffic both
+	// ways, each is summed over the ports in that position.
+	Sender, Ingress, Egress, Receiver *Port
+	// Counters is the change in what the lab's counters commands print, as "host.name".
+	Counters map[string]int64
+
+	Wire       bool // there is no device
+	Terminal   bool // the device is the sink
+	Peers      bool // other hosts are in the path
+	SharedCore bool
+	LineRate   float64 // of the streams that should pass, packets a second, or 0
+
+	Busy        time.Duration // how long frames were on offer
+	Device      *CPU          // the threads that forward, where they can be seen
+	Generator   CPU           // Ran is unused
+	Stalled     time.Duration // given up by the pacer
+	Stolen      float64       // the share of the device's CPUs that a hypervisor took
+	Silence     time.Duration // the longest that the device failed to answer
+	PauseFrames int64
+	State       State
+	Queues      []uint64 // packets by receive queue of the device
+}
+
+// Stream is the counts of one stream.
+type Stream struct {
+	Name              string
+	Drop              bool    // the device should drop it
+	Intended          float64 // frames that its rate asked for; 0 for "max"
+	Offered, Received int64
+	Rate              float64 // received a second
+}
+
+// Port is the change in a port's counters, in the direction of the traffic.
+type Port struct {
+	Packets int64
+	Dropped int64 // and not among Packets
+	// Virtual is set on a veth or tap, where a frame that the far end had no
+	// room for counts as dropped by the sender.
+	Virtual bool
+}
+
+// CPU is how long threads ran, and waited for their CPU.
+type CPU struct{ Ran, Waited time.Duration }
+
+// State is the device's table of connections.
+type State struct{ Entries, Limit, Refused int64 }
+
+// totals sums the streams that match.
+func (e *Evidence) totals(match func(Stream) bool) (sum Stream) {
+	for _, s := range e.Streams {
+		if match(s) {
+			sum.Offered += s.Offered
+			sum.Received += s.Received
+			sum.Intended += s.Intended
+		}
+	}
+	return sum
+}
+
+func passes(s Stream) bool { return !s.Drop }
+
+// Passing sums the counts of the streams that should pass.
+func (e *Evidence) Passing() Stream { return e.totals(passes) }
+
+// Ledger accounts for the frames of all streams.
+func (e *Evidence) Ledger() results.Ledger {
+	all := e.totals(func(Stream) bool { return true })
+	l := results.Ledger{
+		Offered: all.Offered, Received: all.Received, Dropped: map[string]int64{},
+		Unexplained: all.Offered - all.Received, Foreign: e.Foreign, Late: e.Late, Counters: e.Counters,
+	}
+	drop := func(place string, n int64) {
+		if n > 0 {
+			l.Dropped[place] += n
+			l.Unexplained -= n
+		}
+	}
+	var strangers int64 // frames from the source's port that were not the generator's
+	if p := e.Sender; p != nil {
+		switch {
+		case !p.Virtual:
+			drop(Source, p.Dropped)
+		case e.Wire:
+			drop(Sink, p.Dropped)
+		default:
+			drop(DUTIngress, p.Dropped)
+		}
+		strangers = max(0, p.Packets+p.Dropped-all.Offered)
+	}
+	drop(Sink, e.SinkDrops)
+	if e.Receiver != nil && !e.Terminal {
+		drop(Sink, e.Receiver.Dropped)
+	}
+	if e.Ingress != nil {
+		drop(DUTIngress, e.Ingress.Dropped)
+		left, known := all.Received+e.SinkDrops, e.Terminal
+		if e.Egress != nil {
+			drop(DUTEgress, e.Egress.Dropped)
+			left, known = e.Egress.Packets+e.Egress.Dropped-e.Foreign-e.Late, true
+		}
+		if known {
+			// Frames that others sent to the device can't explain the loss of ours.
+			drop(DUT, min(e.Ingress.Packets-strangers-left, l.Unexplained))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(e.Counters)) {
+		if lossCounter.MatchString(name[strings.Index(name, ".")+1:]) {
+			drop(name, min(e.Counters[name], l.Unexplained))
+		}
+	}
+	switch {
+	case e.Wire:
+	case e.Peers && e.Egress != nil:
+		drop(Peer, l.Unexplained)
+	case e.Ingress == nil && !e.Peers && e.testersAgree(all):
+		drop(DUT, l.Unexplained)
+	}
+	return l
+}
+
+var lossCounter = regexp.MustCompile(`(?i)drop|discard|miss|lost|loss`)
+
+// testersAgree reports whether the testers' own ports confirm that the frames
+// left the source and never came to the sink, which convicts a closed device.
+func (e *Evidence) testersAgree(all Stream) bool {
+	const slack = 0.001
+	if e.Sender == nil || e.Receiver == nil {
+		return false
+	}
+	sent := e.Sender.Packets + e.Sender.Dropped
+	uncounted := e.Receiver.Packets - all.Received - e.Foreign - e.Late - e.SinkDrops
+	return float64(all.Offered-sent) <= slack*float64(all.Offered) && float64(uncounted) <= slack*float64(all.Offered)
+}
+
+// StreamRecords gives each of several streams its own ledger.
+func (e *Evidence) StreamRecords() []results.Stream {
+	if len(e.Streams) < 2 {
+		return nil
+	}
+	whole := e.Ledger()
+	var records []results.Stream
+	for _, s := range e.Streams {
+		l := results.Ledger{Offered: s.Offered, Received: s.Received, Dropped: map[string]int64{}}
+		places := slices.Collect(maps.Keys(whole.Dropped))
+		switch lost := s.Offered - s.Received; {
+		case lost == 0:
+		case lost == whole.Offered-whole.Received && len(places) > 0:
+			l.Dropped, l.Unexplained = maps.Clone(whole.Dropped), whole.Unexplained
+		case lost < 0 || len(places) == 0:
+			l.Unexplained = lost
+		case len(places) == 1 && whole.Unexplained == 0:
+			l.Dropped[places[0]] = lost
+		default:
+			l.Dropped[Shared] = lost
+		}
+		expect := "pass"
+		if s.Drop {
+			expect = "drop"
+		}
+		records = append(records, results.Stream{Name: s.Name, Expect: expect, Rate: s.Rate, Ledger: l})
+	}
+	return records
+}

@@ -219,13 +219,18 @@ func (p *parser) tryChoices() {
 			return
 		}
 	}
-	choice := make([]int, len(p.e.Axes))
-	p.e.build(&p.checker, p.e.point(choice))
-	for i, a := range p.e.Axes {
+	p.e.choices(&p.checker)
+}
+
+func (e *Experiment) choices(check *checker) []*Case {
+	choice := make([]int, len(e.Axes))
+	cases := []*Case{e.build(check, e.point(choice))}
+	for i, a := range e.Axes {
 		for choice[i] = len(a.Values) - 1; choice[i] > 0; choice[i]-- {
-			p.e.build(&p.checker, p.e.point(choice))
+			cases = append(cases, e.build(check, e.point(choice)))
 		}
 	}
+	return cases
 }
 
 // Pick returns the case with the given index on each of e.Axes. It has no baseline.
@@ -253,4 +258,13 @@ func (e *Experiment) Relative(path string) string {
 		return rel
 	}
 	return path
+}
+
+// Named returns cases that between them use every value in the file: all of
+// them, or where they were not expanded, one for each choice.
+func (e *Experiment) Named() []*Case {
+	if len(e.Cases) > 0 {
+		return e.Cases
+	}
+	return e.choices(&checker{})
 }

@@ -1,0 +1,79 @@
+package measure
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"twice/internal/clock"
+	"twice/internal/experiment"
+	"twice/internal/lab"
+	"twice/internal/plan"
+	"twice/internal/results"
+	"twice/internal/runner"
+)
+
+// defaultSlice is short enough that the cases of a cycle meet the same noise.
+const defaultSlice = 50 * time.Millisecond
+
+// forwarding offers each stream's rate, and counts what arrives.
+type forwarding struct{}
+
+func (forwarding) Plan(_ *experiment.Case, m experiment.Measure, _ lab.Info) (runner.Needs, error) {
+	return runner.Needs{Traffic: m.Duration, Sliced: true}, nil
+}
+
+func (forwarding) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
+	first := trials[0]
+	slice := cmp.Or(first.Measure.Slice, defaultSlice)
+	var needs []plan.Need
+	for _, t := range trials {
+		needs = append(needs, t.Warm.Need)
+	}
+	pieces := make([][]runner.Piece, len(trials))
+	for _, turn := range plan.Turns(plan.Random(^first.Seed, first.Record.Round), needs, first.Measure.Duration, slice) {
+		pieces[turn.Case] = append(pieces[turn.Case], cut(turn)...)
+	}
+	loads, err := runner.Offer(ctx, at, trials, pieces)
+	if err != nil {
+		return err
+	}
+	for i, t := range trials {
+		t.Keep(loads[i])
+		t.Record.Metrics = append([]results.Metric{
+			{Name: "forwarded", Unit: "pps", Value: loads[i].Rate(), Better: results.Higher},
+		}, besideRate(t, loads[i])...)
+	}
+	return nil
+}
+
+// cut makes a turn's pieces. An unbroken turn is still counted in slices, so
+// that its rate over time shows.
+func cut(turn plan.Turn) []runner.Piece {
+	if turn.LeadIn == 0 {
+		return []runner.Piece{{At: turn.At, Duration: turn.Duration}}
+	}
+	const shortest, most = 50 * time.Millisecond, 200
+	pieces := []runner.Piece{{At: turn.At, Duration: turn.LeadIn, LeadIn: true}}
+	n := min(max(1, turn.Duration/shortest), most)
+	for range n {
+		pieces = append(pieces, runner.Piece{Follows: true, Duration: turn.Duration / n})
+	}
+	return pieces
+}
+
+// besideRate lists the metrics that go with a packet rate.
+func besideRate(t *runner.Trial, load *runner.Load) []results.Metric {
+	metrics := []results.Metric{{Name: results.MetricBits, Unit: "bps", Value: load.Bits}}
+	if rate := t.LineRate(); rate > 0 {
+		metrics = append(metrics, results.Metric{Name: results.MetricLineRate, Unit: "pps", Value: rate})
+	}
+	counters := load.ByHost[experiment.DUT]
+	if entries := counters["state.entries"]; entries > 0 {
+		metrics = append(metrics, results.Metric{Name: "state-entries", Unit: "entries", Value: float64(entries)})
+		if bytes := counters["state.bytes"]; bytes > 0 {
+			metrics = append(metrics, results.Metric{Name: "state-memory", Unit: "bytes", Value: float64(bytes)})
+		}
+	}
+	return metrics
+}

@@ -1,0 +1,17 @@
+// Package measure has the kinds of measurement, one to a file.
+package measure
+
+import (
+	"twice/internal/experiment"
+	"twice/internal/fault"
+	"twice/internal/runner"
+)
+
+// For returns the kind that m names.
+func For(m experiment.Measure) (runner.Kind, error) {
+	switch m.Kind {
+	case "forwarding":
+		return forwarding{}, nil
+	}
+	return nil, fault.Inputf("measure.kind %q is unknown", m.Kind)
+}

@@ -19,6 +19,9 @@ const (
 	MaxFlows   = 10_000_000
 	MaxStreams = 16
 	MaxRounds  = 100_000
+
+	MinDuration = 10 * time.Millisecond
+	MaxDuration = 24 * time.Hour
 )
 
 // Kinds lists the values of measure.kind.
@@ -53,10 +56,10 @@ func (c *Case) stream(name string) *Stream {
 
 func streamKeys() []key[Stream] {
 	prefix := worded("198.18.1.0/24", func(s string) (netip.Prefix, error) {
-		p, err := parsePrefix(s)
+		p, err := ParsePrefix(s)
 		return p.Masked(), err
 	})
-	ports := orNumber(worded("1000-1999", parsePorts))
+	ports := orNumber(worded("1000-1999", ParsePorts))
 	family := valueType[int]{map[string]any{"enum": []int{4, 6}}, func(n *node) (int, error) {
 		if v, _ := n.scalar.(int64); v == 4 || v == 6 {
 			return int(v), nil
@@ -195,7 +198,7 @@ func measureKeys() []key[Measure] {
 		plain("rounds", "Trials of each case", whole(1, MaxRounds), func(m *Measure) *int { return &m.Rounds }),
 		plain("precision", "In place of rounds: the half-width of interval to reach", precision, func(m *Measure) *float64 { return &m.Precision }),
 		plain("max_rounds", "The most rounds that precision may take", whole(5, MaxRounds), func(m *Measure) *int { return &m.MaxRounds }),
-		plain("duration", "Measured traffic in each trial", duration(10*time.Millisecond), func(m *Measure) *time.Duration { return &m.Duration }),
+		plain("duration", "Measured traffic in each trial", duration(MinDuration), func(m *Measure) *time.Duration { return &m.Duration }),
 		plain("warmup", "Traffic before the measurement, beyond one pass over the flows", duration(0), func(m *Measure) *time.Duration { return &m.Warmup }),
 		plain("slice", "How long a case has the cores before the next takes its turn", duration(2*time.Millisecond), func(m *Measure) *time.Duration { return &m.Slice }),
 		plain("margin", "Differences inside it count as the same", percent(), func(m *Measure) *float64 { return &m.Margin }),

@@ -66,7 +66,7 @@ func (l *Lab) host(name string) *Host {
 
 func labKeys(dir string) []key[Lab] {
 	return append(nest("hosts.*", hostKeys(dir), func(l *Lab, names []string) *Host { return l.host(names[0]) }),
-		plain("speed", "The speed of the links", worded("10Gbps", parseSpeed), func(l *Lab) *float64 { return &l.Speed }))
+		plain("speed", "The speed of the links", worded("10Gbps", ParseSpeed), func(l *Lab) *float64 { return &l.Speed }))
 }
 
 func hostKeys(dir string) []key[Host] {
@@ -76,11 +76,11 @@ func hostKeys(dir string) []key[Host] {
 		return plain(name, doc, text(example), at)
 	}
 	gateway := worded("198.18.0.1", func(s string) (netip.Addr, error) {
-		p, err := parsePrefix(s)
+		p, err := ParsePrefix(s)
 		return p.Addr(), err
 	})
 	address := worded("198.18.0.2/24", func(s string) (netip.Prefix, error) {
-		p, err := parsePrefix(s)
+		p, err := ParsePrefix(s)
 		if err == nil && !strings.Contains(s, "/") {
 			p = netip.PrefixFrom(p.Addr(), LinkBits(p.Addr()))
 		}

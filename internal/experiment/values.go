@@ -161,13 +161,12 @@ func anything(yes, no string) valueType[string] {
 }
 
 func duration(least time.Duration) valueType[time.Duration] {
-	const most = 24 * time.Hour
 	return worded("2s", func(s string) (time.Duration, error) {
 		d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(s, " ", "")))
 		if err != nil {
 			return 0, fmt.Errorf(`%q is no time; write it with a unit, like "500ms", "2s" or "5m"`, clip(s))
 		}
-		if d < least || d > most {
+		if d < least || d > MaxDuration {
 			return 0, fmt.Errorf("%q is impossible; give %v to 24h", s, least)
 		}
 		return d, nil
@@ -186,8 +185,8 @@ func ParsePercent(s string) (float64, error) {
 
 func percent() valueType[float64] { return worded("1%", ParsePercent) }
 
-// parsePrefix reads an address or a prefix, keeping the host's bits.
-func parsePrefix(s string) (netip.Prefix, error) {
+// ParsePrefix reads an address or a prefix, keeping the host's bits.
+func ParsePrefix(s string) (netip.Prefix, error) {
 	s = strings.TrimSpace(s)
 	p, err := netip.ParsePrefix(s)
 	if a, addrErr := netip.ParseAddr(s); addrErr == nil && a.Zone() == "" {
@@ -217,7 +216,8 @@ func parseRange(s string, least, most int) (first, last int, ok bool) {
 	return first, last, err1 == nil && err2 == nil && least <= first && first <= last && last <= most
 }
 
-func parsePorts(s string) ([2]uint16, error) {
+// ParsePorts reads a port or a range, as its first and last.
+func ParsePorts(s string) ([2]uint16, error) {
 	first, last, ok := parseRange(s, 1, math.MaxUint16)
 	if !ok {
 		return [2]uint16{}, fmt.Errorf(`%q is no port or range of ports from 1 to 65535; write it like 53 or "1000-1999"`, clip(s))
@@ -243,7 +243,8 @@ func ParseCPUs(s string) ([]int, error) {
 	return cpus, nil
 }
 
-func parseSpeed(s string) (float64, error) {
+// ParseSpeed reads a link speed, in bits a second.
+func ParseSpeed(s string) (float64, error) {
 	r, err := ether.ParseRate(s)
 	if err != nil || r.Unit != ether.Bits {
 		return 0, fmt.Errorf(`%q is no link speed; write it like "10Gbps"`, clip(s))

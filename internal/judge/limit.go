@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"twice/internal/ether"
 	"twice/internal/queues"
 	"twice/internal/results"
 	"twice/internal/stats"
@@ -105,7 +104,7 @@ func (e *Evidence) Doubts() []results.Doubt {
 		paced := e.totals(func(s Stream) bool { return s.Intended > 0 })
 		doubt("generator-limited", moreGenerator, "the generator offered %.1f%% of the load that was asked for", 100*float64(paced.Offered)/paced.Intended)
 	} else if e.Limit() == results.LimitGenerator && !e.Wire {
-		doubt("generator-limited", moreGenerator, "the device kept up with the generator, so it may be able to do more")
+		doubt("generator-limited", moreGenerator, "the generator did not keep the device busy, so the device may be able to do more")
 	}
 
 	const freeCores = "stop other work on this machine, or keep it off the lab's cores"
@@ -202,6 +201,3 @@ func WhereLost(l results.Ledger) string {
 	}
 	return "they were lost at " + place + "; check the hosts between the device and the sink"
 }
-
-// PPS writes a packet rate for a message.
-func PPS(rate float64) string { return ether.Scaled(rate) + "pps" }

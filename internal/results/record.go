@@ -19,6 +19,7 @@ type Manifest struct {
 
 	Kind      string  `json:"kind"`                // measure.kind, or "import"
 	Rounds    int     `json:"rounds"`              // as planned
+	Duration  float64 `json:"duration,omitempty"`  // measure.duration, in seconds
 	Precision float64 `json:"precision,omitempty"` // a fraction; set where Stein's rule chose Rounds
 	Margin    float64 `json:"margin"`              // a fraction
 	// Unpaired is set where the cases did not share rounds, as in imported data.

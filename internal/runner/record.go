@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -36,7 +37,7 @@ func (r *Runner) Record(dir string, sources map[string]string, command []string)
 	m := results.Manifest{
 		Version: version.Version, Title: e.Title, Started: time.Now(), Command: command, Seed: r.Seed,
 		Kind: r.Measure.Kind, Rounds: r.rounds(), Precision: r.Measure.Precision, Margin: r.Measure.Margin,
-		Compare: e.Compare, Lab: r.info.Kind, Sources: sources,
+		Duration: r.Measure.Duration.Seconds(), Compare: e.Compare, Lab: r.info.Kind, Sources: sources,
 	}
 	for _, a := range e.Axes {
 		m.Axes = append(m.Axes, results.Axis(a))
@@ -81,6 +82,11 @@ func (r *Runner) Resume(f *results.Folder) error {
 		return fault.Inputf("%s: can't resume, as rates on a shared core and on a core of its own don't mix; resume as the same user, with the same flags", f.Dir)
 	}
 	r.Folder, r.Seed, m.Complete = f, m.Seed, false
+	// Flags may have stood in for the file's settings.
+	if d := time.Duration(math.Round(m.Duration * 1e9)); d != r.Measure.Duration {
+		r.Measure.Duration, r.Measure.RFC2544 = d, false
+	}
+	r.Measure.Rounds, r.Measure.Precision = m.Rounds, m.Precision
 	for i := range m.Cases {
 		m.Cases[i].Skipped = ""
 	}

@@ -16,8 +16,9 @@ import (
 const giveUp = 2
 
 // Run runs the experiment's rounds, less the trials that the folder holds
-// already, and marks the folder complete if none is missing.
-func (r *Runner) Run(ctx context.Context) error {
+// already, and marks the folder complete if none is missing. planned hears
+// how many trials are left: at the start, and after each round.
+func (r *Runner) Run(ctx context.Context, planned func(left int)) error {
 	type slot struct {
 		name  string
 		round int
@@ -35,10 +36,21 @@ func (r *Runner) Run(ctx context.Context) error {
 	m := &r.Folder.Manifest
 	failing := map[string]int{}
 	var failures []*results.Trial
-	for round := 1; round <= m.Rounds; round++ {
-		due := slices.DeleteFunc(r.runnable(r.Experiment.Cases), func(c *experiment.Case) bool {
+	dueIn := func(round int) []*experiment.Case {
+		return slices.DeleteFunc(r.runnable(r.Experiment.Cases), func(c *experiment.Case) bool {
 			return done[slot{c.Name, round}] || failing[c.Name] >= giveUp
 		})
+	}
+	announce := func(from int) {
+		left := 0
+		for round := from; round <= m.Rounds; round++ {
+			left += len(dueIn(round))
+		}
+		planned(left)
+	}
+	announce(1)
+	for round := 1; round <= m.Rounds; round++ {
+		due := dueIn(round)
 		if len(due) > 0 {
 			trials, err := r.Round(ctx, round, due)
 			if err != nil {
@@ -57,6 +69,9 @@ func (r *Runner) Run(ctx context.Context) error {
 			if err := r.planRest(); err != nil {
 				return err
 			}
+		}
+		if len(due) > 0 {
+			announce(round + 1)
 		}
 	}
 	switch len(failures) {

@@ -1,6 +1,7 @@
 package summary
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -105,37 +106,41 @@ func (r rule) estimate(base, m *Metric) change {
 	if level == 0 {
 		ch.absolute, level = true, 1
 	}
+	before, after, logs := scale(before, after)
 	toChange := func(x float64) float64 { return x / level }
+	if logs {
+		toChange = func(x float64) float64 { return math.Expm1(min(x, 200)) } // JSON has no infinity
+	}
 	var interval stats.Interval
 	if r.paired {
-		steps, logs := differences(before, after)
-		if logs {
-			toChange = func(x float64) float64 { return math.Expm1(min(x, 200)) } // JSON has no infinity
-		}
-		pilot := len(steps)
-		if r.pilot > 0 {
-			pilot = r.pilot
-		}
-		interval, ch.bounded = stats.PilotInterval(steps, pilot, r.alpha())
-		interval.Mid = stats.Mean(steps)
+		interval, ch.bounded = stats.PilotInterval(differences(before, after), cmp.Or(r.pilot, len(before)), r.alpha())
 	} else {
 		interval, ch.bounded = stats.Welch(before, after, r.alpha())
-		interval.Mid = stats.Mean(after) - stats.Mean(before)
 	}
+	interval.Mid = stats.Mean(after) - stats.Mean(before)
 	ch.mid, ch.low, ch.high = toChange(interval.Mid), toChange(interval.Low()), toChange(interval.High())
 	return ch
 }
 
-// differences returns the pairs' log ratios or, where a zero rules those out,
-// their plain differences.
-func differences(before, after []float64) (steps []float64, logs bool) {
-	if ratios, ok := stats.LogRatios(before, after); ok {
-		return ratios, true
+// scale takes logarithms, on which a ratio is a difference and both sides'
+// errors count alike. A zero rules them out, and the values stay as they are.
+func scale(before, after []float64) (_, _ []float64, logs bool) {
+	both := slices.Concat(before, after)
+	if len(both) == 0 || slices.Min(both) <= 0 {
+		return before, after, false
 	}
+	for i, x := range both {
+		both[i] = math.Log(x)
+	}
+	return both[:len(before)], both[len(before):], true
+}
+
+func differences(before, after []float64) []float64 {
+	steps := make([]float64, len(before))
 	for i := range before {
-		steps = append(steps, after[i]-before[i])
+		steps[i] = after[i] - before[i]
 	}
-	return steps, false
+	return steps
 }
 
 // pairs returns the samples of the rounds that both metrics had in one sitting.
@@ -158,7 +163,7 @@ func settle(ch change, margin float64) string {
 	room := max(math.Abs(ch.mid), margin-math.Abs(ch.mid))
 	factor := math.Pow((ch.high-ch.low)/2/room, 2)
 	if needed := 1.2 * factor * float64(ch.rounds); needed < 500 {
-		return fmt.Sprintf("the interval includes zero; about %.0f rounds should settle it (measure.rounds)", math.Ceil(needed))
+		return fmt.Sprintf("the interval includes zero; about %.0f rounds of each should settle it", math.Ceil(needed))
 	}
 	return "the noise is far above the difference; use longer trials, a quieter machine or a wider measure.margin"
 }
@@ -207,8 +212,8 @@ func (s *Summary) RoundsFor(precision float64) int {
 		}
 		values, half := c.Samples, precision*math.Abs(*c.Mean)
 		if c.Versus != nil {
-			var logs bool
-			if values, logs = differences(pairs(&s.Case(c.Versus.Name).Metric, &c.Metric)); logs {
+			before, after, logs := scale(pairs(&s.Case(c.Versus.Name).Metric, &c.Metric))
+			if values = differences(before, after); logs {
 				half = math.Log1p(precision)
 			}
 		}

@@ -55,6 +55,8 @@ func (l *localLab) Check(c *experiment.Case) error {
 	switch cores := c.Device.Cores; {
 	case c.Device.Image != "":
 		return fault.Unsupportedf("%s: the local lab runs on this machine's kernel; %s", c.At("dut.image"), elsewhere)
+	case c.Device.Jail:
+		return fault.Unsupportedf("%s: the local lab's device is a namespace already, so there is no host to compare it with; %s", c.At("dut.jail"), elsewhere)
 	case cores > 1 && l.info.SharedCore:
 		return fault.Unsupportedf("%s = %d: a shared-core lab forwards on one core; run as root, or %s", c.At("dut.cores"), cores, elsewhere)
 	case cores > 1 && 2*cores > l.cores:

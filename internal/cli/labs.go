@@ -1,0 +1,32 @@
+package cli
+
+import (
+	"io"
+	"slices"
+
+	"twice/internal/experiment"
+	"twice/internal/lab"
+	"twice/internal/lab/local"
+	"twice/internal/lab/remote"
+)
+
+// builtHere reports whether Twice makes the lab out of this machine's
+// namespaces. file is nil without --lab.
+func builtHere(file *experiment.Lab) bool {
+	return file == nil || len(file.Hosts) == 0 || slices.ContainsFunc(file.Hosts, func(h *experiment.Host) bool { return h.VM != nil })
+}
+
+// openLab returns the lab that the flags and the lab file describe.
+func (f *sessionFlags) openLab(file *experiment.Lab, e *experiment.Experiment, progress io.Writer) (lab.Lab, error) {
+	if !builtHere(file) {
+		return remote.New(file, progress)
+	}
+	o := local.Options{SharedCore: f.sharedCore, HostWide: f.hostWide, Progress: progress}
+	if file != nil {
+		o.Speed = file.Speed
+	}
+	for _, c := range e.Named() {
+		o.Cores = max(o.Cores, c.Device.Cores)
+	}
+	return local.New(o)
+}

@@ -1,0 +1,126 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+
+	"twice/internal/results"
+)
+
+// progress shows how far a run is: as a bar on a terminal, and elsewhere as a
+// line for each round. What is written to it appears above the bar.
+type progress struct {
+	out      io.Writer
+	terminal bool
+
+	mu          sync.Mutex
+	started     time.Time
+	done, total int           // trials; total is 0 where nobody knows it
+	expected    time.Duration // for the whole, by the last estimate
+	round       int
+	drawn       bool
+	quit        chan struct{}
+}
+
+func newProgress(out io.Writer) *progress {
+	f, ok := out.(*os.File)
+	return &progress{out: out, terminal: ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"}
+}
+
+// start begins the bar, for so many trials in about that time.
+func (p *progress) start(trials int, estimate time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.started, p.total, p.expected = time.Now(), trials, estimate
+	if !p.terminal || p.quit != nil {
+		return
+	}
+	quit := make(chan struct{})
+	p.quit = quit
+	go func() {
+		tick := time.NewTicker(500 * time.Millisecond) // seldom, as it shares the measured cores
+		defer tick.Stop()
+		for {
+			p.Write(nil)
+			select {
+			case <-tick.C:
+			case <-quit:
+				return
+			}
+		}
+	}()
+}
+
+// trial counts a trial that has ended.
+func (p *progress) trial(t *results.Trial) {
+	if t.Error != "" {
+		cause, _, _ := strings.Cut(t.Error, "\n")
+		fmt.Fprintf(p, "Case %q failed in round %d: %s\n", t.Case, t.Round, cause)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.done++
+	p.round = t.Round
+}
+
+// roundEnded renews the estimate from the pace so far, with so many trials left.
+func (p *progress) roundEnded(left int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.total = p.done + left; p.done > 0 {
+		p.expected = time.Since(p.started) / time.Duration(p.done) * time.Duration(p.total)
+	}
+	if !p.terminal {
+		fmt.Fprintf(p.out, "Round %d done: %s\n", p.round, p.status())
+	}
+}
+
+func (p *progress) status() string {
+	if p.total == 0 {
+		return fmt.Sprintf("%d trials in %v", p.done, time.Since(p.started).Round(time.Second))
+	}
+	left := max(0, p.expected-time.Since(p.started))
+	return fmt.Sprintf("%d of %d trials, %v left", p.done, p.total, left.Round(time.Second))
+}
+
+func (p *progress) Write(text []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.erase()
+	n, err := p.out.Write(text)
+	if p.quit != nil {
+		const width = 30
+		bar := ""
+		if p.total > 0 && p.expected > 0 {
+			full := min(width, int(width*time.Since(p.started)/p.expected))
+			bar = "[" + strings.Repeat("#", full) + strings.Repeat("-", width-full) + "] "
+		}
+		fmt.Fprint(p.out, bar, p.status())
+		p.drawn = true
+	}
+	return n, err
+}
+
+func (p *progress) erase() {
+	if p.drawn {
+		fmt.Fprint(p.out, "\r\x1b[K")
+		p.drawn = false
+	}
+}
+
+// stop removes the bar.
+func (p *progress) stop() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.erase()
+	if p.quit != nil {
+		close(p.quit)
+		p.quit = nil
+	}
+}

@@ -1,0 +1,223 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"twice/internal/experiment"
+	"twice/internal/fault"
+	"twice/internal/lab/local"
+	"twice/internal/measure"
+	"twice/internal/report"
+	"twice/internal/results"
+	"twice/internal/runner"
+	"twice/internal/study"
+	"twice/internal/summary"
+	"twice/internal/textfile"
+)
+
+// sessionFlags are the flags of every command that measures.
+type sessionFlags struct {
+	lab, out string
+	seed     uint64
+	json     bool
+	rounds   int
+	duration time.Duration
+
+	skipUnsupported, sharedCore, hostWide bool
+	anyDestination, defaultRoute          bool
+
+	// Set by the command, not by a flag.
+	choices bool // don't expand the axes
+	dryRun  bool // touch no host
+}
+
+func addSessionFlags(cmd *cobra.Command) *sessionFlags {
+	f, flags := new(sessionFlags), cmd.Flags()
+	flags.StringVar(&f.lab, "lab", "", "the lab `FILE`; without it, a lab of namespaces on this machine")
+	flags.StringVar(&f.out, "out", "", "write the results to this new `DIR` (default: a new one under results/)")
+	flags.Uint64Var(&f.seed, "seed", 0, "the seed of the shuffled order (default: a random one, which is recorded)")
+	flags.BoolVar(&f.json, "json", false, "print the result as JSON")
+	flags.DurationVar(&f.duration, "duration", 0, "in place of measure.duration")
+	flags.BoolVar(&f.skipUnsupported, "skip-unsupported", false, "leave out cases that the lab can't run, as a study does")
+	flags.BoolVar(&f.sharedCore, "shared-core", false, "in the local lab, forward on the generator's core even as root")
+	flags.BoolVar(&f.hostWide, "host-wide", false, "in the local lab, allow sysctls that change the whole machine during a trial")
+	flags.BoolVar(&f.anyDestination, "any-destination", false, "allow destinations outside 198.18.0.0/15 and 2001:2::/48")
+	flags.BoolVar(&f.defaultRoute, "default-route", false, "allow a source's port that carries its default route")
+	return f
+}
+
+// session is an experiment in a lab, with a runner and a progress bar.
+type session struct {
+	*runner.Runner
+	flags    *sessionFlags
+	cmd      *cobra.Command
+	progress *progress
+	sources  map[string]string
+}
+
+// studyPrefix marks a study among a manifest's sources.
+const studyPrefix = "study:"
+
+// readExperiment reads a file or, where there is none of that name, a study.
+func (f *sessionFlags) readExperiment(name string) (e *experiment.Experiment, source string, err error) {
+	studyName, forced := strings.CutPrefix(name, studyPrefix)
+	text, isStudy := study.Text(studyName)
+	info, missing := os.Stat(name)
+	switch {
+	case isStudy && (forced || missing != nil || info.IsDir()):
+		name, source = studyName, studyPrefix+studyName
+	case missing != nil && !strings.ContainsAny(name, "./"):
+		return nil, "", fault.Inputf("%s: no such file or study; %s", name, studyHint(name))
+	default:
+		if text, err = textfile.Read(name, experiment.MaxFile); err != nil {
+			return nil, "", err
+		}
+		if source, err = filepath.Abs(name); err != nil {
+			return nil, "", err
+		}
+	}
+	parse := experiment.Parse
+	if f.choices {
+		parse = experiment.ParseChoices
+	}
+	e, err = parse(name, filepath.Dir(name), text)
+	return e, source, err
+}
+
+// override applies the flags that stand in for the file's settings.
+func (f *sessionFlags) override(cmd *cobra.Command, m *experiment.Measure) error {
+	if cmd.Flags().Changed("rounds") {
+		if f.rounds < 1 || f.rounds > experiment.MaxRounds {
+			return fault.Inputf("--rounds %d is impossible; give 1 to %d", f.rounds, experiment.MaxRounds)
+		}
+		m.Rounds, m.Precision = f.rounds, 0
+	}
+	if cmd.Flags().Changed("duration") {
+		if f.duration < experiment.MinDuration || f.duration > experiment.MaxDuration {
+			return fault.Inputf("--duration %v is impossible; give %v to 24h", f.duration, experiment.MinDuration)
+		}
+		m.Duration, m.RFC2544 = f.duration, false
+	}
+	if !cmd.Flags().Changed("seed") {
+		f.seed = uint64(rand.Uint32()) // short to type, and exact in JSON
+	}
+	return nil
+}
+
+// openSession reads the experiment and the lab, and touches no host yet. adjust,
+// which may be nil, has the last word on the runner's options. Where the lab
+// needs a user namespace, the whole command runs again inside one, and the
+// error is its exit status.
+func openSession(cmd *cobra.Command, f *sessionFlags, name string, adjust func(*runner.Options) error) (_ *session, err error) {
+	s := &session{flags: f, cmd: cmd, sources: map[string]string{}, progress: newProgress(cmd.ErrOrStderr())}
+	o := runner.Options{AnyDestination: f.anyDestination, DefaultRouteOK: f.defaultRoute, Progress: s.progress.trial}
+	var labErr error
+	if f.lab != "" {
+		o.LabFile, labErr = experiment.LoadLab(f.lab)
+		s.sources["lab"], _ = filepath.Abs(f.lab)
+	}
+	if labErr == nil && builtHere(o.LabFile) && !f.dryRun && !local.Privileged() {
+		status, err := local.Reexec(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr())
+		if err != nil {
+			return nil, err
+		}
+		return nil, exitStatus(status)
+	}
+	o.Experiment, s.sources["experiment"], err = f.readExperiment(name)
+	if err = errors.Join(err, labErr); err != nil {
+		return nil, err
+	}
+	if err := f.override(cmd, &o.Experiment.Measure); err != nil {
+		return nil, err
+	}
+	o.Seed, o.SkipUnsupported = f.seed, f.skipUnsupported || strings.HasPrefix(s.sources["experiment"], studyPrefix)
+	if o.Kind, err = measure.For(o.Experiment.Measure); err != nil {
+		return nil, err
+	}
+	if o.Lab, err = f.openLab(o.LabFile, o.Experiment, s.progress); err != nil {
+		return nil, err
+	}
+	if adjust != nil {
+		if err := adjust(&o); err != nil {
+			return nil, errors.Join(err, o.Lab.Close())
+		}
+	}
+	s.Runner = runner.New(o)
+	return s, nil
+}
+
+// begin checks the cases against the lab's hosts, and starts the results folder.
+func (s *session) begin(ctx context.Context) (err error) {
+	dir := s.flags.out
+	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
+		return fault.Inputf("%s: not empty, and results are never overwritten; name a new folder, or continue that run with --resume", dir)
+	}
+	if err := s.survey(ctx); err != nil {
+		return err
+	}
+	if dir == "" {
+		if dir, err = results.NewDir(s.Experiment.Title, time.Now()); err != nil {
+			return err
+		}
+	}
+	return s.Record(dir, s.sources, s.repeat())
+}
+
+func (s *session) survey(ctx context.Context) error {
+	cases := s.Experiment.Named()
+	if err := s.Survey(ctx, cases); err != nil {
+		return err
+	}
+	for _, note := range s.Lab.Info().Notes {
+		fmt.Fprintln(s.progress, note)
+	}
+	for _, c := range cases {
+		if why := s.Skipped(c); why != "" {
+			fmt.Fprintf(s.progress, "Leaving out %q: %s\n", c.Name, why)
+		}
+	}
+	return nil
+}
+
+// repeat returns the command that runs the same again, into a new folder.
+func (s *session) repeat() []string {
+	command := slices.Concat([]string{"twice", s.cmd.Name()}, s.cmd.Flags().Args())
+	s.cmd.Flags().Visit(func(f *pflag.Flag) {
+		if !slices.Contains([]string{"out", "seed", "json"}, f.Name) {
+			command = append(command, "--"+f.Name+"="+f.Value.String())
+		}
+	})
+	return append(command, "--seed="+strconv.FormatUint(s.Seed, 10))
+}
+
+// summarize ends the progress bar, reads the folder back, and writes its report.html.
+func (s *session) summarize() (*summary.Summary, error) {
+	s.progress.stop()
+	sum, err := summary.Load(s.Folder.Dir)
+	if err != nil {
+		return nil, err
+	}
+	return sum, report.Save(sum)
+}
+
+// Close lets the lab and the folder go.
+func (s *session) Close() error {
+	s.progress.stop()
+	err := s.Lab.Close()
+	if s.Folder != nil {
+		err = errors.Join(err, s.Folder.Close())
+	}
+	return err
+}

@@ -56,6 +56,7 @@ func TestReportAndCompareExitStatuses(t *testing.T) {
 		stdout, stderr string
 	}{
 		{[]string{"report", after}, 0, "new is 5.0% slower than old", ""},
+		{[]string{"report", after}, 0, "Results: " + after, ""},
 		{[]string{"report", after, "--format", "CSV"}, 0, "case,metric", ""},
 		{[]string{"report", after, "--format", "pdf"}, 2, "", "markdown"},
 		{[]string{"report", after, "--format", "csv", "--json"}, 2, "", "json"},

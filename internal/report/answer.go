@@ -40,6 +40,8 @@ func Answer(s *summary.Summary) string {
 			parts = append(parts, name(c.Name)+" is "+outcome(s, c, ""))
 		}
 		answer = "Against " + name(compared[0].Versus.Name) + ", " + series(parts)
+	case len(compared) == 2 && decided(compared[0].Versus) && decided(compared[1].Versus):
+		answer = against(s, compared[0]) + ", and " + against(s, compared[1])
 	default:
 		answer = tally(s, compared)
 	}
@@ -139,6 +141,9 @@ func outcome(s *summary.Summary, c *summary.Case, than string) string {
 	}
 	size := strings.TrimSpace(clean(v.Bound) + " " + percent(*v.Percent))
 	if c.Better != results.Lower {
+		if *v.Percent >= 900 {
+			size = strings.TrimSpace(clean(v.Bound) + " " + number(1+*v.Percent/100, 3) + " times")
+		}
 		return size + " " + string(v.Verdict) + than
 	}
 	// A time that falls by half is not "50% faster".

@@ -7,7 +7,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"strings"
 
 	"twice/internal/fault"
@@ -26,6 +29,7 @@ func Write(w io.Writer, format string, s *summary.Summary) error {
 	switch format {
 	case "text":
 		writeText(out, screenOf(w), s)
+		writePaths(out, s.Dir)
 	case "json":
 		enc := json.NewEncoder(out)
 		enc.SetIndent("", "  ")
@@ -52,6 +56,20 @@ func Write(w io.Writer, format string, s *summary.Summary) error {
 	return out.Flush()
 }
 
+const pageFile = "report.html"
+
+// writePaths says where the results are. A run that was killed has left no page.
+func writePaths(w io.Writer, dir string) {
+	if dir == "" {
+		return
+	}
+	fmt.Fprintln(w, "\nResults:", clean(dir))
+	page := filepath.Join(dir, pageFile)
+	if _, err := os.Stat(page); err == nil {
+		fmt.Fprintln(w, "Charts: ", clean(page))
+	}
+}
+
 // Save writes report.html into the summary's results folder.
 func Save(s *summary.Summary) error {
 	if s.Dir == "" {
@@ -62,5 +80,5 @@ func Save(s *summary.Summary) error {
 		return err
 	}
 	folder := results.Folder{Dir: s.Dir}
-	return folder.WriteFile("report.html", page.Bytes())
+	return folder.WriteFile(pageFile, page.Bytes())
 }

@@ -139,8 +139,11 @@ func legend(s *summary.Summary) string {
 	if compared && soleBaseline(s) == nil && s.Compare != "" {
 		text += " Each baseline has the first " + axisName(s.Compare) + " and the same other settings."
 	}
-	if compared && most > 1 && !s.Paired {
-		text += " Changes are unpaired (Welch)."
+	// A change need not be the ratio of the two medians, so say what it is.
+	if compared && most > 1 && s.Paired {
+		text += " Changes compare within rounds."
+	} else if compared && most > 1 {
+		text += " Changes compare means, unpaired."
 	}
 	return text
 }

@@ -142,6 +142,9 @@ func (sc screen) table(w io.Writer, t table) {
 			fmt.Fprintln(w)
 		}
 		for r, row := range rows {
+			if r > 0 && !slices.ContainsFunc(row[from:to], func(c cell) bool { return c.Text != "" }) {
+				continue
+			}
 			first := row[0]
 			if columnsOf(first.Text) > widths[0] {
 				if r > 0 {

@@ -130,7 +130,7 @@ func (b Bars) draw(c *canvas) {
 			c.text(margin+labels+8, c.y-10, row.Verdict, verdict)
 		} else if row.Label != "" {
 			verdict.anchor = "end"
-			c.text(0, c.y+10, row.Label, style{bold: true})
+			c.text(0, c.y+10, shorten(row.Label, c.width/1.1, fontSize), style{bold: true})
 			c.text(c.width, c.y+10, shorten(row.Verdict, c.width-labels, fontSize), verdict)
 			c.y += 15
 		}

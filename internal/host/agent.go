@@ -59,7 +59,12 @@ func Attach(ctx context.Context, name string, conn io.ReadWriteCloser) (*Agent, 
 }
 
 func connect(ctx context.Context, name string, l *link) (*Agent, error) {
-	a, err := greet(ctx, name, l)
+	lease, err := Lease()
+	if err != nil {
+		l.close(0)
+		return nil, err
+	}
+	a, err := greet(ctx, name, l, lease)
 	if err == nil {
 		_, err = a.claim(ctx, "", nil)
 	}
@@ -70,7 +75,7 @@ func connect(ctx context.Context, name string, l *link) (*Agent, error) {
 }
 
 // greet closes the link if it fails.
-func greet(ctx context.Context, name string, l *link) (_ *Agent, err error) {
+func greet(ctx context.Context, name string, l *link, lease time.Duration) (_ *Agent, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, greetDeadline, fmt.Errorf("the agent did not answer within %v", greetDeadline))
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { l.close(0) })
@@ -83,13 +88,13 @@ func greet(ctx context.Context, name string, l *link) (_ *Agent, err error) {
 		}
 	}()
 
-	a := &Agent{link: l}
-	if a.watch, err = newWatch(); err != nil {
-		return nil, err
-	}
+	a := &Agent{link: l, watch: newWatch(lease)}
 	g, err := readGreeting(l.in)
 	if err != nil {
-		return nil, fmt.Errorf("the agent did not start: %w", errors.Join(l.why(), onlyMalformed(err)))
+		if err != errNoGreeting {
+			err = fmt.Errorf("%w: %w", ErrLost, l.why())
+		}
+		return nil, fmt.Errorf("the agent did not start: %w", err)
 	}
 	if g.Version != version.Version {
 		return nil, fmt.Errorf("versions differ: the agent is twice %q, and this is %q; install the same on both", g.Version, version.Version)
@@ -123,13 +128,6 @@ func greet(ctx context.Context, name string, l *link) (_ *Agent, err error) {
 }
 
 var errNoGreeting = errors.New("what it printed is not an agent's greeting")
-
-func onlyMalformed(err error) error {
-	if errors.Is(err, errNoGreeting) {
-		return err
-	}
-	return nil
-}
 
 // readGreeting skips what a login script may have printed.
 func readGreeting(in *bufio.Reader) (g agent.Greeting, err error) {

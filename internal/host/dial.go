@@ -40,7 +40,8 @@ func Dial(ctx context.Context, spec *experiment.Host) (Host, error) {
 // Dialer reaches one host, again and again.
 type Dialer struct {
 	Spec     *experiment.Host
-	Progress io.Writer // told of slow work; may be nil
+	Progress io.Writer     // told of slow work; may be nil
+	Lease    time.Duration // 0 is what the function Lease says
 }
 
 func (d Dialer) say(format string, args ...any) {
@@ -121,11 +122,12 @@ func reopen(ctx context.Context, h Remote, t *openTrial) error {
 }
 
 func (d Dialer) connect(ctx context.Context, resume, oldBoot string) (_ Remote, resumed bool, err error) {
-	lease, err := Lease()
-	if err != nil {
-		return nil, false, err
+	if d.Lease == 0 {
+		if d.Lease, err = Lease(); err != nil {
+			return nil, false, err
+		}
 	}
-	s, err := openSession(ctx, d.Spec, lease)
+	s, err := openSession(ctx, d.Spec, d.Lease)
 	if err != nil {
 		return nil, false, err
 	}
@@ -137,7 +139,7 @@ func (d Dialer) connect(ctx context.Context, resume, oldBoot string) (_ Remote, 
 	ctx, cancel := context.WithTimeoutCause(ctx, copyDeadline, fmt.Errorf("%w: connecting took more than %v", ErrLost, copyDeadline))
 	defer cancel()
 	stop := s.obey(ctx)
-	path, whyNot, err := d.findAgent(ctx, s, lease)
+	path, whyNot, err := d.findAgent(ctx, s)
 	if !stop() {
 		err = context.Cause(ctx)
 	}
@@ -156,7 +158,7 @@ func (d Dialer) connect(ctx context.Context, resume, oldBoot string) (_ Remote, 
 
 	s.link.stderr.Reset()
 	s.send("exec " + shell.Quote(path) + " agent") // if this fails, so does the greeting
-	a, err := greet(ctx, d.Spec.Name, s.link)
+	a, err := greet(ctx, d.Spec.Name, s.link, d.Lease)
 	if err != nil {
 		return nil, false, fmt.Errorf("%s: %w", path, err)
 	}

@@ -94,7 +94,7 @@ const copyDeadline = 15 * time.Minute
 
 // findAgent returns the path of an agent on the host, copying one there if need
 // be. If there can be none, it says why.
-func (d Dialer) findAgent(ctx context.Context, s *session, lease time.Duration) (path, whyNot string, err error) {
+func (d Dialer) findAgent(ctx context.Context, s *session) (path, whyNot string, err error) {
 	if d.Spec.NoAgent {
 		return "", "the lab file says agent = false", nil
 	}
@@ -104,7 +104,7 @@ func (d Dialer) findAgent(ctx context.Context, s *session, lease time.Duration) 
 	}
 	if b == nil {
 		whyNot = fmt.Sprintf("there is no dist/twice-%s-%s from 'make dist'", s.facts.system, s.facts.arch)
-	} else if path, err = d.install(ctx, s, b, lease); err == nil || errors.Is(err, ErrLost) || errors.Is(err, ErrUnreachable) {
+	} else if path, err = d.install(ctx, s, b); err == nil || errors.Is(err, ErrLost) || errors.Is(err, ErrUnreachable) {
 		return path, "", err
 	} else {
 		whyNot = fmt.Sprintf("copying it failed (%v)", err)
@@ -113,7 +113,7 @@ func (d Dialer) findAgent(ctx context.Context, s *session, lease time.Duration) 
 	return path, whyNot + ", and its PATH has no twice", err
 }
 
-func (d Dialer) install(ctx context.Context, s *session, b *binary, lease time.Duration) (path string, err error) {
+func (d Dialer) install(ctx context.Context, s *session, b *binary) (path string, err error) {
 	place, err := s.ask(fmt.Sprintf(findPlace, b.name))
 	if err != nil {
 		return "", err
@@ -123,12 +123,12 @@ func (d Dialer) install(ctx context.Context, s *session, b *binary, lease time.D
 		return path, err
 	}
 	d.say("copying the agent (%d MB)", b.size>>20)
-	upload, err := openSession(ctx, d.Spec, lease)
+	upload, err := openSession(ctx, d.Spec, d.Lease)
 	if err != nil {
 		return "", err
 	}
 	defer upload.obey(ctx)()
-	content := &pacedReader{from: io.NewSectionReader(b.file, 0, b.size), patience: max(2*lease, 30*time.Second)}
+	content := &pacedReader{from: io.NewSectionReader(b.file, 0, b.size), patience: max(2*d.Lease, 30*time.Second)}
 	content.stalled = time.AfterFunc(content.patience, func() { upload.close(0) })
 	defer content.stalled.Stop()
 	return path, upload.feed(fmt.Sprintf(receive, shell.Quote(place), b.size, b.name), content)

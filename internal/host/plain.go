@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"twice/internal/agent"
+	"twice/internal/clock"
 	"twice/internal/experiment"
 	"twice/internal/shell"
 )
@@ -58,11 +59,8 @@ func newPlain(ctx context.Context, d Dialer, s *session, resume string) (_ *plai
 		}
 	}()
 	p := &plain{
-		spec: d.Spec, guard: s, all: map[*session]bool{}, lingering: map[*openTrial][]*job{},
+		watch: newWatch(d.Lease), spec: d.Spec, guard: s, all: map[*session]bool{}, lingering: map[*openTrial][]*job{},
 		info: Info{Name: d.Spec.Name, System: s.facts.system, Arch: s.facts.arch, BootID: s.facts.boot},
-	}
-	if p.watch, err = newWatch(); err != nil {
-		return nil, false, err
 	}
 	p.home, err = s.ask(journalFunctions + "twice_locate " + shell.Quote(url.QueryEscape(d.Spec.Name)) + `; printf %s "$twice_home"`)
 	if err != nil {
@@ -170,7 +168,7 @@ func (p *plain) take(ctx context.Context) (*session, error) {
 	if p.Err() != nil {
 		return nil, p.Err()
 	}
-	s, err := openSession(ctx, p.spec, p.patience())
+	s, err := p.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -185,6 +183,24 @@ func (p *plain) take(ctx context.Context) (*session, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// connect opens one more session. Only the pings decide that a silent host is lost.
+func (p *plain) connect(ctx context.Context) (*session, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(p.alive, cancel)()
+	deadline := time.Now().Add(p.patience() + p.lease)
+	for {
+		s, err := openSession(ctx, p.spec, p.lease)
+		if err != nil && p.Err() != nil {
+			return nil, p.Err()
+		}
+		if !errors.Is(err, ErrUnreachable) || time.Now().After(deadline) {
+			return s, err
+		}
+		clock.Sleep(ctx, 200*time.Millisecond)
+	}
 }
 
 func (p *plain) giveBack(s *session) {
@@ -257,7 +273,8 @@ func (p *plain) open(ctx context.Context, t *openTrial) error {
 		}
 		defer p.drop(s)
 		defer s.obey(ctx)()
-		if err := s.feed("cd "+dir+"/input && tar -xf -", bundle); err != nil {
+		// Some tars don't say that the disk is full, but cat does.
+		if err := s.feed("cd "+dir+"/input && tar -xf - || { echo | cat >probe.$$; false; }", bundle); err != nil {
 			return fmt.Errorf("receiving %s: %w", name, err)
 		}
 		return nil

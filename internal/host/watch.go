@@ -54,14 +54,10 @@ type watch struct {
 	longest time.Duration
 }
 
-func newWatch() (*watch, error) {
-	lease, err := Lease()
-	if err != nil {
-		return nil, err
-	}
+func newWatch(lease time.Duration) *watch {
 	w := &watch{lease: lease}
 	w.alive, w.lose = context.WithCancelCause(context.Background())
-	return w, nil
+	return w
 }
 
 // run pings until the host is lost. A ping need not obey its context.

@@ -35,17 +35,22 @@ type remoteLab struct {
 
 // New returns the lab that a lab file describes. It touches no host.
 func New(file *experiment.Lab, progress io.Writer) (lab.Lab, error) {
+	lease, err := host.Lease()
+	if err != nil {
+		return nil, err
+	}
+	boot, err := host.Setting("TWICE_BOOT_TIMEOUT", defaultBootTimeout)
+	if err != nil {
+		return nil, err
+	}
+	return open(file, progress, lease, boot)
+}
+
+func open(file *experiment.Lab, progress io.Writer, lease, boot time.Duration) (lab.Lab, error) {
 	if progress == nil {
 		progress = io.Discard
 	}
-	l := &remoteLab{file: file, progress: &lockedWriter{to: progress}}
-	var err error
-	if l.lease, err = host.Lease(); err != nil {
-		return nil, err
-	}
-	if l.boot, err = host.Setting("TWICE_BOOT_TIMEOUT", defaultBootTimeout); err != nil {
-		return nil, err
-	}
+	l := &remoteLab{file: file, progress: &lockedWriter{to: progress}, lease: lease, boot: boot}
 	for _, spec := range file.Hosts {
 		switch {
 		case spec.VM != nil:
@@ -53,7 +58,7 @@ func New(file *experiment.Lab, progress io.Writer) (lab.Lab, error) {
 		case !spec.Reachable() && restarts(spec):
 			return nil, fault.Inputf("%s: host %s has a restart but no way in; add ssh or exec", spec.Place, spec.Name)
 		}
-		l.members = append(l.members, &member{lab: l, spec: spec, dialer: host.Dialer{Spec: spec, Progress: l.progress}})
+		l.members = append(l.members, &member{lab: l, spec: spec, dialer: host.Dialer{Spec: spec, Progress: l.progress, Lease: lease}})
 	}
 	return l, nil
 }

@@ -63,7 +63,7 @@ func (g *Generator) open() error {
 			return err
 		} else if carries {
 			return fault.Inputf("port %s carries a default route, so the load could cut this host off or reach a real network; "+
-				"use a port set aside for tests, or pass --default-route-ok", p.Name)
+				"use a port set aside for tests, or pass --default-route", p.Name)
 		}
 	}
 	for _, cpu := range c.CPUs {

@@ -399,9 +399,9 @@ func TestDefaultRouteGuard(t *testing.T) {
 			for _, command := range commands {
 				porttest.Run(t, "ip", command)
 			}
-			refused(t, c, "--default-route-ok")
+			refused(t, c, "--default-route")
 			c.AnyDestination = true
-			refused(t, c, "--default-route-ok")
+			refused(t, c, "--default-route")
 			c.DefaultRouteOK = true
 			open(t, c)
 		})

@@ -60,10 +60,12 @@ type Findings struct {
 	Stacks   profile.Stacks
 	Counters map[string]profile.Stacks
 
-	Paths profile.Stacks
-	Times []results.TimeBucket
-	Drops []results.Drop
-	Notes []string
+	Method  string // of tracing
+	Reasons bool   // Drops were watched for
+	Paths   profile.Stacks
+	Times   []results.TimeBucket
+	Drops   []results.Drop
+	Notes   []string
 }
 
 // Server holds the probes of one trial.

@@ -120,7 +120,7 @@ func (s *session) stop(w Window) (err error) {
 }
 
 func (s *session) finish() (Findings, error) {
-	var found Findings
+	found := Findings{Method: "tracepoints", Reasons: s.tracer != nil && s.tracer.reasons != nil}
 	traced, err := s.tracer.read()
 	if err != nil {
 		return found, err

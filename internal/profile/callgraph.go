@@ -49,7 +49,7 @@ func (f *File) readCallgraph(lines []string) error {
 		}
 		m := callgraphNode.FindStringSubmatch(line)
 		if m == nil {
-			if f.Entries == 0 && len(f.events) == 0 {
+			if f.Entries == 0 && len(f.Events) == 0 {
 				continue // pmcstat's warnings, or the command that was typed
 			}
 			if err := f.badLine(lines, i, `a line of pmcstat -G, as in "12.50%  [274]  ip_input"`); err != nil {

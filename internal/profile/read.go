@@ -34,7 +34,7 @@ type File struct {
 	Histograms []Histogram
 	Warnings   []string
 
-	events []string // all that the file has
+	Events []string // all that the file has
 }
 
 // Parse reads a profile in any known format. Samples of different events can't
@@ -45,14 +45,14 @@ func Parse(name string, data []byte, event string) (*File, error) {
 		return nil, err
 	}
 	switch {
-	case event != "" && len(f.events) == 0:
+	case event != "" && len(f.Events) == 0:
 		return nil, fault.Inputf("%s: names no events, so %q can't be chosen; leave out --event", name, event)
-	case event != "" && !slices.Contains(f.events, event):
-		return nil, fault.Inputf("%s: no event %q; choose from %s", name, event, strings.Join(f.events, ", "))
+	case event != "" && !slices.Contains(f.Events, event):
+		return nil, fault.Inputf("%s: no event %q; choose from %s", name, event, strings.Join(f.Events, ", "))
 	case len(f.Stacks) == 0 && len(f.Histograms) == 0:
 		return nil, fault.Inputf("%s: holds no samples; profile again, while the load runs", name)
-	case event == "" && len(f.events) > 1 && f.Format != "pprof":
-		f.warnf("has the events %s; showing %s, choose another with --event", strings.Join(f.events, ", "), f.Event)
+	case event == "" && len(f.Events) > 1 && f.Format != "pprof":
+		f.warnf("has the events %s; showing %s, choose another with --event", strings.Join(f.Events, ", "), f.Event)
 	}
 	return f, nil
 }
@@ -114,8 +114,8 @@ func isCount(text string) bool { return text != "" && strings.Trim(text, "012345
 
 // wants notes an event, and reports whether its samples are kept.
 func (f *File) wants(event string) bool {
-	if event = cleanName(event); !slices.Contains(f.events, event) && len(f.events) < 100 {
-		f.events = append(f.events, event)
+	if event = cleanName(event); !slices.Contains(f.Events, event) && len(f.Events) < 100 {
+		f.Events = append(f.Events, event)
 	}
 	if f.Event == "" {
 		f.Event = event

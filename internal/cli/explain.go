@@ -30,7 +30,7 @@ func explainCommand() *cobra.Command {
 			if prober.Frequency < 100 || prober.Frequency > explain.MaxFrequency {
 				return fault.Inputf("--frequency %d: choose from 100 to %d samples a second", prober.Frequency, explain.MaxFrequency)
 			}
-			o.Prober = &prober
+			o.Prober, prober.Seed = &prober, o.Seed
 			return chooseEvents(&prober, events, !cmd.Flags().Changed("lab"))
 		})
 	cmd.Long = `Explain runs an experiment as 'twice run' does. After each trial it offers the same

@@ -36,7 +36,9 @@ func (l *linux) load(ctx context.Context, mode probe.Mode, d time.Duration, offe
 	}
 	loaded, err := offer(ctx, 0, d)
 	if err == nil && mode != unprobed {
-		_, err = probe.Stop.Call(ctx, l.agent.Conn(), probe.Window{From: l.agent.ToHost(loaded.Start), To: l.agent.ToHost(loaded.End)})
+		// Seconds lasts until the last frame arrived, so the window holds the work for all that count.
+		from := l.agent.ToHost(loaded.Start)
+		_, err = probe.Stop.Call(ctx, l.agent.Conn(), probe.Window{From: from, To: from.Add(time.Duration(loaded.Seconds * float64(time.Second)))})
 	}
 	return loaded, whole(loaded), l.abandon(ctx, err)
 }

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"twice/internal/clock"
+	"twice/internal/experiment"
 	"twice/internal/host"
 	"twice/internal/probe"
 	"twice/internal/profile"
@@ -63,7 +64,7 @@ func TestReasonsAlwaysAddUp(t *testing.T) {
 func TestCasesTakeShortTurns(t *testing.T) {
 	var subjects []*subject
 	for range 3 {
-		trial := &runner.Trial{Record: &results.Trial{Slices: []results.Slice{{Seconds: 1}}}}
+		trial := &runner.Trial{Record: new(results.Trial), Measure: experiment.Measure{Duration: time.Second}}
 		subjects = append(subjects, &subject{Trial: trial, device: &linux{frequency: DefaultFrequency}, opened: probe.Opened{Sample: true, Trace: true}})
 	}
 	sampled := map[*subject]time.Duration{}

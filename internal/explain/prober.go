@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math/rand/v2"
 	"path"
 	"path/filepath"
 	"slices"
@@ -18,6 +17,7 @@ import (
 	"twice/internal/host"
 	"twice/internal/judge"
 	"twice/internal/lab"
+	"twice/internal/plan"
 	"twice/internal/probe"
 	"twice/internal/profile"
 	"twice/internal/results"
@@ -37,12 +37,16 @@ type Prober struct {
 	Counters  []string // further events
 	// NoTracing leaves out paths, times and drop reasons, and keeps each trial's own ledger.
 	NoTracing bool
+	Seed      uint64 // of the order of the turns
 
 	dir string
 }
 
 // Dir is the results folder, once a trial has been probed.
 func (p *Prober) Dir() string { return p.dir }
+
+// longestSampling already gives a trial tens of thousands of samples.
+const longestSampling = 5 * time.Second
 
 // unprobed is the mode of the loads that show what the probes cost.
 const unprobed probe.Mode = "unprobed"
@@ -77,12 +81,12 @@ type subject struct {
 // all alike and their profiles can be subtracted. A probe that fails costs no
 // rate: it is recorded as missing.
 func (p *Prober) Probe(ctx context.Context, trials []*runner.Trial) error {
+	if len(trials) == 0 {
+		return nil
+	}
 	var subjects []*subject
 	for _, t := range trials {
-		p.dir = filepath.Clean(t.Dir)
-		for range len(splitPath(t.RelDir)) {
-			p.dir = filepath.Dir(p.dir)
-		}
+		p.dir = filepath.Clean(strings.TrimSuffix(t.Dir, t.RelDir))
 		s := &subject{Trial: t, totals: map[probe.Mode]results.ProbedLoad{}}
 		s.open(ctx, p)
 		subjects = append(subjects, s)
@@ -103,10 +107,6 @@ func (p *Prober) Probe(ctx context.Context, trials []*runner.Trial) error {
 	return nil
 }
 
-func splitPath(rel string) []string {
-	return strings.Split(filepath.ToSlash(filepath.Clean(rel)), "/")
-}
-
 type turn struct {
 	subject *subject
 	mode    probe.Mode
@@ -121,7 +121,7 @@ func (p *Prober) schedule(subjects []*subject) (all []turn) {
 		if s.device == nil {
 			continue
 		}
-		total := s.measured() / 2
+		total := min(s.Measure.Duration/2, longestSampling)
 		n, length := s.device.turns(total)
 		if len(blocks) < n {
 			blocks = append(blocks, make([][]turn, n-len(blocks))...)
@@ -136,20 +136,12 @@ func (p *Prober) schedule(subjects []*subject) (all []turn) {
 			blocks[n/2] = append(blocks[n/2], turn{s, probe.Trace, max(2*length, total/2)})
 		}
 	}
+	random := plan.Random(^p.Seed, subjects[0].Record.Round)
 	for _, block := range blocks {
-		rand.Shuffle(len(block), func(i, j int) { block[i], block[j] = block[j], block[i] })
+		random.Shuffle(len(block), func(i, j int) { block[i], block[j] = block[j], block[i] })
 		all = append(all, block...)
 	}
 	return all
-}
-
-// measured is how long the trial's own traffic lasted, and at most ten seconds.
-func (s *subject) measured() time.Duration {
-	var seconds float64
-	for _, slice := range s.Record.Slices {
-		seconds += slice.Seconds
-	}
-	return min(cmp.Or(time.Duration(seconds*float64(time.Second)), s.Info.Duration, time.Second), 10*time.Second)
 }
 
 func (s *subject) miss(reason, remedy string) {
@@ -250,7 +242,7 @@ func (s *subject) recordTracing(load results.ProbedLoad, found probe.Findings) {
 	s.probes.Tracing = tracing
 	// Reasons are known only for the traced load, so only its ledger adds up with
 	// them. The ledger of a search, such as for throughput, is of another rate.
-	if !found.Reasons || s.Record.Ledger == nil || len(s.Record.Slices) == 0 {
+	if !found.Reasons || s.Record.Ledger == nil || s.Measure.Kind != "forwarding" {
 		return
 	}
 	ledger := s.tracing.Ledger

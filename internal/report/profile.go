@@ -72,7 +72,7 @@ func profileTables(s *summary.Summary) []table {
 		}
 		tables = append(tables, counterTables(v.c, 5)...)
 	}
-	return append(tables, dropTable(views))
+	return append(tables, dropTable(s))
 }
 
 func ns(v float64) string { return flame.Number(math.Round(v*10) / 10) }
@@ -189,17 +189,21 @@ func counterTables(c *summary.Case, most int) (tables []table) {
 	return tables
 }
 
-func dropTable(views []profileView) table {
+// dropTable has the ledger's reasons. A search's ledger has none, so there it has the kernel's counts.
+func dropTable(s *summary.Summary) table {
 	t := table{Title: "Drops in the device, by the kernel's reason",
 		Columns: []column{left("case"), left("reason"), left("dropped in"), right("packets"), right("of offered")}}
-	for _, v := range views {
-		l := v.c.Ledger
-		if l == nil {
-			continue
-		}
-		reasons := profile.Stacks{}
-		for reason, packets := range l.Reasons {
-			reasons.Add([]string{reason}, float64(packets))
+	for _, v := range profileViews(s) {
+		l, reasons := v.c.Ledger, profile.Stacks{}
+		inLedger := l != nil && len(l.Reasons) > 0
+		if inLedger {
+			for reason, packets := range l.Reasons {
+				reasons.Add([]string{reason}, float64(packets))
+			}
+		} else if s.Kind != "forwarding" {
+			for _, d := range v.c.Profile.Drops {
+				reasons.Add([]string{d.Reason}, float64(d.Packets))
+			}
 		}
 		for _, r := range reasons.Functions() {
 			var functions []string
@@ -208,10 +212,14 @@ func dropTable(views []profileView) table {
 					functions = append(functions, clean(d.Function))
 				}
 			}
-			t.Rows = append(t.Rows, []cell{plain(name(v.c.Name)), plain(clean(r.Name)), plain(some(functions, 2)), plain(count(int64(r.Weight))), plain(share(int64(r.Weight), l))})
+			var part cell
+			if inLedger {
+				part = plain(share(int64(r.Weight), l))
+			}
+			t.Rows = append(t.Rows, []cell{plain(name(v.c.Name)), plain(clean(r.Name)), plain(some(functions, 2)), plain(count(int64(r.Weight))), part})
 		}
 	}
-	return t
+	return t.pruned()
 }
 
 // profileRemarks says once what holds for several cases.

@@ -17,7 +17,7 @@ func profileSections(s *summary.Summary) ([]Section, error) {
 	if list := profileRemarks(s); len(list.Items) > 0 {
 		b.add(list.Title, b.render("remarks", list))
 	}
-	drops := dropTable(views)
+	drops := dropTable(s)
 	b.add(drops.Title, b.table(drops, false))
 	for _, v := range views {
 		if v.base == nil {

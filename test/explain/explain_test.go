@@ -1,0 +1,202 @@
+//go:build linux
+
+package explain_test
+
+import (
+	"errors"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"twice/internal/summary"
+	"twice/internal/testenv"
+	"twice/internal/testenv/browser"
+)
+
+// explain runs the folder's e.toml into its subfolder out.
+func explain(t testing.TB, dir string, args ...string) *summary.Summary {
+	t.Helper()
+	testenv.Root(t)
+	testenv.Tool(t, "nft")
+	s := decode[*summary.Summary](t, twice(t, dir, append([]string{"explain", "e.toml", "--out", "out", "--json"}, args...)...))
+	for _, c := range s.Cases {
+		if c.Profile == nil {
+			t.Fatalf("%s has no profile", c.Name)
+		}
+		for _, m := range c.Profile.Missing {
+			if strings.Contains(m.Reason, "no permission") {
+				testenv.Missing(t, m.Reason)
+			}
+			t.Fatalf("%s: missing %+v", c.Name, m)
+		}
+	}
+	return s
+}
+
+// own sums the time of the functions whose names hold a part.
+func own(functions []summary.Function, part string) (ns float64) {
+	for _, f := range functions {
+		if strings.Contains(f.Name, part) {
+			ns += f.NsPerPacket
+		}
+	}
+	return ns
+}
+
+const brief = "\n[measure]\nrounds = 2\nduration = \"300ms\"\n"
+
+func TestRulesAndNATAreNamed(t *testing.T) {
+	dir := folder(t, map[string]string{"e.toml": `
+[[case]]
+name = "plain"
+[[case]]
+name = "rules"
+dut.rules = 100
+[[case]]
+name = "nat"
+dut.nat = true` + brief})
+	s := explain(t, dir)
+	plain, rules, nat := s.Case("plain"), s.Case("rules"), s.Case("nat")
+
+	// Other tests may share the cores.
+	changes := slices.DeleteFunc(rules.Versus.Functions, func(f summary.Function) bool { return strings.HasPrefix(f.Name, "[") })
+	if len(changes) == 0 || changes[0].Name != "nft_do_chain" {
+		t.Errorf("the largest changes are %v, want nft_do_chain first", changes[:min(3, len(changes))])
+	}
+	for _, part := range []string{"conntrack", "nf_nat_"} {
+		if own(nat.Versus.Functions, part) <= 0 {
+			t.Errorf("no function like %s grew with NAT", part)
+		}
+	}
+	// The labs are live together, and none may show in another's profile.
+	if ns := own(plain.Profile.Functions, "nft_do_chain"); ns > 0.05*own(rules.Profile.Functions, "nft_do_chain") {
+		t.Errorf("the case without rules spends %.0f ns in them", ns)
+	}
+	for _, c := range s.Cases {
+		p := c.Profile
+		if p.Lab <= 0 || p.SamplingCost == nil || p.TracingCost == nil || p.Time == nil || p.Path == nil {
+			t.Fatalf("%s: incomplete: %+v", c.Name, p)
+		}
+		forwards := slices.ContainsFunc(p.Path.Steps, func(step summary.PathStep) bool { return strings.HasPrefix(step.Name, "ip_") })
+		if p.Path.Method != "tracepoints" || !forwards {
+			t.Errorf("%s: the path is %+v", c.Name, p.Path)
+		}
+		if n := c.Ledger.Reasons["NETFILTER_DROP"] + c.Ledger.Reasons["TC_INGRESS"]; n != 0 {
+			t.Errorf("%s: the device dropped nothing, but the reasons are %v", c.Name, c.Ledger.Reasons)
+		}
+	}
+
+	for _, file := range []string{"2-rules.folded", "2-rules.pprof"} {
+		f := decode[flameJSON](t, twice(t, dir, "flame", filepath.Join("out", "profiles", file), "--json"))
+		if ns := float64(f.Samples) / 1000; math.Abs(ns/rules.Profile.NsPerPacket-1) > 0.01 {
+			t.Errorf("%s holds %.0f ns a packet, the summary %.0f", file, ns, rules.Profile.NsPerPacket)
+		}
+	}
+	if r := twice(t, dir, "report", "out"); !strings.Contains(r.stdout, "What got slower") || !strings.Contains(r.stdout, "nft_do_chain") {
+		t.Errorf("the stored report explains nothing:\n%s%s", r.stdout, r.stderr)
+	}
+
+	t.Run("in a browser", func(t *testing.T) {
+		tab := browser.New(t)
+		tab.Open(filepath.Join(dir, "out", "report.html"))
+		tab.Screenshot("explain")
+		if n := browser.Eval[int](tab, `document.querySelectorAll("svg.flame").length`); n != 5 {
+			t.Fatalf("%d flame graphs, want two differences and three cases", n)
+		}
+		tab.Click(".flame input")
+		browser.Eval[bool](tab, `document.activeElement.value = "nft_do_chain"; document.activeElement.dispatchEvent(new Event("input"))`)
+		browser.Eval[string](tab, `[...document.querySelectorAll(".match")].sort((a, b) => b.dataset.weight - a.dataset.weight)[0].id = "found"`)
+		tab.Click("#found rect")
+		if width := browser.Eval[string](tab, `document.querySelector("#found").getAttribute("width")`); !strings.HasPrefix(width, "100") {
+			t.Errorf("the frame that was found and clicked is %s wide", width)
+		}
+	})
+}
+
+func TestDropsHaveTheirReason(t *testing.T) {
+	dir := folder(t, map[string]string{
+		"e.toml": "[dut]\nruleset = \"quarter.nft\"\n" + brief,
+		"quarter.nft": `table ip quarter {
+	chain forward {
+		type filter hook forward priority 0;
+		meta l4proto udp numgen inc mod 4 0 drop
+	}
+}
+`})
+	l := explain(t, dir).Cases[0].Ledger
+	taken, filtered := l.Offered-l.Dropped["dut-ingress"], l.Reasons["NETFILTER_DROP"]
+	// Each round's load may end anywhere in the rule's count of four.
+	if taken < 1000 || math.Abs(float64(filtered)-float64(taken)/4) > 2 {
+		t.Errorf("%d of %d packets are under the netfilter reason, want a quarter: %+v", filtered, taken, l)
+	}
+	if filtered != l.Dropped["dut"] || len(l.Reasons) != 1 || l.Unexplained != 0 {
+		t.Errorf("the reasons are not the device's drops: %+v", l)
+	}
+}
+
+func TestWithoutPermissionTheRatesStillCome(t *testing.T) {
+	testenv.Root(t)
+	if level, _ := os.ReadFile("/proc/sys/kernel/perf_event_paranoid"); strings.HasPrefix(string(level), "0") || strings.HasPrefix(string(level), "-") {
+		t.Skip("this host lets everyone profile")
+	}
+	// The user nobody needs a folder and a binary that it can reach.
+	dir, err := os.MkdirTemp("", "twice-explain-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer os.RemoveAll(dir)
+	binary, err := os.ReadFile(testenv.Binary(t))
+	if err := errors.Join(err, os.Chown(dir, 65534, 65534), os.WriteFile(filepath.Join(dir, "twice"), binary, 0o755),
+		os.WriteFile(filepath.Join(dir, "e.toml"), []byte(brief), 0o644)); err != nil {
+		t.Fatal(err)
+	}
+	asNobody := func(args ...string) result {
+		cmd := exec.Command("./twice", args...)
+		cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+		return run(t, cmd)
+	}
+	c := decode[summary.Summary](t, asNobody("explain", "e.toml", "--out", "out", "--json")).Cases[0]
+	if c.Median == nil || *c.Median <= 0 || len(c.Samples) != 2 || len(c.Profile.Functions) != 0 {
+		t.Errorf("got %+v", c)
+	}
+	text := strings.Join(strings.Fields(asNobody("report", "out").stdout), " ")
+	for _, want := range []string{"no permission to sample", "perf_event_paranoid", "Remedy: run as root"} {
+		if !strings.Contains(text, want) {
+			t.Errorf("the report lacks %q: %s", want, text)
+		}
+	}
+}
+
+func TestExplainRefusesBeforeItStarts(t *testing.T) {
+	dir := folder(t, map[string]string{"e.toml": brief})
+	for args, want := range map[string]string{
+		"--event cache-mises":              "cache-misses",
+		"--event cycles --event cpu-clock": "choose one",
+		"--frequency 0":                    "from 100",
+	} {
+		if r := twice(t, dir, strings.Fields("explain e.toml "+args)...); r.status != 2 || !strings.Contains(r.stderr, want) {
+			t.Errorf("%s: exit status %d, %s", args, r.status, r.stderr)
+		}
+	}
+	if left, _ := os.ReadDir(dir); len(left) != 1 {
+		t.Errorf("files were left: %v", left)
+	}
+}
+
+// BenchmarkProfileAddsUp reports the sum of the functions' changes over the
+// change that the unprobed rates give, for 100 rules. It should be within 20% of 1.
+func BenchmarkProfileAddsUp(b *testing.B) {
+	for b.Loop() {
+		s := explain(b, folder(b, map[string]string{"e.toml": "[dut]\nrules = [0, 100]\n"}))
+		base, c := s.Cases[0], s.Cases[1]
+		b.ReportMetric(own(c.Versus.Functions, "")/(*c.NsPerPacket-*base.NsPerPacket), "profile/measured")
+		b.ReportMetric(base.Profile.SamplingCost.Percent, "sampling-cost-%")
+		b.ReportMetric(base.Profile.TracingCost.Percent, "tracing-cost-%")
+	}
+}

@@ -46,6 +46,8 @@ func (f *File) readDTrace(lines []string) error {
 				return err
 			}
 			i, block = i+rows, nil
+		case histogramRow.MatchString(text):
+			return f.badLine(lines, i, `the line "value ---- Distribution ---- count" above such rows`)
 		case text == "" || !indented(lines[i]):
 			block = nil
 		case isCount(text) && len(block) > 0 && !isCount(block[len(block)-1]) && !isHistogramHeader(next):

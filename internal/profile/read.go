@@ -95,7 +95,7 @@ func detect(lines []string) string {
 		case text == "" || text[0] == '#':
 		case callgraphHeader.MatchString(text), callgraphNode.MatchString(line):
 			return "callgraph"
-		case isHistogramHeader(text):
+		case isHistogramHeader(text), histogramRow.MatchString(text):
 			return "dtrace"
 		case strings.Contains(text, ";") && isFolded(text):
 			return "folded"

@@ -99,6 +99,7 @@ func TestParseRefuses(t *testing.T) {
 		"Dear reader,\n":        "p:1: \"Dear reader,\" starts no known profile",
 		"a;b 1\na;c NaN\nb 2\n": "p:2:",
 		"a;b 1\na;c -1\n":       "p:2:",
+		"  1 |@@ 2\n  2 |@ 1\n": "Distribution",
 		"a;b 1 2\na;c 3 4\n":    "two counts",
 		"PERFILE2\x00\x00":      "perf script",
 		"\x00\x01\x02":          "pmcstat -R",

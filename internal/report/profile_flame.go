@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -28,11 +29,15 @@ type Flame struct {
 // NewFlame scales before, which may be nil, to the samples of after: such files
 // don't say how many packets they saw, so only shares can be compared.
 func NewFlame(before, after *profile.File) (*Flame, error) {
-	f := &Flame{Title: after.Name, Before: before, After: after}
+	f := &Flame{Title: filepath.Base(after.Name), Before: before, After: after}
 	if before == nil {
 		return f, nil
 	}
-	f.Title += " against " + before.Name
+	if first := filepath.Base(before.Name); first != f.Title {
+		f.Title += " against " + first
+	} else {
+		f.Title = after.Name + " against " + before.Name
+	}
 	switch a, b := before.Stacks.Total(), after.Stacks.Total(); {
 	case a > 0 && b > 0:
 		f.scaled = before.Stacks.Scaled(b / a)

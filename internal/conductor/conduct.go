@@ -35,7 +35,7 @@ type link interface {
 	reach(ctx context.Context) error
 	// arm hands over the steps, and returns the notice that release needs.
 	arm(ctx context.Context, c cue) (time.Duration, error)
-	// release starts the steps no later than at. It does not block.
+	// release starts the steps at the given time, or at once where it cannot. It does not block.
 	release(at clock.Time)
 	// wait returns the results so far even with an error. When stop is closed
 	// it ends the phase, which may not have been released, as soon as it can.
@@ -58,6 +58,9 @@ type Result struct {
 }
 
 func stamp(r wire.Result) Result { return Result{now(), r} }
+
+// perRelease is ample time to send one player its run message.
+const perRelease = 100 * time.Microsecond
 
 type member struct {
 	*cfg.Player
@@ -245,7 +248,7 @@ func (p *performance) phase(name wire.PhaseName) Phase {
 
 	started := now()
 	if ctx.Err() == nil {
-		at := clock.Now().Add(slices.Max(notice))
+		at := clock.Now().Add(slices.Max(notice) + time.Duration(len(p.members))*perRelease)
 		for _, m := range p.members {
 			if !m.lost() {
 				m.link.release(at)

@@ -32,7 +32,7 @@ type sshLink struct {
 	life   context.Context
 	lose   func(error)
 
-	host    host.Host
+	host    host.Remote
 	unwatch context.CancelFunc
 	open    bool // a trial
 
@@ -44,13 +44,16 @@ func (l *sshLink) reach(ctx context.Context) error {
 	if l.host != nil {
 		return nil
 	}
-	h, err := host.Dial(ctx, &experiment.Host{
+	h, err := host.Dialer{Spec: &experiment.Host{
 		Name: l.player.Name, Place: l.player.Path, SSH: l.player.Address, SSHConfig: l.opt.SSH.Config, Sudo: l.opt.SSH.Sudo,
-	})
+	}}.Dial(ctx)
 	if err != nil {
 		return err
 	}
 	l.host = h
+	for _, note := range h.Notes() {
+		l.opt.Log.Warn(l.player.Name + ": " + note)
+	}
 	ctx, l.unwatch = context.WithCancel(l.life)
 	go l.watch(ctx)
 	return nil
@@ -58,9 +61,8 @@ func (l *sshLink) reach(ctx context.Context) error {
 
 // watch notices a host that is lost while it waits for the others.
 func (l *sshLink) watch(ctx context.Context) {
-	watched, ok := l.host.(interface{ Err() error })
-	for ok && clock.Sleep(ctx, 500*time.Millisecond) == nil {
-		if err := watched.Err(); err != nil && ctx.Err() == nil {
+	for clock.Sleep(ctx, 500*time.Millisecond) == nil {
+		if err := l.host.Err(); err != nil && ctx.Err() == nil {
 			l.lose(err)
 			return
 		}

@@ -35,10 +35,9 @@ type tcpLink struct {
 	// In a session, a reader passes on the results until conn ends with readErr.
 	session chan wire.Result
 	readErr error
+	offset  time.Duration // of the player's clock from this one
 	closing atomic.Bool
 }
-
-var runMessage, _ = wire.Encode(wire.TypeRun, nil, 1<<10)
 
 func (p *performance) newTCPLink(m *member) (*tcpLink, error) {
 	player, err := wire.Resolve(p.stopped, m.Address)
@@ -111,9 +110,32 @@ func (l *tcpLink) arm(ctx context.Context, c cue) (time.Duration, error) {
 	default:
 		// The connection for run is made now, so that release is one write.
 		l.hangUp()
-		err = l.reach(ctx)
+		return 0, l.reach(ctx)
 	}
-	return 0, err
+	if c.phase != wire.Run {
+		return 0, nil
+	}
+	return l.syncClock(ctx)
+}
+
+// syncClock finds the player's clock from the quickest of a few round trips, so
+// that distance and the order of the run messages add nothing to the skew.
+func (l *tcpLink) syncClock(ctx context.Context) (notice time.Duration, err error) {
+	best := l.opt.Silence
+	for range 4 {
+		asked := clock.Now()
+		if err := l.send(wire.TypeClock, nil); err != nil {
+			return 0, l.explain(err)
+		}
+		answer, err := l.answer(ctx)
+		if err != nil {
+			return 0, l.explain(err)
+		}
+		if took := clock.Now().Sub(asked); took < best {
+			best, l.offset = took, answer.Clock.Sub(asked.Add(took/2))
+		}
+	}
+	return 3*time.Millisecond + best, nil
 }
 
 func (l *tcpLink) answer(ctx context.Context) (wire.Result, error) {
@@ -179,10 +201,12 @@ func (l *tcpLink) readSession(ctx context.Context) {
 	}
 }
 
-func (l *tcpLink) release(clock.Time) {
-	l.released = true
-	l.conn.SetWriteDeadline(time.Time{}) // the buffer is empty, so this cannot block
-	_, l.failed = l.conn.Write(runMessage)
+func (l *tcpLink) release(at clock.Time) {
+	var start wire.Start
+	if l.session != nil && l.cue.phase == wire.Run {
+		start.At = at.Add(l.offset)
+	}
+	l.released, l.failed = true, l.send(wire.TypeRun, start)
 }
 
 func (l *tcpLink) wait(ctx context.Context, stop <-chan struct{}) ([]Result, error) {

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"twice/internal/testenv"
 )
 
 func TestOutputIsConductors(t *testing.T) {
@@ -47,9 +49,9 @@ func TestFailedStepsAreListedWithTheirOutput(t *testing.T) {
 	bothWays(t, func(t *testing.T, via way) {
 		const failing = "echo out; echo err >&2; exit 3"
 		r, flags := via(t, "[Startup]\na: "+failing+"\nb: echo next\n[Reset]\na: echo once >> resets")
-		p := r.conduct(append(flags, "-t", "2")...).exits(1, "2 steps failed", "trial 1 and 1 more: p0 (p0.cfg), startup step 1, exit status 3: "+failing)
+		p := r.conduct(append(flags, "-t", "2")...).exits(1, "2 steps failed", "trial 1 and 1 more: p0 (p0.cfg), startup step 1, exit status 3: "+enter(r)+failing)
 		got := decode[document](t, p.stdout.String()).results(1, "startup", 0)
-		if !slices.Equal(got, []result{{3, failing + "\nout\nerr\n"}, {0, "next\n"}, done}) || r.read("resets") != "once\nonce\n" {
+		if !slices.Equal(got, []result{{3, enter(r) + failing + "\nout\nerr\n"}, {0, "next\n"}, done}) || r.read("resets") != "once\nonce\n" {
 			t.Errorf("got %+v and resets %q", got, r.read("resets"))
 		}
 	})
@@ -211,11 +213,20 @@ func TestAGigabyteOfOutputLeavesBothEndsSmall(t *testing.T) {
 	})
 }
 
-// BenchmarkStartSkew reports the median time from the first to the last of three
-// players' run steps, by the clock that each step reads with date.
+// BenchmarkStartSkew reports the time from the first to the last of three
+// players' run steps, by a clock that each step reads. With fewer than three
+// cores, most of the figure for date is one date waiting for another.
 func BenchmarkStartSkew(b *testing.B) {
+	b.Run("date", func(b *testing.B) { startSkew(b, "date +%s%N") })
+	b.Run("builtin", func(b *testing.B) {
+		testenv.Root(b)
+		startSkew(b, "{ read _; read _; read _ _ ns _; } < /proc/timer_list; echo $ns")
+	})
+}
+
+func startSkew(b *testing.B, readClock string) {
 	const trials = 200
-	r := withPlayers(b, slices.Repeat([]string{"[Run]\nstep1: exec date +%s%N"}, 3)...)
+	r := withPlayers(b, slices.Repeat([]string{"[Run]\nstep1: " + readClock}, 3)...)
 	var skews []int64
 	for b.Loop() {
 		doc := decode[document](b, r.conduct("-t", fmt.Sprint(trials), "--json").exits(0).stdout.String())
@@ -224,7 +235,7 @@ func BenchmarkStartSkew(b *testing.B) {
 			for i := range r.players {
 				start, err := strconv.ParseInt(strings.TrimSpace(doc.results(trial, "run", i)[0].Message), 10, 64)
 				if err != nil {
-					b.Skip("needs a date that knows %N")
+					b.Skip("this system cannot read its clock so")
 				}
 				starts = append(starts, start)
 			}

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"twice/internal/testenv"
+	"twice/internal/testenv/sshlab"
 )
 
 const patience = 60 * time.Second
@@ -26,6 +27,7 @@ type rig struct {
 	testing.TB
 	dir     string
 	players []*program
+	lab *sshlab.Lab // nil on loopback
 }
 
 func newRig(t testing.TB) *rig { return &rig{TB: t, dir: t.TempDir()} }
@@ -62,6 +64,12 @@ func (r *rig) alive(file string) bool {
 	pid, err := strconv.Atoi(strings.TrimSpace(r.read(file)))
 	if err != nil {
 		r.Fatalf("%s: %v", file, err)
+	}
+	if r.lab != nil {
+		host, _, _ := strings.Cut(file, ".")
+		if pid = r.outside(host, pid); pid == 0 {
+			return false
+		}
 	}
 	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	return syscall.Kill(pid, 0) == nil && !bytes.Contains(stat, []byte(") Z"))
@@ -145,6 +153,9 @@ type program struct {
 
 func (r *rig) start(args ...string) *program {
 	p := &program{Cmd: exec.Command(testenv.Binary(r), args...), t: r, ended: make(chan struct{})}
+	if r.lab != nil {
+		p.Cmd = r.lab.Command(p.Path, args...)
+	}
 	p.Dir, p.Stdout, p.Stderr, p.WaitDelay = r.dir, &p.stdout, &p.stderr, time.Second
 	if err := p.Start(); err != nil {
 		r.Fatal(err)

@@ -1,5 +1,76 @@
 package conductor_test
 
-import "testing"
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
 
-func viaSSH(t *testing.T, phases ...string) (*rig, []string) { t.Skip(); return nil, nil }
+	"twice/internal/shell"
+	"twice/internal/testenv/sshlab"
+)
+
+var stepKey = regexp.MustCompile(`(?m)^\w+: `)
+
+// viaSSH gives each player file a host with a real sshd and no player.
+func viaSSH(t *testing.T, phases ...string) (*rig, []string) {
+	var hosts []string
+	for i := range phases {
+		hosts = append(hosts, fmt.Sprint("p", i))
+	}
+	lab := sshlab.New(t, sshlab.Options{Hosts: hosts})
+	r := &rig{TB: t, dir: lab.Dir, lab: lab}
+	test := "[Clients]\n"
+	for i, name := range hosts {
+		test += fmt.Sprintf("%s: %[1]s.cfg\n", name)
+		steps := stepKey.ReplaceAllString(strings.ReplaceAll(phases[i], "@", name), "${0}"+enter(r))
+		r.write(name+".cfg", fmt.Sprintf("[Master]\nplayer: %s\n%s\n", lab.Address(name), steps))
+	}
+	r.write("test.cfg", test)
+	return r, []string{"--json", "--via", "ssh", "--ssh-config", lab.SSHConfig}
+}
+
+// enter is what a step needs first in order to run in the rig's folder.
+func enter(r *rig) string {
+	if r.lab == nil {
+		return ""
+	}
+	return "cd " + shell.Quote(r.dir) + "; "
+}
+
+// outside returns our id for a host's process, or 0 if it has ended.
+func (r *rig) outside(host string, pid int) int {
+	for _, p := range r.lab.Processes(host) {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID))
+		if regexp.MustCompile(fmt.Sprintf(`(?m)^NSpid:.*\t%d$`, pid)).Match(status) {
+			return p.PID
+		}
+	}
+	return 0
+}
+
+func TestLostSSHHostIsNamedAndTheOthersReset(t *testing.T) {
+	r, flags := viaSSH(t, longRun, "[Run]\na: echo $PPID > @.agent")
+	p := r.conduct(flags...)
+	r.awaitFiles("p0.running", "p1.agent")
+	if !r.alive("p0.running") || !r.alive("p0.spawned") {
+		t.Fatal("the test cannot see the host's processes")
+	}
+	agent := r.outside("p1", decode[int](t, r.read("p1.agent")))
+	if agent == 0 {
+		t.Fatal("no agent")
+	}
+	syscall.Kill(agent, syscall.SIGKILL)
+	p.exits(1, "player p1 (p1.cfg, 192.0.2.2)")
+	r.wasReset("p0")
+}
+
+func TestSSHHostThatRefusesIsNamed(t *testing.T) {
+	r, flags := viaSSH(t, "[Startup]\na: echo > ran")
+	r.write("user_key.pub", "")
+	if r.conduct(flags...).exits(1, "player p0", "Permission denied"); r.read("ran") != "" {
+		t.Error("a step ran")
+	}
+}

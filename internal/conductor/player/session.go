@@ -2,12 +2,16 @@ package player
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"twice/internal/clock"
 	"twice/internal/conductor/wire"
 )
 
@@ -66,7 +70,9 @@ func (s *session) converse(first wire.Phase) (bye bool, err error) {
 				err = s.arm(phase)
 			}
 		case wire.TypeRun:
-			err = s.run()
+			err = s.run(m)
+		case wire.TypeClock:
+			err = s.player.send(s.conn, wire.Result{Clock: clock.Now()})
 		case wire.TypeStop:
 			s.stop()
 		case wire.TypeBye:
@@ -96,12 +102,15 @@ func (s *session) arm(phase wire.Phase) error {
 	return s.player.send(s.conn, answer)
 }
 
-func (s *session) run() error {
+func (s *session) run(m wire.Message) error {
 	phase := s.next
 	if phase == nil {
 		return errors.New("run without a phase")
 	}
-	phase.release()
+	var start wire.Start
+	if err := json.Unmarshal(m.Data, &start); err != nil || start.At > clock.Now().Add(messageWait) {
+		return errors.New("malformed run: its time must be within a minute")
+	}
 	s.next, s.owed = nil, s.about.Reset
 	resetting := s.about.Phase == wire.Reset
 	ctx := context.Background()
@@ -113,6 +122,8 @@ func (s *session) run() error {
 	results := make(chan wire.Result, len(phase.steps)+1)
 	s.running.Go(func() {
 		defer close(results)
+		sleepUntil(start.At)
+		phase.release()
 		phase.finish(ctx, &s.left, func(r wire.Result) { results <- r })
 		if resetting {
 			// Only now, since Reset steps often end these processes themselves and fail if there are none.
@@ -129,4 +140,13 @@ func (s *session) run() error {
 		}
 	})
 	return nil
+}
+
+// sleepUntil uses the kernel's timer, since Go's may be a millisecond late.
+func sleepUntil(t clock.Time) {
+	for left := t.Sub(clock.Now()); left > 0; left = t.Sub(clock.Now()) {
+		// select may be late by a thousandth of its timeout, so take long waits in parts.
+		nap := unix.NsecToTimeval(int64(min(left, 20*time.Millisecond)))
+		unix.Select(0, nil, nil, nil, &nap)
+	}
 }

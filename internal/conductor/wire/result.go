@@ -5,6 +5,8 @@ import (
 	"strings"
 	"sync"
 	"unicode/utf8"
+
+	"twice/internal/clock"
 )
 
 // Result codes. A step that fails gives its exit status.
@@ -26,6 +28,8 @@ type Result struct {
 	Omitted int64 `json:"omitted_bytes,omitempty"`
 	// Session, in the answer to a phase, accepts the session that it offered.
 	Session bool `json:"session,omitempty"`
+	// Clock answers a clock message.
+	Clock clock.Time `json:"clock,omitempty"`
 }
 
 // Results with fixed words.

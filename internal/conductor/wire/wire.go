@@ -15,6 +15,8 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"twice/internal/clock"
 )
 
 const version = 1
@@ -27,14 +29,15 @@ const (
 	MaxTimeout     = 10_000_000
 )
 
-// Message types. Stop and Bye occur only in a session.
+// Message types. Clock, Stop and Bye occur only in a session.
 const (
 	TypePhase  = "phase"
 	TypeRun    = "run"
 	TypeResult = "result"
 	TypeConfig = "config"
-	TypeStop   = "stop" // end the running step and skip the rest of its phase
-	TypeBye    = "bye"  // the conductor is done; without it the player resets
+	TypeClock  = "clock" // the answer holds a reading of the player's clock
+	TypeStop   = "stop"  // end the running step and skip the rest of its phase
+	TypeBye    = "bye"   // the conductor is done; without it the player resets
 )
 
 // PhaseName is one of Phases.
@@ -83,6 +86,11 @@ type Session struct {
 	Reset []Step `json:"reset,omitempty"`
 	// Limit is the largest message that the conductor reads, in bytes.
 	Limit int `json:"limit"`
+}
+
+// Start is the data of a run message.
+type Start struct {
+	At clock.Time `json:"at,omitempty"` // by the player's clock; 0 is at once
 }
 
 // Message is a message whose data is not yet decoded.

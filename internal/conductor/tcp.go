@@ -65,8 +65,8 @@ func (l *tcpLink) dial(ctx context.Context) (*net.TCPConn, error) {
 		return nil, err
 	}
 	// The kernel answers these even while load starves the player itself.
-	const probes = 4
-	gap := max(time.Second, l.opt.Silence/(probes+1))
+	probes := min(4, int(l.opt.Silence/time.Second))
+	gap := max(time.Second, l.opt.Silence/time.Duration(probes+1))
 	conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: gap, Interval: gap, Count: probes})
 	return conn, nil
 }

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"twice/internal/shell"
 	"twice/internal/testenv"
 	"twice/internal/testenv/sshlab"
 )
@@ -27,7 +28,7 @@ type rig struct {
 	testing.TB
 	dir     string
 	players []*program
-	lab *sshlab.Lab // nil on loopback
+	lab     *sshlab.Lab // nil on loopback
 }
 
 func newRig(t testing.TB) *rig { return &rig{TB: t, dir: t.TempDir()} }
@@ -151,11 +152,16 @@ type program struct {
 	ended          chan struct{}
 }
 
-func (r *rig) start(args ...string) *program {
-	p := &program{Cmd: exec.Command(testenv.Binary(r), args...), t: r, ended: make(chan struct{})}
+func (r *rig) start(args ...string) *program { return r.startOn(sshlab.Controller, args...) }
+
+// startOn runs twice, in a lab with the network of one of its hosts.
+func (r *rig) startOn(host string, args ...string) *program {
+	argv := append([]string{testenv.Binary(r)}, args...)
 	if r.lab != nil {
-		p.Cmd = r.lab.Command(p.Path, args...)
+		argv = append(r.lab.Prefix(host), argv...)
 	}
+	p := &program{Cmd: exec.Command(argv[0], argv[1:]...), t: r, ended: make(chan struct{})}
+	p.Env = shell.Environ()
 	p.Dir, p.Stdout, p.Stderr, p.WaitDelay = r.dir, &p.stdout, &p.stderr, time.Second
 	if err := p.Start(); err != nil {
 		r.Fatal(err)

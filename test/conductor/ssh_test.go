@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"twice/internal/shell"
 	"twice/internal/testenv/sshlab"
@@ -73,4 +74,18 @@ func TestSSHHostThatRefusesIsNamed(t *testing.T) {
 	if r.conduct(flags...).exits(1, "player p0", "Permission denied"); r.read("ran") != "" {
 		t.Error("a step ran")
 	}
+}
+
+func TestPlayerBehindACutCableIsNamed(t *testing.T) {
+	lab := sshlab.New(t, sshlab.Options{Hosts: []string{"p0"}})
+	r := &rig{TB: t, dir: lab.Dir, lab: lab}
+	r.files("[Run]\ntimeout300: echo > running; sleep 300")
+	r.write("p0.cfg", strings.NewReplacer("player: 127.0.0.1", "player: "+lab.Address("p0"), "127.0.0.1", "192.0.2.254").Replace(r.read("p0.cfg")))
+	player := r.startOn("p0", "player", "--no-auth", "p0.cfg")
+	r.await("the player to listen", func() bool { return player.stdout.String() != "" })
+	p := r.conduct("--silence", "2s")
+	r.awaitFiles("running")
+	time.Sleep(500 * time.Millisecond) // until the run message is acknowledged
+	lab.Cut("p0")
+	p.exits(1, "player p0", "no answer for 2s")
 }

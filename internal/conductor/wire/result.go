@@ -2,6 +2,7 @@ package wire
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"unicode/utf8"
@@ -120,6 +121,9 @@ func (e *Excerpt) Write(p []byte) (int, error) {
 	// The head's share is what must arrive whole, less the ring's.
 	ring := e.keep / 8
 	n := min(len(p), e.keep-ring-len(e.head))
+	if len(e.head)+n > 256<<10 { // one allocation, and not a trail of ever larger ones
+		e.head = slices.Grow(e.head, e.keep-len(e.head))
+	}
 	e.head, p = append(e.head, p[:n]...), p[n:]
 	n = min(len(p), ring-len(e.tail))
 	e.tail, p = append(e.tail, p[:n]...), p[n:]

@@ -58,7 +58,7 @@ func Boot(system string, settings map[string]string) ([]Change, error) {
 		c.Name = "add " + words + " to the kernel's command line"
 		c.Save, c.Script = head+saveCmdline, head+setCmdline
 	case FreeBSD:
-		lines := loaderBegin + "\n"
+		lines := "# For one trial of Twice, which removes these lines afterwards.\n"
 		for _, name := range slices.Sorted(maps.Keys(settings)) {
 			if err := checkBoot(name, settings[name], " "); err != nil {
 				return nil, err
@@ -73,7 +73,7 @@ func Boot(system string, settings map[string]string) ([]Change, error) {
 		const head = "file=/boot/loader.conf.local\n"
 		c.Name = "add settings to loader.conf.local"
 		c.Script = head + `[ -z "$(tail -c 1 "$file" 2>/dev/null)" ] || echo >>"$file"
-printf '%s\n' ` + shell.Quote(lines+loaderEnd) + ` >>"$file"
+printf %s ` + shell.Quote(lines) + ` >>"$file"
 sync`
 		c.Save = head + `if [ -e "$file" ]; then
 	old=$(cat "$file"; echo .)
@@ -88,11 +88,6 @@ echo sync`
 	}
 	return []Change{c}, nil
 }
-
-const (
-	loaderBegin = "# For one trial of Twice, which removes these lines afterwards."
-	loaderEnd   = "# End of Twice's lines."
-)
 
 const setCmdline = `if command -v grubby >/dev/null; then
 	grubby --update-kernel="$(grubby --default-kernel)" --args="$words"

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"iter"
 	"net/netip"
-	"path"
 	"strings"
 )
 
@@ -125,9 +124,6 @@ func (c Change) Prefixes() iter.Seq[netip.Prefix] {
 		}
 	}
 }
-
-// fileName is File as short as it stays recognisable in a tool's message.
-func (c Change) fileName() string { return path.Base(c.File) }
 
 func family(addr netip.Addr) int {
 	if addr.Is6() {

@@ -2,6 +2,7 @@ package device
 
 import (
 	"fmt"
+	"path"
 	"strings"
 
 	"twice/internal/fault"
@@ -59,7 +60,8 @@ func (c Change) Judge(f Failure) (note string, err error) {
 		return "", fault.Unsupportedf("cannot %s: it is too large to load without root; "+
 			"run as root, or raise net.core.wmem_default", c)
 	case c.File != "":
-		message = strings.NewReplacer("/dev/stdin", c.fileName(), "stdin:", c.fileName()+":").Replace(message)
+		name := path.Base(c.File)
+		message = strings.NewReplacer("/dev/stdin", name, "stdin:", name+":").Replace(message)
 		return "", fault.Devicef("the firewall rejects %s:\n%s", c.File, message)
 	case c.User && f.Status == StatusAbsent:
 		return "", fault.Inputf("there is no sysctl %s: 'sysctl -a' lists the names", c.Name)

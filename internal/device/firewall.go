@@ -89,7 +89,7 @@ done`})
 
 // saveNFTables prints the whole rule set. nft can't read back the tables that
 // iptables-nft filled, and can't flush those that a running daemon owns.
-const saveNFTables = `
+const saveNFTables = existingChains + `
 rules='flush ruleset' later=
 tables=$(nft list tables)
 while read -r _ family name; do
@@ -98,7 +98,7 @@ while read -r _ family name; do
 	case $family:$table in
 	*'flags owner'*) ;;
 	ip:*'managed by iptables-nft'* | ip6:*'managed by iptables-nft'*)
-		table=$("${family}tables-nft-save" -c -t "$name")
+		table=$("${family}tables-nft-save" -c -t "$name" | existing "$family")
 		later="$later$nl$(feed "$table" "${family}tables-nft-restore -c")" ;;
 	*) rules="$rules$nl$table" ;;
 	esac
@@ -108,6 +108,14 @@ END
 printf '%s\n' "$rules" | nft -c -f - >&2 || refuse "nft could not put the host's own rules back afterwards"
 feed "$rules" 'nft -f -'
 printf '%s\n' "$later"`
+
+// existingChains defines a filter for iptables-nft-save, which lists built-in
+// chains that don't exist. Restoring those would leave new hooks in the path.
+const existingChains = `existing() {
+	chains=$(nft list chains "$1" 2>/dev/null | awk '$1 == "table" { t = $3 } $1 == "chain" { printf " *%s:%s ", t, $2 }')
+	awk -v chains="$chains" '/^\*/ { t = $1 } !(/^:[A-Z]* ACCEPT .0:0.$/ && !index(chains, " " t $1 " "))'
+}
+`
 
 // iptables returns a family's program. Its plain name could be either backend.
 func iptables(firewall string, family int) string {
@@ -161,12 +169,14 @@ func saveIPTables(program string) string {
 	case " $had " in *" $table "*) continue ;; esac
 	` + program + `-save -t "$table" | sed -n '/^\*/p; s/^\(:[^ ]*\) [A-Z].*/\1 ACCEPT [0:0]/p; /^COMMIT/p' |
 		` + program + `-restore`
+	trim := ""
 	if strings.HasSuffix(program, "-nft") {
+		trim = existingChains + `rules=$(printf '%s\n' "$rules" | existing ` + family + ")\n"
 		undo += "\n\tif command -v nft >/dev/null; then nft delete table " + family + ` "$table"; fi`
 	}
 	return `rules=$(` + program + `-save -c 2>&1) || absent "$rules"
 case $rules in *incompatible*) refuse 'the host has nftables rules in its tables; use dut.firewall = "nftables"' ;; esac
-echo "had=$(quote "$(printf '%s\n' "$rules" | sed -n 's/^\*//p' | tr '\n' ' ')")"
+` + trim + `echo "had=$(quote "$(printf '%s\n' "$rules" | sed -n 's/^\*//p' | tr '\n' ' ')")"
 printf '%s\n' ` + shell.Quote(undo+"\ndone") + `
 feed "$rules" '` + program + `-restore -c'`
 }

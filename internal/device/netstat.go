@@ -201,9 +201,9 @@ func (c Counters) addIPF(text string) {
 		switch label := strings.Join(f[1:], " "); {
 		case f[0] == "state_max":
 			c.setNumber("state.limit", after(f, "current"))
-		case label == "active":
+		case label == "active state table entries":
 			c.setNumber("state.entries", f[0])
-		case label == "maximum", label == "no memory", label == "bucket full":
+		case label == "state table maximum reached", label == "no memory", label == "bucket full":
 			c["state.refused"] += number(f[0])
 		}
 	}

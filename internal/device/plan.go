@@ -128,6 +128,8 @@ func (p *plan) check() error {
 	case d.Jail && p.Namespace:
 		return fault.Unsupportedf("the local lab's device is a namespace already, so dut.jail has no host to be " +
 			"compared with: use a lab whose device is a guest or a machine")
+	case d.Mode == experiment.BridgeRoute && slices.ContainsFunc(p.In, func(s Side) bool { return !s.Address.IsValid() }):
+		return fault.Unsupportedf(`dut.mode = "bridge-route" puts the address on a bridge: give it in hosts.dut.address`)
 	case d.Routes > MaxRoutes:
 		return fault.Inputf("dut.routes is %d: give at most %d", d.Routes, MaxRoutes)
 	case !p.Namespace && len(p.CPUs) > 0 && d.Cores > len(p.CPUs):
@@ -342,7 +344,10 @@ func (p *plan) bridgeSides() {
 		members = distinct(p.tag(p.sides()))
 	}
 	p.in = []string{p.bridge(0, members)}
-	if p.System == OpenBSD { // pf sees a bridge's members only
+	switch p.System {
+	case FreeBSD: // where a frame may still count as the member's
+		p.in = append(p.in, members...)
+	case OpenBSD: // where pf sees the members only
 		p.in = members
 	}
 }

@@ -9,11 +9,13 @@ import (
 	"twice/internal/shell"
 )
 
-// library is what every change's script may use. Its statuses are the Status constants.
+// library is what every change's script may use. Its statuses are the Status
+// constants. Its echo leaves backslashes alone, which that of dash does not.
 const library = `set -e
 export LC_ALL=C
 nl='
 '
+echo() { printf '%s\n' "$*"; }
 absent() { printf '%s\n' "$*" >&2; exit 90; }
 denied() { printf '%s\n' "$*" >&2; exit 91; }
 refuse() { printf '%s\n' "$*" >&2; exit 92; }

@@ -56,7 +56,10 @@ func Tune(system string, ports []string, t experiment.Tuning) ([]Change, error) 
 func tuneNIC(system, port string, nic experiment.NIC) ([]Change, error) {
 	var changes []Change
 	set := func(name, value string) {
-		changes = append(changes, Change{Kind: NIC, Link: port, Name: name, Value: value, Optional: true, Reveals: name == "queues"})
+		changes = append(changes, Change{Kind: NIC, Link: port, Name: name, Value: value, Optional: true,
+			Reveals: name == "queues",
+			// A jail may use ifconfig, but not write a driver's sysctls.
+			Outside: system == FreeBSD && name != "tso" && name != "lro"})
 	}
 	flag := func(name string, on *bool) {
 		if on != nil {
@@ -153,12 +156,11 @@ for irq in $irqs; do
 done`
 	switch system {
 	case Linux:
-		// Drivers name a queue's interrupt after the port, the PCI address or the
-		// virtio device. A queue's two directions must land on the same CPU.
+		// Of a device's interrupts, only those of receive queues take a turn.
 		head += `dev=/sys/class/net/$port/device
 [ -d "$dev/msi_irqs" ] || [ ! -d "$dev/../msi_irqs" ] || dev=$dev/..
 irqs=$(for irq in $(ls "$dev/msi_irqs" 2>/dev/null | sort -n); do
-	name=$(ls "/proc/irq/$irq" 2>/dev/null | grep -iE 'rx|comp|input|-[0-9]+$' | head -n 1)
+	name=$(ls "/proc/irq/$irq" 2>/dev/null | grep -iE 'rx|comp|input|-[0-9]+$' | grep -v -e -tx- | head -n 1)
 	[ -z "$name" ] || echo "$irq"
 done)
 `

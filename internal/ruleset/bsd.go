@@ -1,9 +1,6 @@
 package ruleset
 
-import (
-	"fmt"
-	"strings"
-)
+import "fmt"
 
 // PF returns a pf.conf for FreeBSD, or else for OpenBSD. The user's rules may
 // follow it, and then have the last word.
@@ -157,9 +154,9 @@ func IPPool(s Spec) []byte {
 
 // IPNAT returns input for 'ipnat -f', for IPv4.
 func IPNAT(s Spec) []byte {
-	var t strings.Builder
+	var t text
 	for _, link := range s.Out {
-		fmt.Fprintf(&t, "map %s 0.0.0.0/0 -> 0/32 portmap tcp/udp 1024:65535\n", link)
+		t.line("map %s 0.0.0.0/0 -> 0/32 portmap tcp/udp 1024:65535", link)
 	}
-	return []byte(t.String())
+	return t.Bytes()
 }

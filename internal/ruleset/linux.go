@@ -35,6 +35,7 @@ func NFTables(s Spec) []byte {
 			t.list(fmt.Sprintf("add element %s blocked%d { ", table, family), s.entries(family), ", ", " }")
 			t.line("%s %s saddr @blocked%d drop", rule, ip, family)
 		}
+		// Like most real rules, each tests the protocol and then an address.
 		for addr := range s.filler(family) {
 			t.line("%s meta l4proto udp %s saddr %s drop", rule, ip, addr)
 		}

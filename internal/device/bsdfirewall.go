@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"twice/internal/experiment"
 	"twice/internal/fault"
@@ -45,7 +46,14 @@ func (p *plan) bsdFirewall(name string, spec ruleset.Spec) error {
 	if spec.NAT && name != "pf" && (slices.Contains(spec.Families, 6) || len(spec.Out) > 1) {
 		return fault.Unsupportedf(`Twice sets up %s's NAT for IPv4 on one interface: use dut.firewall = "pf"`, name)
 	}
-	map[string]func(ruleset.Spec){"pf": p.pf, "ipfw": p.ipfw, "ipf": p.ipf}[name](spec)
+	switch name {
+	case "pf":
+		p.pf(spec)
+	case "ipfw":
+		p.ipfw(spec)
+	case "ipf":
+		p.ipf(spec)
+	}
 	return nil
 }
 
@@ -84,11 +92,12 @@ func (p *plan) pf(spec ruleset.Spec) {
 		load.Stdin = append(load.Stdin, user.Stdin...)
 	}
 	if spec.Table > 0 { // a limit takes effect only after the load that sets it
-		p.add(Change{Kind: Command, Name: "make room for the table", Argv: []string{"pfctl", "-m", "-O", "-f", "-"}, Save: save,
-			Stdin: fmt.Appendf(nil, "set limit table-entries %d\n", spec.TableRoom())})
+		argv := []string{"pfctl", "-m", "-O", "-f", "-"}
 		if p.System == OpenBSD { // whose pfctl can't load options alone
-			p.changes[len(p.changes)-1].Argv = []string{"pfctl", "-f", "-"}
+			argv = []string{"pfctl", "-f", "-"}
 		}
+		p.add(Change{Kind: Command, Name: "make room for the table", Argv: argv, Save: save,
+			Stdin: fmt.Appendf(nil, "set limit table-entries %d\n", spec.TableRoom())})
 	} else {
 		load.Save = save
 	}
@@ -120,8 +129,9 @@ if [ -n "$rules" ]; then
 	echo "[ \"\$(set +e; $list)\" = $(quote "$rules") ] ||"
 fi
 feed "$limits$nl$rules" 'pfctl -o none -f -'
+echo 'refill() { pfctl -q -t "$1" -T replace -f - 2>/dev/null || :; } # a const table refuses'
 for table in $(pfctl -sT 2>/dev/null); do
-	feed "$(pfctl -t "$table" -T show)" "pfctl -q -t $(quote "$table") -T replace -f - 2>/dev/null || :; :" | sed '1s/ 2>.*:; :\(.*\)/\1 2>\/dev\/null || :/'
+	feed "$(pfctl -t "$table" -T show)" "refill $(quote "$table")"
 done`
 
 func (p *plan) ipfw(spec ruleset.Spec) {
@@ -196,7 +206,7 @@ func (p *plan) ipf(spec ruleset.Spec) {
 		tune("udp_timeout", 2*ruleset.IdleSeconds) // in half seconds
 	}
 	if spec.Table > 0 {
-		p.add(Change{Kind: Command, Name: "load the ipf pool", Argv: []string{"ippool", "-f", "/dev/stdin"}, Stdin: ruleset.IPPool(spec),
+		p.add(Change{Kind: Command, Name: "load the ipf pool", Argv: []string{"ippool", "-f", "-"}, Stdin: ruleset.IPPool(spec),
 			Save: fmt.Sprintf("echo 'ippool -R -m %d -o ipf -t tree 2>/dev/null || :'", ruleset.Slot)})
 	}
 	// The rules go into the inactive list, and change places with the user's.
@@ -219,6 +229,6 @@ func (p *plan) ipf(spec ruleset.Spec) {
 	if spec.NAT {
 		rules := ruleset.IPNAT(spec)
 		p.add(Change{Kind: Command, Name: "load the ipnat rules", Argv: []string{"ipnat", "-f", "-"}, Stdin: rules,
-			Save: "feed " + shell.Quote(string(rules)) + " 'ipnat -r -f -'\necho 'ipnat -F'"})
+			Save: "feed " + shell.Quote(strings.TrimSpace(string(rules))) + " 'ipnat -r -f -'\necho 'ipnat -F'"})
 	}
 }

@@ -75,7 +75,7 @@ func (h *home) adopt(state, trial string) {
 	homes, _ := os.ReadDir(state)
 	for _, other := range homes {
 		dir := (&home{dir: filepath.Join(state, other.Name())}).trialDir()
-		if entries, _ := readJournal(dir); len(entries) > 0 && entries[0].Opening.ID == trial {
+		if trialIn(dir) == trial {
 			os.Rename(dir, h.trialDir()) // failing that, the controller opens the trial again
 		}
 	}

@@ -102,3 +102,11 @@ func parseJournal(text []byte) (entries []journalEntry) {
 	}
 	return entries
 }
+
+// trialIn returns the id of the trial whose journal is in dir, or "".
+func trialIn(dir string) string {
+	if entries, _ := readJournal(dir); len(entries) > 0 {
+		return entries[0].Opening.ID
+	}
+	return ""
+}

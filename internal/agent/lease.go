@@ -161,9 +161,12 @@ func (k *keeper) leave(ctx context.Context) error {
 		if hold == HoldReboot || clock.Sleep(ctx, 2*k.lease.length) != nil || !k.home.relock() {
 			return err
 		}
+		defer k.home.unlock()
 		// The journal on disk decides, for another agent may have come and gone.
+		if id := trialIn(k.home.trialDir()); id != "" && (trial == nil || id != trial.opening.ID) {
+			return err
+		}
 		_, replayErr := k.replay("")
-		k.home.unlock()
 		return errors.Join(err, replayErr)
 	}
 	for _, s := range []*scope{trial, k.current()} {

@@ -147,7 +147,7 @@ func readGreeting(in *bufio.Reader) (g agent.Greeting, err error) {
 // broke records why the connection ended, unless that is known.
 func (a *Agent) broke() {
 	if a.Err() == nil {
-		a.lose(fmt.Errorf("%w with its agent: %w", ErrLost, a.link.why()))
+		a.lose(fmt.Errorf("%w with its agent, which died or was cut off: %w", ErrLost, a.link.why()))
 	}
 }
 

@@ -156,7 +156,6 @@ func (d Dialer) connect(ctx context.Context, resume, oldBoot string) (_ Remote, 
 		return p, resumed, nil
 	}
 
-	s.link.stderr.Reset()
 	s.send("exec " + shell.Quote(path) + " agent") // if this fails, so does the greeting
 	a, err := greet(ctx, d.Spec.Name, s.link, d.Lease)
 	if err != nil {

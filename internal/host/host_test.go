@@ -119,12 +119,12 @@ func TestValuesStayText(t *testing.T) {
 
 func TestTimeLimits(t *testing.T) {
 	eachKind(t, func(t *testing.T, h Host, dir string) {
-		o := run(t, h, Command{Script: "sleep 60 & echo $! >" + dir + "/pid; wait", Timeout: 300 * time.Millisecond})[0]
-		if o.Failure != "timed out after 300ms" || running(t, dir+"/pid") {
+		o := run(t, h, Command{Script: "sleep 60 & echo $! >" + dir + "/pid; wait", Timeout: time.Second})[0]
+		if o.Failure != "timed out after 1s" || running(t, dir+"/pid") {
 			t.Errorf("a timeout gave %+v, or left its child", o)
 		}
 		o = run(t, h, Command{
-			Script: "trap 'echo summary; exit 1' INT; sleep 60", Timeout: 300 * time.Millisecond, Interrupt: true, Capture: true,
+			Script: "trap 'echo summary; exit 1' INT; sleep 60", Timeout: time.Second, Interrupt: true, Capture: true,
 		})[0]
 		if o.Failure != "" || string(o.Stdout) != "summary\n" {
 			t.Errorf("a planned end gave %+v", o)

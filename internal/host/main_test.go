@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -31,6 +32,7 @@ func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == "--version" {
 		return
 	}
+	flag.Set("test.parallel", "6") // these tests mostly wait
 	os.Exit(m.Run())
 }
 
@@ -51,18 +53,25 @@ func check(t testing.TB, err error) {
 	}
 }
 
+func agentCommand(t testing.TB, args ...string) *exec.Cmd {
+	cmd := exec.Command(os.Args[0], append([]string{"agent"}, args...)...)
+	cmd.Env = append(os.Environ(), "TWICE_STATE="+t.TempDir())
+	return cmd
+}
+
 func startAgent(t testing.TB, args ...string) *Agent {
 	t.Helper()
-	a := must(Start(t.Context(), "dut", exec.Command(os.Args[0], append([]string{"agent"}, args...)...)))(t)
+	a := must(Start(t.Context(), "dut", agentCommand(t, args...)))(t)
 	t.Cleanup(func() { a.Close() })
 	return a
 }
 
 // eachKind runs a test on every kind of Host, with a folder for its own files.
 func eachKind(t *testing.T, test func(t *testing.T, h Host, dir string)) {
+	t.Parallel()
 	for name, start := range kinds {
 		t.Run(name, func(t *testing.T) {
-			t.Setenv("TWICE_STATE", t.TempDir())
+			t.Parallel()
 			dir := t.TempDir()
 			test(t, start(t), dir)
 		})
@@ -77,9 +86,10 @@ var kinds = map[string]func(testing.TB) Host{
 	"busybox":    func(t testing.TB) Host { return dial(t, onlyBusybox(t)) },
 }
 
+// dial reaches this machine through a prefix that starts with env.
 func dial(t testing.TB, spec *experiment.Host) Remote {
 	t.Helper()
-	spec.Name = "dut"
+	spec.Name, spec.Exec = "dut", slices.Insert(spec.Exec, 1, "TWICE_STATE="+t.TempDir())
 	h := must(Dialer{Spec: spec}.Dial(t.Context()))(t)
 	t.Cleanup(func() { h.Close() })
 	return h

@@ -132,7 +132,7 @@ func refusal(spec *experiment.Host, err error) error {
 
 // parseFacts reads what twice_hello says: groups, system, machine and boot id.
 func parseFacts(line string) facts {
-	words := append(strings.Fields(line), "", "", "", "")
+	words := append(strings.Fields(strings.ReplaceAll(line, "/", "_")), "", "", "", "")
 	f := facts{groups: words[0] == "yes", system: strings.ToLower(words[1]), arch: words[2], boot: words[3]}
 	switch arch := f.arch; {
 	case arch == "x86_64":
@@ -213,6 +213,7 @@ func (s *session) finish(stdout io.Writer) (status int, rest string, err error) 
 		return 0, "", s.lost()
 	}
 	<-s.synced
+	s.link.stderr.Reset() // that was the command's, and explains no later break
 	word, rest, _ := strings.Cut(line, " ")
 	if status, err = strconv.Atoi(word); err != nil {
 		return 0, "", fmt.Errorf("sh answered %q", line)

@@ -81,6 +81,7 @@ type Process struct {
 
 	exited  chan struct{}
 	exitAt  time.Time
+	stuck   chan struct{} // closed if sh outlives its time limit and SIGKILL
 	flushed chan struct{}
 	end     sync.Once
 }
@@ -102,7 +103,7 @@ func Arm(s Script) (_ *Process, err error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{script: s, exited: make(chan struct{}), flushed: make(chan struct{})}
+	p := &Process{script: s, exited: make(chan struct{}), flushed: make(chan struct{}), stuck: make(chan struct{})}
 	defer func() {
 		if err != nil {
 			p.free()
@@ -223,6 +224,11 @@ func (p *Process) expire() {
 	} else {
 		p.Stop(syscall.SIGTERM)
 	}
+	select {
+	case <-p.exited:
+	case <-time.After(Grace):
+		close(p.stuck)
+	}
 }
 
 // Group returns the id of the process group.
@@ -244,6 +250,11 @@ func (p *Process) Alive() bool {
 func (p *Process) Wait(ctx context.Context) Result {
 	select {
 	case <-p.flushed:
+	case <-p.stuck:
+		return Result{
+			Failure: fmt.Sprintf("timed out after %v, and is stuck in the kernel", p.script.Timeout),
+			Exit:    -1, TimedOut: true, Started: p.started, Took: time.Since(p.started), Tail: p.tail.String(),
+		}
 	case <-ctx.Done():
 		p.Stop(syscall.SIGTERM)
 		select {

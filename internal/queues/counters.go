@@ -90,14 +90,19 @@ func match(patterns []*regexp.Regexp, stats map[string]uint64) (perQueue []uint6
 				continue
 			}
 			if q, err := strconv.Atoi(m[1]); err == nil && q < MaxQueues {
-				perQueue = append(perQueue, make([]uint64, max(0, q+1-len(perQueue)))...)
-				perQueue[q] += n
+				perQueue = add(perQueue, q, n)
 			}
 		}
 		if perQueue != nil {
 			break
 		}
 	}
+	return perQueue
+}
+
+func add(perQueue []uint64, q int, n uint64) []uint64 {
+	perQueue = append(perQueue, make([]uint64, max(0, q+1-len(perQueue)))...)
+	perQueue[q] += n
 	return perQueue
 }
 

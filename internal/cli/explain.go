@@ -22,7 +22,7 @@ func explainCommands() []*cobra.Command { return []*cobra.Command{explainCommand
 func explainCommand() *cobra.Command {
 	var (
 		cmd    *cobra.Command
-		events []string
+		events eventList
 		prober explain.Prober
 	)
 	cmd = experimentCommand("explain FILE|STUDY", "Run with profiling, and say where the time and the lost packets went",
@@ -43,7 +43,7 @@ Probing needs root. Without it the rates still come.`
 	cmd.Example = `  sudo twice explain rules.toml
   twice explain rules.toml --lab lab.toml --event cache-misses`
 	flags := cmd.Flags()
-	flags.StringArrayVar(&events, "event", nil, "also sample this `event`, such as cache-misses; cycles or cpu-clock chooses the clock (may be repeated)")
+	flags.Var(&events, "event", "also sample this `event`, such as cache-misses; cycles or cpu-clock chooses the clock (may be repeated)")
 	flags.IntVar(&prober.Frequency, "frequency", explain.DefaultFrequency, "samples a second on each core")
 	flags.BoolVar(&prober.NoTracing, "no-tracing", false, "only sample: no drop reasons, and no time in the device")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("event", cobra.FixedCompletions(probe.Events(), cobra.ShellCompDirectiveNoFileComp)))
@@ -57,8 +57,19 @@ Probing needs root. Without it the rates still come.`
 	return cmd
 }
 
+// eventList is a flag whose String can be set again, as --resume does.
+type eventList []string
+
+func (l *eventList) String() string { return strings.Join(*l, ",") }
+func (l *eventList) Type() string   { return "event" }
+
+func (l *eventList) Set(names string) error {
+	*l = append(*l, strings.Split(names, ",")...)
+	return nil
+}
+
 // eventName also fits the names of FreeBSD's pmcstat, which only that host can check.
-var eventName = regexp.MustCompile(`^\w[\w.,:=-]*$`)
+var eventName = regexp.MustCompile(`^\w[\w.:-]*$`)
 
 func chooseEvents(p *explain.Prober, events []string, local bool) error {
 	for _, event := range events {

@@ -45,8 +45,14 @@ type Prober struct {
 // Dir is the results folder, once a trial has been probed.
 func (p *Prober) Dir() string { return p.dir }
 
-// longestSampling already gives a trial tens of thousands of samples.
-const longestSampling = 5 * time.Second
+// sampledTime stops growing where a trial has tens of thousands of samples.
+func sampledTime(measured time.Duration) time.Duration { return min(measured/2, 5*time.Second) }
+
+// Takes estimates what probing adds to a trial that measures for so long.
+func (p *Prober) Takes(measured time.Duration) time.Duration {
+	const setUp = 300 * time.Millisecond // reading the kernel's types and symbols
+	return setUp + 5*sampledTime(measured)/2
+}
 
 // unprobed is the mode of the loads that show what the probes cost.
 const unprobed probe.Mode = "unprobed"
@@ -121,7 +127,7 @@ func (p *Prober) schedule(subjects []*subject) (all []turn) {
 		if s.device == nil {
 			continue
 		}
-		total := min(s.Measure.Duration/2, longestSampling)
+		total := sampledTime(s.Measure.Duration)
 		n, length := s.device.turns(total)
 		if len(blocks) < n {
 			blocks = append(blocks, make([][]turn, n-len(blocks))...)

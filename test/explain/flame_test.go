@@ -116,8 +116,8 @@ func TestFlameReadsRealPerf(t *testing.T) {
 		return r.stdout
 	}
 	for _, stacks := range []string{"-g", ""} {
-		samples := shell(`"$0" record -q -N --no-bpf-event -e cpu-clock ` + stacks + ` -- dd if=/dev/zero of=/dev/null bs=1M count=2000
-			"$0" script --header > script.txt; "$0" script -G -F tid | wc -l`)
+		samples := shell(`"$0" record -o perf.data -q -N --no-bpf-event -e cpu-clock ` + stacks + ` -- dd if=/dev/zero of=/dev/null bs=1M count=2000
+			"$0" script -i perf.data --header > script.txt; "$0" script -i perf.data -G -F tid | wc -l`)
 		f := decode[flameJSON](t, twice(t, dir, "flame", "script.txt", "--json"))
 		if f.Kind != "perf" || fmt.Sprint(f.Samples) != strings.TrimSpace(samples) || f.Functions[0].Name == "dd" {
 			t.Errorf("perf record %s took %s samples; got %+v", stacks, samples, f)

@@ -88,7 +88,8 @@ func differences(runs []*summary.Summary, labels []string) []string {
 
 // differing writes a note for each fact with several values. A missing value counts as one if asked.
 func differing(facts map[string][]string, labels []string, missing bool) []string {
-	var notes []string
+	var ways []string
+	keysOf := map[string][]string{} // the hosts of one machine differ in the same way
 	for _, key := range slices.Sorted(maps.Keys(facts)) {
 		var values []string
 		holders := map[string][]string{}
@@ -105,8 +106,20 @@ func differing(facts map[string][]string, labels []string, missing bool) []strin
 			for i, value := range values {
 				values[i] = cmp.Or(value, "not recorded") + " (" + listed(holders[value]) + ")"
 			}
-			notes = append(notes, "The "+key+" differs: "+strings.Join(values, "; ")+".")
+			way := strings.Join(values, "; ")
+			if keysOf[way] == nil {
+				ways = append(ways, way)
+			}
+			keysOf[way] = append(keysOf[way], key)
 		}
+	}
+	var notes []string
+	for _, way := range ways {
+		verb := " differs: "
+		if len(keysOf[way]) > 1 {
+			verb = " differ: "
+		}
+		notes = append(notes, "The "+strings.Join(keysOf[way], ", ")+verb+way+".")
 	}
 	return notes
 }

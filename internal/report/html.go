@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"html/template"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 
 	"twice/internal/summary"
@@ -80,7 +82,7 @@ func writeHTML(w io.Writer, s *summary.Summary) error {
 	b.add("Ledger of frames", ledgerChart(s), b.table(ledgerTable(s), false), b.table(streamTable(s), true))
 	b.add(titleFacts, facts)
 	if len(s.Hosts) > 0 {
-		b.add("Hosts", b.render("hosts", cleanFacts(s.Hosts)))
+		b.add("Hosts", b.render("hosts", hostFacts(s.Hosts)))
 	}
 	if len(s.Command) > 0 {
 		b.add("Repeat this", b.render("command", commandLine(s)))
@@ -91,16 +93,30 @@ func writeHTML(w io.Writer, s *summary.Summary) error {
 	return Page(w, title(s), b.sections...)
 }
 
-func cleanFacts(hosts map[string]map[string]string) map[string]map[string]string {
-	cleaned := map[string]map[string]string{}
-	for host, facts := range hosts {
-		own := map[string]string{}
-		for key, value := range facts {
-			own[clean(key)] = clean(value)
+// sharedFacts is what holds for some hosts: pairs of a key and a value.
+type sharedFacts struct {
+	Hosts string
+	Facts [][2]string
+}
+
+// hostFacts gives each fact once, as the hosts of a lab are often one machine.
+func hostFacts(hosts map[string]map[string]string) []sharedFacts {
+	var holders groups[[2]string, string]
+	for _, host := range slices.Sorted(maps.Keys(hosts)) {
+		for _, key := range slices.Sorted(maps.Keys(hosts[host])) {
+			holders.add([2]string{clean(key), clean(hosts[host][key])}, clean(host))
 		}
-		cleaned[clean(host)] = own
 	}
-	return cleaned
+	slices.SortStableFunc(holders.keys, func(a, b [2]string) int { return len(holders.of[b]) - len(holders.of[a]) })
+	var facts groups[string, [2]string]
+	for _, fact := range holders.keys {
+		facts.add(series(holders.of[fact]), fact)
+	}
+	var shared []sharedFacts
+	for _, names := range facts.keys {
+		shared = append(shared, sharedFacts{names, facts.of[names]})
+	}
+	return shared
 }
 
 // byline says when, where and with what the numbers were made.

@@ -18,6 +18,13 @@ const spills = `[
 		return text.left < chart.left - 2 || text.right > chart.right + 2;
 	}).map(e => e.textContent)]`
 
+func TestHostsShareTheirFacts(t *testing.T) {
+	got := fmt.Sprint(hostFacts(firewalls().Hosts))
+	if want := "[{dut and source [[kernel Linux 6.12.9]]} {dut [[cpu AMD EPYC 9654 96-Core Processor]]}]"; got != want {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestPagesInChromium(t *testing.T) {
 	all, tab := shapes(t), browser.New(t)
 	open := func(shape string) {

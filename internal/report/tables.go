@@ -208,7 +208,10 @@ func figureTable(s *summary.Summary, withMetrics bool) table {
 }
 
 func metricCell(c *summary.Case, m *summary.Metric) cell {
-	text := strings.TrimSpace(strings.Replace(reading(c, m), "at least", "≥", 1) + " " + spread(m))
+	text := strings.Replace(reading(c, m), "at least", "≥", 1)
+	if r := interval(m.Low, m.High); r != nil && r.Low != r.High {
+		text += " " + spread(m)
+	}
 	if decided(m.Versus) {
 		return cell{fmt.Sprintf("%s (%s, %s)", text, change(m.Versus), m.Versus.Verdict), string(m.Versus.Verdict)}
 	}

@@ -120,6 +120,9 @@ func (b Bars) draw(c *canvas) {
 		}
 		lines := wrap(row.Warning, c.width-margin, smallSize)
 		if c.width == wide {
+			if warnings > 0 && shared == "" && lines == nil {
+				lines = []string{""} // so that the bars stay evenly spaced
+			}
 			below = 14 * float64(len(lines))
 		}
 		b.drawRow(c, x, row, below)

@@ -81,11 +81,23 @@ func pattern(expr string) lazy {
 func (l lazy) MatchString(s string) bool            { return l().MatchString(s) }
 func (l lazy) FindStringSubmatch(s string) []string { return l().FindStringSubmatch(s) }
 
-var pythonBytes = pattern(`^(?:.*?\s)??b(?:'(.*)'|"(.*)")\s*$`)
+var (
+	pythonBytes = pattern(`^(?:.*?\s)??b(?:'(.*)'|"(.*)")\s*$`)
+	colourCode  = pattern(`\x1b\[[0-9;]*[mK]`)
+	// Pasting from a page gives these. Between digits they may separate thousands.
+	hardSpace = pattern(`(\D)\x{a0}|\x{a0}(\D)`)
+)
 
 // Unwrap returns the output that a wrapper holds: the Python byte strings of a
-// Conductor log, or a JSON array of lines. Other text comes back as it is.
+// Conductor log, or a JSON array of lines. It also takes out a terminal's
+// colours and a web page's spaces.
 func Unwrap(text []byte) []byte {
+	if bytes.IndexByte(text, 0x1b) >= 0 {
+		text = colourCode().ReplaceAll(text, nil)
+	}
+	if bytes.Contains(text, []byte("\u00a0")) {
+		text = hardSpace().ReplaceAll(text, []byte("${1} ${2}"))
+	}
 	if trimmed := bytes.TrimSpace(text); len(trimmed) > 0 && trimmed[0] == '[' {
 		var tree []any
 		if json.Unmarshal(trimmed, &tree) == nil {

@@ -140,7 +140,7 @@ func TestSamplesAsPeopleSaveThem(t *testing.T) {
 	}
 	for text, line := range map[string]int{
 		"1\n625,167\n": 2, "1,5\n": 1, "7\n4 648 451\n": 2, "1\nNaN\n": 2, "nan\n1\n": 1, "1\n2\nfailed\n": 3,
-		"1.2 Mpps\n900 Kpps\n": 2, "2018 results\n5\n6\n": 1, "12x4\n5\n": 1, "1e999\n": 1,
+		"1.2 Mpps\n900 Kpps\n": 2, "2018 results\n5\n6\n": 1, "12x4\n5\n": 1, "1e999\n": 1, "N/A\n5\n": 1, "７５\n5\n": 1,
 	} {
 		if _, err := ParseSamples([]byte(text), SampleFormat{}); err == nil || !strings.HasPrefix(err.Error(), fmt.Sprintf("line %d: ", line)) {
 			t.Errorf("%q: %v", text, err)
@@ -168,9 +168,10 @@ func TestGroupedNumbersKeepTheirValue(t *testing.T) {
 
 func TestUnwrap(t *testing.T) {
 	for text, want := range map[string]string{
-		`0 b'one\ntwo\'s \\n\n'` + "\nrest\n": "one\ntwo's \\n\nrest\n",
-		`[["a","b"],["c"]]`:                   "a\nb\nc\n",
-		`{"a": "b\n"}`:                        `{"a": "b\n"}`,
+		`0 b'one\ntwo\'s \\n\n'` + "\nrest\n":              "one\ntwo's \\n\nrest\n",
+		"\x1b[32mSent\x1b[0m\u00a01\u00a0000\u00a0packets": "Sent 1\u00a0000 packets",
+		`[["a","b"],["c"]]`:                                "a\nb\nc\n",
+		`{"a": "b\n"}`:                                     `{"a": "b\n"}`,
 	} {
 		if got := string(Unwrap([]byte(text))); got != want {
 			t.Errorf("%q: %q", text, got)

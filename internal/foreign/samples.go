@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // SampleFormat says how to read a sample file. Its zero value takes the first
@@ -142,7 +143,7 @@ func splitCells(line, delimiters string) []string {
 		if blanks {
 			c = strings.TrimRight(c, `,;"`) // a spreadsheet's empty cells
 		}
-		if strings.HasPrefix(c, "#") {
+		if strings.HasPrefix(c, "#") || strings.HasPrefix(c, "```") {
 			break
 		}
 		// ministat merges runs of delimiters, which would shift a table with empty cells.
@@ -159,10 +160,11 @@ func splitCells(line, delimiters string) []string {
 // numeric reports whether s is meant as a number, even if it is a bad one.
 func numeric(s string) bool {
 	s = strings.ToLower(strings.TrimLeft(s, "+-−."))
-	if s == "nan" || s == "inf" || s == "infinity" {
+	if s == "nan" || s == "inf" || s == "infinity" || s == "n/a" {
 		return true
 	}
-	return s != "" && s[0] >= '0' && s[0] <= '9'
+	first, _ := utf8.DecodeRuneInString(s)
+	return unicode.IsDigit(first)
 }
 
 // RateUnit reads a unit such as "Mpps" or "Gbits/sec". base is "pps", "bps" or "".

@@ -244,9 +244,9 @@ func (s *Series) plot() chart.Plot {
 			continue
 		}
 		c := s.Changes[i-1]
-		step := chart.Step{X: float64(l.First) - 0.5, Label: shown(c.After) + " " + c.size(), Colour: chart.Good}
+		step := chart.Step{X: float64(l.First) - 0.5, Label: c.size() + " at " + shown(c.After), Colour: chart.Good}
 		if c.Kind != Step {
-			step.Label, step.Colour = step.Label+" "+string(c.Kind), chart.Warn
+			step.Label, step.Colour = string(c.Kind)+" "+step.Label, chart.Warn
 		} else if c.Verdict == "slower" {
 			step.Colour = chart.Bad
 		}

@@ -29,7 +29,7 @@ func TestPageInChromium(t *testing.T) {
 	if answer := tab.Text(".answer"); !strings.HasPrefix(answer, s.Name+": 1 lasting change, 1 one-revision dip in 40") {
 		t.Error(answer)
 	}
-	if label := "25 " + s.Changes[2].size(); !strings.Contains(browser.Eval[string](tab, `document.querySelector("svg").textContent`), label) {
+	if label := s.Changes[2].size() + " at 25"; !strings.Contains(browser.Eval[string](tab, `document.querySelector("svg").textContent`), label) {
 		t.Errorf("the plot lacks the mark %q", label)
 	}
 	tab.Hover(`[data-tip^="<img"]`)

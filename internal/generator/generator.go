@@ -48,7 +48,7 @@ const (
 type Slice struct {
 	ID uint16
 	// Start is when to begin, or 0 for straight after the previous slice. A
-	// slice that begins late still lasts its whole Duration.
+	// slice that begins late still ends at Start plus Duration, unless it has a Count.
 	Start    clock.Time
 	Duration time.Duration
 	// Rates has frames a second, Max, or 0 for silence, for each stream.

@@ -268,11 +268,12 @@ func (g *Generator) run(w *worker, plan []Slice) ([]Sent, error) {
 		if t.sleep(plan[i].Start); t.stopped() {
 			return sent[:i], nil
 		}
-		before := stat.waited()
+		queued, ran := stat.waited(), cpuTime()
 		if err := w.send(&plan[i], t, &sent[i]); err != nil {
 			return nil, err
 		}
-		sent[i].Waited = max(0, stat.waited()-before)
+		// The scheduler may book an earlier wait late, and the time off the CPU includes sleep.
+		sent[i].Waited = max(0, min(stat.waited()-queued, sent[i].End.Sub(sent[i].Start)-(cpuTime()-ran)))
 	}
 	return sent, nil
 }

@@ -205,7 +205,7 @@ func TestSlicesKeepTheirScheduleAndAccountForEveryFrame(t *testing.T) {
 		var frames uint64
 		for i, sent := range send(t, g, slice, later) {
 			frames += sent.Frames[0]
-			if sent.Start < []clock.Time{start, later.Start}[i] || sent.End.Sub(sent.Start) < slice.Duration ||
+			if due := []clock.Time{start, later.Start}[i]; sent.Start < due || sent.End.Sub(due) < slice.Duration ||
 				math.Abs(float64(sent.Frames[0])+sent.Stalled.Seconds()*50_000-1000) > 1 {
 				t.Errorf("slice %d: %+v", i, sent)
 			}

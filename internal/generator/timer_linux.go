@@ -73,6 +73,13 @@ func (s schedstat) waited() time.Duration {
 
 func (s schedstat) close() { unix.Close(int(s)) }
 
+// cpuTime returns how long the calling thread has run.
+func cpuTime() time.Duration {
+	var ts unix.Timespec
+	unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &ts) // on failure, zero
+	return time.Duration(ts.Nano())
+}
+
 // patience bounds a wait for the port.
 type patience struct{ since clock.Time }
 

@@ -94,11 +94,16 @@ func (w *worker) arm(s *Slice) (paced, unpaced int) {
 }
 
 const (
-	// shortBatch is the batch where something else is due soon: another stream's
-	// frame, a probe, or the end of the slice.
+	// longestBatch bounds the time of a batch. A frame costs from nanoseconds on
+	// a card to tens of microseconds where the device runs inside the system call.
+	longestBatch = 500 * time.Microsecond
+	// shortBatch bounds the frames of streams with no rate, where another
+	// stream's frame or a probe may fall due meanwhile.
 	shortBatch = 32
-	// lastStretch is how long a full batch may take.
-	lastStretch = time.Millisecond
+	// grace is how long after its end a slice may send what it owes.
+	grace = 50 * time.Microsecond
+	// firstCost is what a slice's first frames are assumed to cost.
+	firstCost = 20 * time.Microsecond
 )
 
 // batch is what one round over the lanes put in the queue.
@@ -115,22 +120,32 @@ func (w *worker) send(s *Slice, t timer, out *Sent) error {
 	paced, unpaced := w.arm(s)
 	alone := paced == 0 && unpaced == 1 && s.Probes == 0
 	out.Start = t.now()
+	origin := out.Start
+	if s.Start != 0 && s.Count == 0 {
+		origin = min(origin, s.Start)
+	}
 	var b batch
-	for round, elapsed := 0, time.Duration(0); !t.stopped(); round, elapsed = round+1, t.now().Sub(out.Start) {
+	cost := firstCost // of a frame, lately
+	for round, now := 0, out.Start; !t.stopped(); round++ {
+		elapsed := now.Sub(origin)
+		over := elapsed >= s.Duration
+		// Batches shrink towards the end, so that the last one ends with the slice.
+		room := uint64(min(max(1, int(min(max(grace, (s.Duration-elapsed)/2), longestBatch)/cost)), w.queue.batch()))
 		// Streams with no rate share what the paced ones leave.
 		var share uint64
-		switch {
-		case elapsed >= s.Duration || unpaced == 0 || b.paced >= shortBatch:
-		case alone && elapsed < s.Duration-lastStretch:
-			share = math.MaxUint64
+		switch short := min(shortBatch, (room+1)/2); {
+		case over && round > 0 || unpaced == 0 || b.paced >= short:
+		case alone:
+			share = room
 		default:
-			share = max(1, (shortBatch-b.paced)/uint64(unpaced))
+			share = max(1, (short-b.paced)/uint64(unpaced))
 		}
-		if b = w.fill(s, out, round, min(elapsed, s.Duration), share); b.frames == 0 {
-			if elapsed >= s.Duration || s.Count > 0 && !b.open {
+		if b = w.fill(s, out, round, min(elapsed, s.Duration), room, share); b.frames == 0 {
+			if over || s.Count > 0 && !b.open {
 				break
 			}
-			t.wait(out.Start.Add(b.wake))
+			t.wait(origin.Add(b.wake))
+			now = t.now()
 			continue
 		}
 		if b.probe {
@@ -141,6 +156,12 @@ func (w *worker) send(s *Slice, t timer, out *Sent) error {
 		}
 		w.frames.Add(b.frames)
 		w.bytes.Add(b.bytes)
+		before := now
+		now = t.now()
+		cost = max(1, now.Sub(before)/time.Duration(b.frames))
+		if over && now.Sub(origin) >= s.Duration+grace {
+			break
+		}
 	}
 	err := w.queue.drain()
 	out.End = t.now()
@@ -155,11 +176,10 @@ func (w *worker) send(s *Slice, t timer, out *Sent) error {
 	return err
 }
 
-// fill puts in the queue what is due of the paced lanes, and share frames of
-// each other. They take turns to go first, as a full ring favours the first.
-func (w *worker) fill(s *Slice, out *Sent, round int, elapsed time.Duration, share uint64) batch {
+// fill puts up to room frames in the queue: what is due of the paced lanes, and
+// share of each other. They take turns to go first, as a full ring favours the first.
+func (w *worker) fill(s *Slice, out *Sent, round int, elapsed time.Duration, room, share uint64) batch {
 	b := batch{wake: s.Duration}
-	room := uint64(w.queue.batch())
 	probed := slices.IndexFunc(s.Rates, func(rate float64) bool { return rate != 0 })
 	for turn := 0; turn < len(w.lanes) && !b.probe; turn++ {
 		i := (round + turn) % len(w.lanes)

@@ -150,3 +150,19 @@ func TestProbesAreSpreadEvenlyAndReplaceLoad(t *testing.T) {
 		}
 	}
 }
+
+func TestSlicesEndOnTimeWhateverAFrameCosts(t *testing.T) {
+	for _, cost := range []time.Duration{10 * time.Nanosecond, time.Microsecond, 30 * time.Microsecond} {
+		for _, rates := range [][]float64{{Max, 0}, {Max, 1000}, {1e9, 0}} {
+			sim, send := simulate(2, cost)
+			for _, late := range []time.Duration{0, 3 * time.Millisecond} {
+				s := Slice{Start: sim.time + 1, Duration: 10 * time.Millisecond, Rates: rates}
+				sim.time = s.Start.Add(late)
+				sent := send(s)
+				if over := sent.End.Sub(s.Start) - s.Duration; over < 0 || over > 100*time.Microsecond || sent.Start < s.Start.Add(late) {
+					t.Errorf("%v a frame, rates %v, %v late: ended %v over: %+v", cost, rates, late, over, sent)
+				}
+			}
+		}
+	}
+}

@@ -25,7 +25,7 @@ const (
 	chunk    = 4096
 	xdpBatch = 512
 	// cardSlots covers the transmit ring of a card, which holds on to its frames.
-	cardSlots = 4096
+	cardSlots = 2048
 	// completions bounds the frames in flight.
 	completions = 8192
 	// receiveChunks feed the receive queue, which zero-copy takes over as well.
@@ -178,13 +178,17 @@ func (q *xdpQueue) putProbe(w *frame.Writer, seq uint32) uint64 {
 // kick has the kernel look at the ring, and returns the frames that it has yet
 // to take and to complete.
 func (q *xdpQueue) kick() (untaken, incomplete uint32, err error) {
-	if !q.zeroCopy || q.tx.flags.Load()&unix.XDP_RING_NEED_WAKEUP != 0 {
-		switch _, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(q.fd), 0, 0, unix.MSG_DONTWAIT, 0, 0); errno {
-		case 0, unix.EAGAIN, unix.ENOBUFS, unix.EINTR:
-		case unix.EBUSY: // the port took a frame and dropped it
-		default:
+	for calls := 0; !q.zeroCopy || q.tx.flags.Load()&unix.XDP_RING_NEED_WAKEUP != 0; calls++ {
+		_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(q.fd), 0, 0, unix.MSG_DONTWAIT, 0, 0)
+		// Each frame that the port drops ends the call. Go straight on: the
+		// completion ring's cache line belongs to the device's core just now.
+		if errno == unix.EBUSY && calls < xdpBatch && q.tx.consumer.Load() != q.head {
+			continue
+		}
+		if errno != 0 && errno != unix.EBUSY && errno != unix.EAGAIN && errno != unix.ENOBUFS && errno != unix.EINTR {
 			return 0, 0, errno
 		}
+		break
 	}
 	completed := q.done.producer.Load()
 	q.done.consumer.Store(completed)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -23,15 +24,35 @@ type responder struct {
 	stopped sync.WaitGroup
 }
 
-func openResponder(p *port.Port, c Config) (*responder, error) {
+// listenFor returns the Ethernet types that need a responder. Only a socket for
+// all types learns a frame's tag, but its filter runs for each marked frame too.
+func listenFor(c Config) (kinds []uint16) {
+	for _, p := range c.Answer {
+		switch {
+		case !c.Untagged:
+			kinds = append(kinds, unix.ETH_P_ALL)
+		case p.Addr().Is4():
+			kinds = append(kinds, unix.ETH_P_ARP)
+		default:
+			kinds = append(kinds, unix.ETH_P_IPV6)
+		}
+	}
+	if kinds == nil && c.Learn > 0 {
+		return []uint16{0}
+	}
+	slices.Sort(kinds)
+	return slices.Compact(kinds)
+}
+
+func openResponder(p *port.Port, c Config, kind uint16) (*responder, error) {
 	fd, err := p.Socket()
 	if err != nil {
 		return nil, err
 	}
-	if len(c.Answer) == 0 {
+	if kind == 0 {
 		err = p.Bind(fd, 0)
 	} else {
-		err = listen(p, fd)
+		err = listen(p, fd, kind)
 	}
 	r := &responder{socket: os.NewFile(uintptr(fd), p.Name)}
 	var conn syscall.RawConn
@@ -48,9 +69,8 @@ func openResponder(p *port.Port, c Config) (*responder, error) {
 	return r, nil
 }
 
-// listen binds to every Ethernet type, since only such sockets learn a frame's
-// tag, and leaves it to a filter to pick the requests.
-func listen(p *port.Port, fd int) error {
+// listen binds the socket, with a filter that picks ARP and ICMPv6.
+func listen(p *port.Port, fd int, kind uint16) error {
 	const (
 		loadHalf = unix.BPF_LD | unix.BPF_H | unix.BPF_ABS
 		loadByte = unix.BPF_LD | unix.BPF_B | unix.BPF_ABS
@@ -72,7 +92,7 @@ func listen(p *port.Port, fd int) error {
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 4<<20),
 		// Solicitations go to a multicast group for each address.
 		unix.SetsockoptPacketMreq(fd, unix.SOL_PACKET, unix.PACKET_ADD_MEMBERSHIP, &unix.PacketMreq{Ifindex: int32(p.Index), Type: unix.PACKET_MR_ALLMULTI}),
-		p.Bind(fd, unix.ETH_P_ALL))
+		p.Bind(fd, kind))
 }
 
 const requestLen = 128

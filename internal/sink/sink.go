@@ -35,6 +35,9 @@ type Config struct {
 	CPUs []int
 	// Answer has the addresses for which ARP and neighbour solicitations are answered.
 	Answer []netip.Prefix
+	// Untagged promises that those requests have no VLAN tag. Answering then
+	// adds nothing to the cost of the marked frames.
+	Untagged bool
 	// Learn, if set, is how often the sink sends a learning frame, starting at
 	// Open, so that switches keep its address. LearnVLAN is that frame's tag.
 	Learn     time.Duration

@@ -21,9 +21,9 @@ type backend interface {
 type Sink struct {
 	mode, fallback string
 
-	mu        sync.Mutex
-	backend   backend // nil once closed
-	responder *responder
+	mu         sync.Mutex
+	backend    backend // nil once closed
+	responders []*responder
 }
 
 // Open starts to count at a port of the calling thread's network namespace.
@@ -51,10 +51,13 @@ func Open(c Config) (*Sink, error) {
 			return nil, err
 		}
 	}
-	if len(c.Answer) > 0 || c.Learn > 0 {
-		if s.responder, err = openResponder(p, c); err != nil {
+	for _, kind := range listenFor(c) {
+		r, err := openResponder(p, c, kind)
+		if err != nil {
 			return nil, errors.Join(err, s.Close())
 		}
+		s.responders = append(s.responders, r)
+		c.Learn = 0 // the first sends the learning frames
 	}
 	return s, nil
 }
@@ -91,8 +94,8 @@ func (s *Sink) Close() error {
 	// Side by side, as each waits for an RCU grace period.
 	var group errgroup.Group
 	group.Go(s.backend.close)
-	if s.responder != nil {
-		group.Go(s.responder.close)
+	for _, r := range s.responders {
+		group.Go(r.close)
 	}
 	s.backend = nil
 	return group.Wait()

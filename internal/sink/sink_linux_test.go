@@ -228,12 +228,19 @@ func eventually(t *testing.T, what string, done func() bool) {
 func TestAnswersNeighboursThroughout(t *testing.T) {
 	eachBackend(t, func(t *testing.T, open func(sink.Config) *sink.Sink) {
 		v4, v6 := porttest.Stream(4, false, 0), porttest.Stream(6, false, 0)
-		open(sink.Config{Answer: []netip.Prefix{v4.Dst, v6.Dst}})
+		both := []netip.Prefix{v4.Dst, v6.Dst}
 		// Or the far end's stack would claim the near end's address.
 		must(t, os.WriteFile("/proc/sys/net/ipv4/conf/far/arp_ignore", []byte("8"), 0))
 		porttest.Run(t, "ip", "address add 198.19.0.1/16 dev near")
 		porttest.Run(t, "ip", "address add 2001:2:0:2::1/64 dev near nodad")
-		for _, target := range slices.Repeat([]string{"198.19.3.4", "2001:2:0:2::abcd"}, 2) {
+		var s *sink.Sink
+		for i, target := range slices.Repeat([]string{"198.19.3.4", "2001:2:0:2::abcd"}, 4) {
+			if i == 4 {
+				must(t, s.Close())
+			}
+			if i%4 == 0 {
+				s = open(sink.Config{Answer: both, Untagged: i == 0})
+			}
 			porttest.Run(t, "ip", "neighbour flush dev near")
 			conn, err := net.Dial("udp", net.JoinHostPort(target, "9"))
 			must(t, err)

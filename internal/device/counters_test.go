@@ -86,7 +86,7 @@ func TestFreeBSDCorpus(t *testing.T) {
 	equal(t, c, Counters{"em0.pause_frames": 0, "em0.rx_missed": 0})
 }
 
-// The texts from here on are written after the tools' sources, not captured.
+// The texts from here on imitate the tools' formats, and were not captured.
 const (
 	freeBSDNetstat = `Name    Mtu Network  Address            Ipkts Ierrs Idrop Opkts Oerrs Coll Drop
 ix0*   1500 <Link#1> 02:00:00:00:00:01     10     1     2    20     3    0    4

@@ -68,6 +68,11 @@ func (c Change) Judge(f Failure) (note string, err error) {
 	case c.User, c.Kind == NIC && c.Optional:
 		return "", fault.Inputf("cannot %s: %s; give a value that the host accepts", c, message)
 	case c.Remedy != "":
+		// The rest would point into text that the user never wrote.
+		message, _, _ = strings.Cut(message, "\n")
+		if _, cause, ok := strings.Cut(message, "Error: "); ok {
+			message = cause
+		}
 		return "", fault.Unsupportedf("cannot %s: %s; %s", c, message, c.Remedy)
 	case f.Status == StatusAbsent:
 		return "", fault.Unsupportedf("cannot %s: %s", c, message)

@@ -123,8 +123,8 @@ func (s sandbox) apply(system string, changes []Change) (notes string, undo func
 	}
 }
 
-// The golden files hold the commands that a BSD would run. Their syntax is from
-// its manual pages and parsers: no BSD runs in these tests.
+// The golden files hold the commands that a BSD would run. They show what is
+// run, and that it is undone, but not that a BSD accepts it: none runs here.
 func TestBSDCommands(t *testing.T) {
 	full := func(firewall string) experiment.Device {
 		return experiment.Device{Mode: experiment.Route, Firewall: firewall, Rules: 2, Table: 2, Stateful: true, NAT: true}

@@ -2,6 +2,7 @@ package fastpath
 
 import (
 	"bytes"
+	"encoding/binary"
 	"net"
 	"os"
 	"runtime"
@@ -133,8 +134,9 @@ func TestForwardsAsARouterWould(t *testing.T) {
 				for receive(sink, 30*time.Millisecond) != nil || receive(stack, time.Millisecond) != nil {
 				}
 				// These ids put the checksum on both sides of its carry.
-				for id := range uint16(1 << 10) {
-					id = 0xec00 + id
+				first := binary.BigEndian.Uint16(build(t, layers.EthernetTypeIPv4, 0, 0, 64, 0)[v4Sum:]) - 300
+				for i := range uint16(600) {
+					id := first + i
 					send(build(t, kind, sourceMAC, inMAC, 64, id))
 					if got, want := receive(sink, 5*time.Second), build(t, kind, outMAC, nextMAC, 63, id); !bytes.Equal(got, want) {
 						t.Fatalf("got  %x\nwant %x", got, want)

@@ -68,9 +68,13 @@ func program(hook Hook) *ebpf.ProgramSpec {
 		}
 	}
 	lookUp := func(family int64, length int16, header int32) {
+		// At tc a length would turn away what GRO has merged. Given none, the
+		// kernel compares each segment with the MTU.
+		if hook == XDP {
+			add(asm.LoadMem(asm.R0, frame, length, asm.Half), asm.HostTo(asm.BE, asm.R0, asm.Half),
+				asm.Add.Imm(asm.R0, header), asm.StoreMem(asm.RFP, fibLength, asm.R0, asm.Half))
+		}
 		add(asm.StoreImm(asm.RFP, fibFamily, family, asm.Byte),
-			asm.LoadMem(asm.R0, frame, length, asm.Half), asm.HostTo(asm.BE, asm.R0, asm.Half),
-			asm.Add.Imm(asm.R0, header), asm.StoreMem(asm.RFP, fibLength, asm.R0, asm.Half),
 			asm.Mov.Reg(asm.R1, context), asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, fib),
 			asm.Mov.Imm(asm.R3, fibSize), asm.Mov.Imm(asm.R4, 0), asm.FnFibLookup.Call(),
 			asm.JNE.Imm(asm.R0, 0, "pass"))

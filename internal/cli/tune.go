@@ -48,7 +48,7 @@ leaves the device as it found it, also on Ctrl-C.`,
 		last := ""
 		job.Progress = func(stage string, cases int) {
 			// Only news gets a line: a new stage, or a smaller field.
-			if line := fmt.Sprintf("Stage %q: measuring %d cases a round", stage, cases); line != last && cases > 1 {
+			if line := fmt.Sprintf("Measuring %d cases a round (%s)", cases, stage); line != last && cases > 1 {
 				last = line
 				fmt.Fprintln(s.progress, line)
 			}
@@ -76,6 +76,11 @@ func showTuning(cmd *cobra.Command, s *session, result *tune.Result) error {
 	}
 	_, printErr := fmt.Fprint(cmd.OutOrStdout(), shown)
 	if err := errors.Join(printErr, s.Folder.WriteFile("tune.json", asJSON.Bytes()), s.Finish()); err != nil {
+		return err
+	}
+	manifest := &s.Folder.Manifest
+	manifest.Notes = append(manifest.Notes, "These are all the trials of a search, so the best case was partly chosen by luck. Its gain in fresh rounds is in tune.json.")
+	if err := s.Folder.SaveManifest(); err != nil {
 		return err
 	}
 	_, err := s.summarize()

@@ -49,7 +49,7 @@ func VisitLab(ctx context.Context, lab *experiment.Lab) []Visit {
 			v.Why, v.Fix = "the lab gives no way into it", "give it ssh or exec in the lab file, or run 'twice doctor' there"
 		default:
 			wg.Go(func() {
-				if v.Snapshot, v.Err = visit(ctx, *spec); v.Err != nil {
+				if v.Snapshot, v.Err = visit(ctx, spec); v.Err != nil {
 					v.Why, v.Fix = v.Err.Error(), "check that its ssh or exec in the lab file works without a prompt"
 				}
 			})
@@ -59,16 +59,7 @@ func VisitLab(ctx context.Context, lab *experiment.Lab) []Visit {
 	return visits
 }
 
-func visit(ctx context.Context, spec experiment.Host) (Snapshot, error) {
-	spec.NoAgent = true // the agent would have to be copied there
-	h, err := host.Dial(ctx, &spec)
-	if err != nil {
-		return nil, err
-	}
-	defer h.Close()
+func visit(ctx context.Context, spec *experiment.Host) (Snapshot, error) {
 	ports := slices.Compact(slices.DeleteFunc([]string{spec.Port, spec.In, spec.Out}, func(p string) bool { return p == "" }))
-	return Gather(ctx, func(ctx context.Context, script string) (string, error) {
-		out, err := host.Output(ctx, h, script)
-		return string(out), err
-	}, ports)
+	return Gather(ctx, func(ctx context.Context, script string) (string, error) { return host.Peek(ctx, spec, script) }, ports)
 }

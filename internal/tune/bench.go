@@ -36,6 +36,7 @@ func (j *Job) Prepare(e *experiment.Experiment, l lab.Lab) error {
 	if !slices.ContainsFunc(e.Axes, func(a experiment.Axis) bool { return len(a.Values) > 1 }) {
 		return fault.Inputf("%s: has no choices; give a setting a list with today's value first, as in nic.ring = [512, 2048]", e.Name)
 	}
+	e.Compare = "" // a case's baseline is where the search stood, on whichever axis
 	today, err := e.Pick(make(Choice, len(e.Axes)))
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"twice/internal/results"
 	"twice/internal/stats"
 	"twice/internal/summary"
 )
@@ -165,6 +166,8 @@ func (t *tuner) cull(base *entrant, field []*racer, rounds int) (kept []*racer) 
 			r.doubt = math.Sqrt((math.Pow(stats.StdDev(steps), 2) + stats.Median(variances)) / 2 / n)
 		}
 		why, visible := canGain(base.measured, r.measured)
+		// One disturbed trial in three is no reason to give up.
+		visible = visible || rounds < t.Rounds && slices.ContainsFunc(base.trials, func(t *results.Trial) bool { return t.Limit == results.LimitDUT })
 		switch {
 		case r.broken != nil:
 			fate = Fate{Kind: Skipped, Reason: r.broken.Error()}

@@ -87,7 +87,10 @@ func (t *tuner) attempt(ctx context.Context, stage string, nominee Choice, share
 			t.out.Fates[Value{axis, nominee[axis]}] = Fate{Kind: NoGain, Percent: proofs[axis].Percent}
 			if verdict := proofs[axis].Verdict; verdict != summary.Faster {
 				weak = append(weak, axis)
-				_, visible := canGain(less.measured, winner.measured)
+				why, visible := canGain(less.measured, winner.measured)
+				if !visible {
+					t.out.Blind = why
+				}
 				hopeless = hopeless || verdict != summary.Unclear || !visible || gain[axis] < t.Margin/2
 			}
 		}

@@ -198,6 +198,18 @@ func TestAGainBetweenGeneratorLimitedCasesProvesNothing(t *testing.T) {
 	}
 }
 
+func TestOneDisturbedTrialDoesNotEndTheSearch(t *testing.T) {
+	d := newDevice(1, 0.01, effects(1.2))
+	d.edit = func(_ Choice, t *results.Trial) {
+		if t.Round == 2 {
+			t.Limit = results.LimitGenerator
+		}
+	}
+	if out := search(t, d, six); !slices.Equal(out.Best, Choice{1, 0, 0, 0, 0, 0}) || out.Blind != "" {
+		t.Errorf("got %v, blind: %q", out.Best, out.Blind)
+	}
+}
+
 func TestAWinnerThatOutrunsTheGeneratorGainsAtLeastThat(t *testing.T) {
 	d := newDevice(1, 0.01, func(c Choice) float64 { return 1 + 0.3*float64(c[0]) + 0.1*float64(c[0]*c[1]) })
 	d.edit = func(c Choice, t *results.Trial) {

@@ -1,0 +1,195 @@
+// Package tune tests doctor, queues and tune through the binary.
+package tune
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"twice/internal/testenv"
+	"twice/internal/testenv/sshlab"
+	"twice/internal/tune"
+)
+
+// finish runs a command, and returns its output and its exit status.
+func finish(t testing.TB, cmd *exec.Cmd) (stdout, stderr string, status int) {
+	t.Helper()
+	var out, errs bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &out, &errs
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		t.Fatal(err)
+	}
+	return out.String(), errs.String(), cmd.ProcessState.ExitCode()
+}
+
+func decode[T any](t testing.TB, cmd *exec.Cmd) (result T) {
+	t.Helper()
+	stdout, stderr, status := finish(t, cmd)
+	if err := json.Unmarshal([]byte(stdout), &result); err != nil || status != 0 {
+		t.Fatalf("exit status %d, %v:\n%s%s", status, err, stdout, stderr)
+	}
+	return result
+}
+
+// tuneCommand tunes an experiment in the local lab, into the folder "out" of its Dir.
+func tuneCommand(t testing.TB, text string, args ...string) *exec.Cmd {
+	t.Helper()
+	testenv.Root(t)
+	cmd := exec.Command(testenv.Binary(t), append([]string{"tune", "choices.toml", "--out", "out"}, args...)...)
+	cmd.Dir = t.TempDir()
+	if err := os.WriteFile(filepath.Join(cmd.Dir, "choices.toml"), []byte(text), 0o666); err != nil {
+		t.Fatal(err)
+	}
+	return cmd
+}
+
+// noisyCommand has six settings, of which only c moves the number, by the
+// factor. Each trial is off by up to 3.5%, by a hash of the seed, case and round.
+func noisyCommand(seed int, factor float64) string {
+	return fmt.Sprintf(`[vars]
+a = [0, 1]
+b = [0, 1]
+c = [0, 1]
+d = [0, 1]
+e = [0, 1]
+f = [0, 1]
+
+[measure]
+kind = "command"
+
+[measure.command]
+host = "dut"
+run = '''echo "%d $TWICE_CASE $TWICE_ROUND" | md5sum | cksum | awk -v c="$c" '{ print 1000 * (c ? %g : 1) * (0.965 + 0.07 * $1 / 2^32) }' '''
+pattern = '([0-9.]+)'
+unit = "ops/s"
+better = "higher"
+`, seed, factor)
+}
+
+func TestTuneKeepsTheOneSettingThatHelps(t *testing.T) {
+	cmd := tuneCommand(t, noisyCommand(1, 1.1), "--json")
+	r := decode[tune.Result](t, cmd)
+	if !maps.Equal(r.Changes, map[string]any{"vars.c": 1.0}) || *r.Versus.Low > 10 || *r.Versus.High < 10 || r.Trials > 64*8/3 {
+		t.Fatalf("got\n%s", r.Text())
+	}
+	if text := r.Text(); !strings.Contains(text, "One change helps") || !strings.Contains(text, "\nc=1\n") {
+		t.Errorf("got\n%s", text)
+	}
+	stored := decode[struct{ Complete bool }](t, exec.Command(testenv.Binary(t), "report", filepath.Join(cmd.Dir, "out"), "--json"))
+	if _, err := os.Stat(filepath.Join(cmd.Dir, "out", "tune.json")); err != nil || !stored.Complete {
+		t.Errorf("the folder is not complete: %v", err)
+	}
+}
+
+func TestTuneChangesNothingWhereNothingHelps(t *testing.T) {
+	r := decode[map[string]json.RawMessage](t, tuneCommand(t, noisyCommand(1, 1), "--json", "--rounds", "4"))
+	if string(r["changes"]) != "{}" || string(r["versus_baseline"]) != "null" {
+		t.Errorf("got %s, %s", r["changes"], r["versus_baseline"])
+	}
+}
+
+func TestKnobsThatTheLabOrTheHostLacksAreSkippedByName(t *testing.T) {
+	r := decode[tune.Result](t, tuneCommand(t, `
+[dut]
+boot.nosmt = [false, true]
+nic.queues = [1, 2]
+sysctl."net.ipv4.conf.absent0.rp_filter" = [1, 0]
+sysctl."net.ipv4.ip_default_ttl" = [64, 32, 128]
+
+[measure]
+kind = "command"
+rounds = 3
+command = { host = "dut", run = "cat /proc/sys/net/ipv4/ip_default_ttl", pattern = '(\d+)', unit = "hops", better = "lower" }
+`, "--json"))
+	var skipped []string
+	for _, v := range r.Choices {
+		if v.Fate == tune.Skipped && v.Reason != "" {
+			skipped = append(skipped, v.Key)
+		}
+	}
+	if !slices.Equal(skipped, []string{"dut.boot.nosmt", "dut.nic.queues", "dut.sysctl.net.ipv4.conf.absent0.rp_filter"}) ||
+		!strings.Contains(r.Text(), "# dut: /etc/sysctl.conf\nnet.ipv4.ip_default_ttl=32\n") || *r.Versus.Percent != -50 {
+		t.Errorf("got\n%s", r.Text())
+	}
+}
+
+func TestAFileWithoutChoicesIsRefused(t *testing.T) {
+	if _, stderr, status := finish(t, tuneCommand(t, "[dut]\nrules = 10\n")); status != 2 || !strings.Contains(stderr, "choices.toml: has no choices") {
+		t.Errorf("exit status %d: %s", status, stderr)
+	}
+}
+
+func TestAnInterruptedTuneRestoresEverySetting(t *testing.T) {
+	lab := sshlab.Router(t, "")
+	// No value is the host's own. The step holds the trial that has all the new ones.
+	lab.Write("choices.toml", `
+[dut]
+sysctl."net.ipv4.ip_default_ttl" = [65, 66]
+sysctl."net.ipv4.conf.d0.arp_ignore" = [1, 2]
+nic.gro = [false, true]
+
+[steps.dut]
+startup = ['''case $TWICE_CASE in *=66*=2*=true) touch /var/tmp/held; sleep 120;; esac''']
+
+[measure]
+duration = "20ms"
+`)
+	settings := func() string {
+		return lab.On("dut", "cat /proc/sys/net/ipv4/ip_default_ttl /proc/sys/net/ipv4/conf/d0/arp_ignore /proc/sys/net/ipv4/ip_forward; ethtool -k d0; ethtool -k d1; ip -4 address")
+	}
+	before := settings()
+	cmd := lab.Command(testenv.Binary(t), "tune", "choices.toml", "--lab", "lab.toml")
+	var stdout, stderr bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { cmd.Process.Kill() })
+	lab.Eventually("the trial with every change", func() bool { return strings.Contains(lab.On("dut", "ls /var/tmp"), "held") })
+	if during := settings(); !strings.HasPrefix(during, "66\n2\n") || !strings.Contains(during, "generic-receive-offload: on") {
+		t.Errorf("during the trial:\n%s", during)
+	}
+	if err := cmd.Process.Signal(os.Interrupt); err != nil {
+		t.Fatal(err)
+	}
+	cmd.Wait()
+	if status := cmd.ProcessState.ExitCode(); status != 130 || stdout.Len() > 0 {
+		t.Errorf("exit status %d:\n%s%s", status, &stdout, &stderr)
+	}
+	if after := settings(); after != before {
+		t.Errorf("before:\n%s\nafter:\n%s", before, after)
+	}
+}
+
+func TestTuneTurnsMitigationsOffOnlyIfAsked(t *testing.T) {
+	lab := sshlab.New(t, sshlab.Options{Hosts: []string{"dut"}})
+	lab.Write("lab.toml", lab.Table("dut", "dut"))
+	// Linux has no such sysctl, so nothing can come of trying it but an error.
+	lab.Write("choices.toml", `
+[[case]]
+name = "today"
+
+[[case]]
+name = "unsafe"
+dut.sysctl."hw.mds_disable" = 0
+
+[measure]
+kind = "command"
+command = { host = "dut", run = "echo 1", pattern = '(\d+)', unit = "ops/s", better = "higher" }
+`)
+	args := []string{"tune", "choices.toml", "--lab", "lab.toml"}
+	stdout, stderr, status := finish(t, lab.Command(testenv.Binary(t), args...))
+	if status != 0 || !strings.Contains(stdout, "allow that with --allow-mitigations-off") {
+		t.Errorf("exit status %d:\n%s%s", status, stdout, stderr)
+	}
+	if _, stderr, _ := finish(t, lab.Command(testenv.Binary(t), append(args, "--allow-mitigations-off")...)); !strings.Contains(stderr, "no sysctl hw.mds_disable") {
+		t.Errorf("when asked, it did not try:\n%s", stderr)
+	}
+}

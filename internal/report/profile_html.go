@@ -53,7 +53,7 @@ func profileSections(s *summary.Summary) ([]Section, error) {
 func (b *pageBuilder) pathAndTime(v profileView) template.HTML {
 	path, times := v.pathTable(true), v.timeTable()
 	path.Title, times.Title = "The packet's path, in ns a packet", "Time in the device"
-	return b.table(path, true) + b.table(times, true)
+	return `<style>.` + classFunction + ` { white-space: nowrap; }</style>` + b.table(path, true) + b.table(times, true)
 }
 
 // FlameGraph draws a graph for a Section. One without stacks is left out.

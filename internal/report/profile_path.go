@@ -12,6 +12,9 @@ import (
 	"twice/internal/summary"
 )
 
+// classFunction keeps a name on one line of a page.
+const classFunction = "function"
+
 var pathMethods = map[string]string{
 	"tracepoints": "the call stack at the transmit tracepoint",
 	"DTrace":      "the call stack that DTrace saw at ether_output",
@@ -51,11 +54,11 @@ func (v profileView) pathTable(calls bool) table {
 				continue
 			}
 			step := path.Steps[indices[i]]
-			row[0], row[1+i] = plain(clean(step.Name)), plain(ns(step.NsPerPacket))
+			row[0], row[1+i] = cell{clean(step.Name), classFunction}, plain(ns(step.NsPerPacket))
 			if step.NsPerPacket == 0 {
 				row[1+i] = muted("·")
 			}
-			row[len(row)-1] = muted(callsText(step, calls))
+			row[len(row)-1] = plain(callsText(step, calls))
 		}
 		t.Rows = append(t.Rows, row)
 	}

@@ -27,13 +27,14 @@ func TestSplit(t *testing.T) {
 		"exact":        {counts{"dut": 9, "dut-ingress": 50}, counts{"NETFILTER_DROP": 9}, counts{"NETFILTER_DROP": 9}, 0},
 		"in XDP":       {counts{"dut": 9}, counts{"IP_INHDR": 2}, counts{"IP_INHDR": 2, unreported: 7}, 0},
 		"at egress":    {counts{"dut": 9, "dut-egress": 40}, counts{"NETFILTER_DROP": 9, "QDISC_DROP": 40}, counts{"NETFILTER_DROP": 9}, 0},
+		"as the sink":  {counts{"dut": 9}, counts{"NETFILTER_DROP": 9, "TC_INGRESS": 100}, counts{"NETFILTER_DROP": 9}, 0},
 		"a stray ping": {counts{"dut": 9}, counts{"NETFILTER_DROP": 9, "OTHERHOST": 1}, counts{"NETFILTER_DROP": 9}, 1},
 	} {
 		var drops []results.Drop
 		for reason, n := range c.kernel {
 			drops = append(drops, results.Drop{Reason: reason, Packets: n})
 		}
-		got, excess := split(results.Ledger{Dropped: c.places}, drops)
+		got, excess := split(results.Ledger{Received: 100, Dropped: c.places}, drops)
 		if diff := cmp.Diff(c.want, got); diff != "" || excess != c.excess {
 			t.Errorf("%s: excess %d, %s", name, excess, diff)
 		}

@@ -102,14 +102,14 @@ func (f *freeBSD) open(ctx context.Context, req probe.Request) (opened probe.Ope
 			_, err = f.run(ctx, 0, pmcCheck, map[string]string{"EVENT": event})
 		}
 		if err != nil {
-			miss("the counter "+event, err, loadPMC+"; 'pmcstat -L' lists the events")
+			miss("count of "+event, err, loadPMC+"; 'pmcstat -L' lists the events")
 		} else {
 			f.counters = append(f.counters, event)
 		}
 	}
 	_, dtraceErr := f.run(ctx, 0, dtraceCheck, nil)
 	if opened.Trace = dtraceErr == nil; !opened.Trace {
-		miss("the time in the device", dtraceErr, "run as root, after: kldload dtraceall")
+		miss("time in the device", dtraceErr, "run as root, after: kldload dtraceall")
 	}
 	switch {
 	case pmcErr == nil:
@@ -120,7 +120,7 @@ func (f *freeBSD) open(ctx context.Context, req probe.Request) (opened probe.Ope
 		f.found.Event, f.found.Period = "DTrace's profile provider", 1e9/float64(f.hertz())
 		f.found.Notes = []string{"DTrace took the samples, and it is blind where interrupts are off. pmcstat was not used: " + pmcErr.Error() + "."}
 	default:
-		miss("the profile", pmcErr, loadPMC)
+		miss("profile", pmcErr, loadPMC)
 	}
 	opened.Sample = f.found.Event != ""
 	return opened, ctx.Err()

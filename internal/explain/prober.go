@@ -152,7 +152,7 @@ func (p *Prober) schedule(subjects []*subject) (all []turn) {
 
 func (s *subject) miss(reason, remedy string) {
 	s.device = nil
-	s.probes.Missing = append(s.probes.Missing, results.Missing{What: "the profile", Reason: reason, Remedy: remedy})
+	s.probes.Missing = append(s.probes.Missing, results.Missing{What: "profile", Reason: reason, Remedy: remedy})
 }
 
 func (s *subject) open(ctx context.Context, p *Prober) {

@@ -41,6 +41,8 @@ func split(ledger results.Ledger, drops []results.Drop) (reasons map[string]int6
 		switch {
 		case strings.HasPrefix(reason, "QDISC_"), reason == "FULL_RING", reason == "DEV_READY", reason == "NOT_SPECIFIED":
 			egress -= cut(reason, egress)
+		case reason == "TC_INGRESS":
+			cut(reason, ledger.Received) // a device that is the sink ends each frame so
 		case reason == "UNHANDLED_PROTO", reason == "CPU_BACKLOG":
 			ingress -= cut(reason, ingress)
 		}

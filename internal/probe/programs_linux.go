@@ -18,7 +18,7 @@ const (
 	slotBits   = 16
 )
 
-// countKey is the key of the one map in which all three programs count.
+// countKey is the key of the one map in which all the programs count.
 type countKey struct {
 	Kind     uint32
 	Value    uint32 // a drop reason, a time bucket or a stack id
@@ -165,20 +165,36 @@ func (p programs) drop() asm.Instructions {
 		p.count(countDrop))
 }
 
-// ingress is for netif_receive_skb(skb). A packet that is not chosen must still
-// clear a slot with its address, which an earlier packet left when it was dropped.
+// handOver is for napi_gro_receive_entry(skb), where most drivers let a packet go.
+// Batches form after it, so timing from here treats every kind of forwarding alike.
+// It leaves the port to ingress, and marks the slot with the address plus one.
+func (p programs) handOver() asm.Instructions {
+	return code(p.slot(), asm.Instructions{
+		asm.Add.Imm(asm.R7, 1), asm.StoreMem(asm.R8, 0, asm.R7, asm.DWord),
+		asm.Mov.Imm(asm.R1, 0), asm.StoreMem(asm.R8, 8, asm.R1, asm.DWord),
+		asm.FnGetPrandomU32.Call(), asm.JSet.Imm(asm.R0, timeEvery-1, "exit"),
+		asm.FnKtimeGetNs.Call(), asm.StoreMem(asm.R8, 8, asm.R0, asm.DWord)})
+}
+
+// ingress is for netif_receive_skb(skb), which every packet passes. It keeps the
+// start in R6, or 0 for a packet that is not timed. Such a one must still clear
+// a slot with its address, which an earlier packet left when it was dropped.
 func (p programs) ingress() asm.Instructions {
 	return code(p.slot(),
 		asm.Instructions{
-			asm.FnGetPrandomU32.Call(), asm.Mov.Reg(asm.R6, asm.R0), asm.And.Imm(asm.R6, timeEvery-1),
-			asm.JEq.Imm(asm.R6, 0, "check"),
-			asm.LoadMem(asm.R1, asm.R8, 0, asm.DWord), asm.JNE.Reg(asm.R1, asm.R7, "exit"),
+			asm.LoadMem(asm.R9, asm.R8, 0, asm.DWord), asm.Sub.Reg(asm.R9, asm.R7), asm.JNE.Imm(asm.R9, 1, "choose"),
+			asm.Mov.Imm(asm.R1, 0), asm.StoreMem(asm.R8, 0, asm.R1, asm.DWord),
+			asm.LoadMem(asm.R6, asm.R8, 8, asm.DWord), asm.JEq.Imm(asm.R6, 0, "exit"), asm.Ja.Label("check"),
+
+			label("choose"), asm.Mov.Imm(asm.R6, 0),
+			asm.FnGetPrandomU32.Call(), asm.JSet.Imm(asm.R0, timeEvery-1, "untimed"),
+			asm.FnKtimeGetNs.Call(), asm.Mov.Reg(asm.R6, asm.R0), asm.Ja.Label("check"),
+			label("untimed"), asm.JNE.Imm(asm.R9, 0, "exit"),
 			label("check")},
 		p.atPort(),
 		asm.Instructions{
-			asm.StoreMem(asm.R8, 0, asm.R0, asm.DWord), // the label left 0 there
-			asm.JNE.Imm(asm.R6, 0, "exit"),
-			asm.FnKtimeGetNs.Call(), asm.StoreMem(asm.R8, 8, asm.R0, asm.DWord), asm.StoreMem(asm.R8, 0, asm.R7, asm.DWord)})
+			asm.Mov.Imm(asm.R1, 0), asm.StoreMem(asm.R8, 0, asm.R1, asm.DWord), asm.JEq.Imm(asm.R6, 0, "exit"),
+			asm.StoreMem(asm.R8, 8, asm.R6, asm.DWord), asm.StoreMem(asm.R8, 0, asm.R7, asm.DWord)})
 }
 
 // egress is for net_dev_start_xmit(skb, dev).
@@ -190,7 +206,7 @@ func (p programs) egress() asm.Instructions {
 			asm.FnKtimeGetNs.Call(), asm.LoadMem(asm.R1, asm.R8, 8, asm.DWord), asm.Sub.Reg(asm.R0, asm.R1),
 			asm.JSLT.Imm(asm.R0, 0, "exit"), asm.StoreMem(asm.RFP, elapsedAt, asm.R0, asm.DWord)},
 		p.received(), p.atPort(), zero(keyAt, 24),
-		asm.Instructions{asm.StoreMem(asm.R8, 0, asm.R1, asm.DWord), asm.LoadMem(asm.R1, asm.RFP, elapsedAt, asm.DWord)},
+		asm.Instructions{asm.Mov.Imm(asm.R1, 0), asm.StoreMem(asm.R8, 0, asm.R1, asm.DWord), asm.LoadMem(asm.R1, asm.RFP, elapsedAt, asm.DWord)},
 		bucket(), p.count(countTime),
 		asm.Instructions{
 			asm.FnGetPrandomU32.Call(), asm.JSet.Imm(asm.R0, stackEvery-1, "exit"),

@@ -47,7 +47,7 @@ type chain struct {
 func attributes(name string) (*perf.Attr, error) {
 	e, ok := lookUp(name)
 	if !ok {
-		return nil, fmt.Errorf("Linux has no event of that name; choose from %s", strings.Join(Events(), ", "))
+		return nil, fmt.Errorf("no such event on Linux; choose from %s", strings.Join(Events(), ", "))
 	}
 	return &perf.Attr{Label: name, Type: perf.EventType(e.kind), Config: e.config, CountFormat: perf.CountFormat{Enabled: true, Running: true}}, nil
 }

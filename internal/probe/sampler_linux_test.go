@@ -55,7 +55,7 @@ func sampleForwarder(t *testing.T, window func(from, to clock.Time) Window) (Fin
 	if !opened.Sample {
 		testenv.Missing(t, "perf events: "+opened.Missing[0].Reason)
 	}
-	if len(opened.Missing) == 0 || opened.Missing[0].What != "the counter no-such-event" {
+	if len(opened.Missing) == 0 || opened.Missing[0].What != "count of no-such-event" {
 		t.Errorf("an unknown event gave %v", opened.Missing)
 	}
 	if err := s.start(Sample); err != nil {

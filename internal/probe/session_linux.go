@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -22,7 +23,7 @@ type session struct {
 func openSession(req Request) (*session, Opened) {
 	s, opened := new(session), Opened{}
 	if err := s.openSamplers(req, &opened); err != nil {
-		opened.Missing = append(opened.Missing, samplingFault("the profile", err))
+		opened.Missing = append(opened.Missing, samplingFault("profile", err))
 	}
 	var err error
 	if s.tracer, err = openTracer(req); err != nil {
@@ -31,6 +32,8 @@ func openSession(req Request) (*session, Opened) {
 		opened.Missing = append(opened.Missing, results.Missing{What: "drop reasons", Reason: "this kernel gives none", Remedy: "use Linux 5.17 or later"})
 	}
 	opened.Sample, opened.Trace = s.time != nil, s.tracer != nil
+	// Reading the kernel's types leaves garbage, and collecting it must not run into a load.
+	runtime.GC()
 	return s, opened
 }
 
@@ -57,7 +60,7 @@ func (s *session) openSamplers(req Request, opened *Opened) (err error) {
 	}
 	for _, name := range req.Counters {
 		if counter, err := openSampler(name, cpus, 0, uint64(req.Frequency)); err != nil {
-			opened.Missing = append(opened.Missing, samplingFault("the counter "+name, err))
+			opened.Missing = append(opened.Missing, samplingFault("count of "+name, err))
 		} else {
 			s.counters = append(s.counters, counter)
 		}
@@ -83,7 +86,7 @@ func samplingFault(what string, err error) results.Missing {
 }
 
 func tracingFault(err error) results.Missing {
-	m := results.Missing{What: "drop reasons and the time in the device", Reason: err.Error(),
+	m := results.Missing{What: "drop reasons or time in the device", Reason: err.Error(),
 		Remedy: "use Linux 5.5 or later, with CONFIG_DEBUG_INFO_BTF and CONFIG_BPF_EVENTS"}
 	if errors.Is(err, os.ErrPermission) {
 		m.Reason = "no permission to attach BPF programs to tracepoints"

@@ -11,7 +11,7 @@ import (
 type session struct{}
 
 func openSession(Request) (*session, Opened) {
-	return new(session), Opened{Missing: []results.Missing{{What: "the profile", Reason: "perf events and tracepoints need Linux"}}}
+	return new(session), Opened{Missing: []results.Missing{{What: "profile", Reason: "perf events and tracepoints need Linux"}}}
 }
 
 func (*session) start(Mode) error          { return errors.ErrUnsupported }

@@ -55,7 +55,7 @@ func openTracer(req Request) (_ *tracer, err error) {
 
 	wanted := map[string]asm.Instructions{}
 	if len(t.ports) > 0 {
-		wanted["netif_receive_skb"], wanted["net_dev_start_xmit"] = t.ingress(), t.egress()
+		wanted["napi_gro_receive_entry"], wanted["netif_receive_skb"], wanted["net_dev_start_xmit"] = t.handOver(), t.ingress(), t.egress()
 	}
 	if t.reasons != nil {
 		wanted["kfree_skb"] = t.drop()

@@ -69,9 +69,11 @@ func (o Origin) label(frames []string) []string {
 			return nil
 		}
 		frames = frames[i:]
-	case frames[0] != Others:
+	case frames[0] != Others && frames[0] != Lab:
 	case receive >= 0:
 		frames = frames[receive:]
+	case frames[0] == Lab:
+		return frames
 	case o.SharedCore:
 		return append([]string{Lab, "[generator]"}, frames[1:]...)
 	default:

@@ -15,6 +15,8 @@ func TestLabel(t *testing.T) {
 		{own, "start;do_idle;default_idle", ""},
 		{Origin{}, "fork_exit;sched_idletd", ""},
 		{Origin{}, "start;do_idle;irq_exit;handle_softirqs;net_rx_action;ip_rcv", "handle_softirqs;net_rx_action;ip_rcv"},
+		{Origin{}, Lab + ";[agent];irq_exit;net_rx_action;ip_rcv", "net_rx_action;ip_rcv"},
+		{own, Lab + ";[agent];schedule", Lab + ";[agent];schedule"},
 		{own, "kthread;veth_poll;ip_rcv", "kthread;veth_poll;ip_rcv"},
 		{own, "kthread;net_rx_action;process_backlog;kfree_skb", Lab + ";[sink];process_backlog;kfree_skb"},
 		{Origin{}, "net_rx_action;process_backlog;ip_rcv", "net_rx_action;process_backlog;ip_rcv"},

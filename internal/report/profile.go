@@ -65,10 +65,12 @@ func profileTables(s *summary.Summary) []table {
 	tables := []table{profileTotals(views)}
 	for _, v := range views {
 		switch {
+		case v.base != nil && len(views) > briefly: // the page has room for more
+			tables = append(tables, v.changeTable(5))
 		case v.base != nil:
 			tables = append(tables, v.changeTable(10), v.pathTable(false), v.timeTable())
 		case v.lone:
-			tables = append(tables, functionTable(v.c, 12), v.pathTable(true), v.timeTable())
+			tables = append(tables, functionTable(v.c, 12), v.pathTable(false), v.timeTable())
 		}
 		tables = append(tables, counterTables(v.c, 5)...)
 	}
@@ -230,7 +232,7 @@ func profileRemarks(s *summary.Summary) remarks {
 		p := v.c.Profile
 		say := func(line, remedy string) { said.add([2]string{clean(line), clean(remedy)}, name(v.c.Name)) }
 		for _, m := range p.Missing {
-			say("Missing "+m.What+": "+m.Reason+".", m.Remedy)
+			say("No "+m.What+": "+m.Reason+".", m.Remedy)
 		}
 		waited := 0.0
 		for _, f := range p.LockWaits {

@@ -21,9 +21,12 @@ var pathMethods = map[string]string{
 	"samples":     "the commonest sampled stack in a transmit function",
 }
 
-// pathTable sets the paths side by side. With calls, it names what each
-// function of the last case calls off the path.
+// pathTable sets the paths side by side. It names the largest call that each
+// function of the last case makes off the path or, with calls, several.
 func (v profileView) pathTable(calls bool) table {
+	if v.c.Profile.Path == nil {
+		return table{}
+	}
 	t := table{Title: "The packet's path, in ns a packet: " + v.title(), Columns: []column{left("function")}}
 	var (
 		paths   []*summary.Path
@@ -82,6 +85,9 @@ const barWidth = 20
 
 // timeTable is a histogram for each case, in powers of two.
 func (v profileView) timeTable() table {
+	if v.c.Profile.Time == nil {
+		return table{}
+	}
 	t := table{Title: "Time in the device: " + v.title(), Columns: []column{left("ns, from")}}
 	var (
 		shares      [][65]float64
@@ -114,7 +120,7 @@ func (v profileView) timeTable() table {
 		}
 		t.Rows = append(t.Rows, row)
 	}
-	t.Legend = strings.Join(medians, " ") + " It runs from the stack's input to the driver's transmit, and includes waiting for other packets of a batch, but not in the receive ring."
+	t.Legend = strings.Join(medians, " ") + " It runs from the driver's hand-over to the transmit, with the wait for other packets of a batch, and without that in the receive ring."
 	return t
 }
 

@@ -102,7 +102,7 @@ func (p *profiler) add(dir string, t *results.Trial) error {
 		p.samplingRatios = appendRatio(p.samplingRatios, s.ProbedLoad, probes.Unprobed)
 		// A lost profile must not take the rates with it.
 		if err := p.addSampling(dir, s); err != nil {
-			p.missing = appendNew(p.missing, results.Missing{What: "the profile of a trial", Reason: err.Error()})
+			p.missing = appendNew(p.missing, results.Missing{What: "profile for one of the trials", Reason: err.Error()})
 		}
 	}
 	if tr := probes.Tracing; tr != nil {
@@ -173,10 +173,10 @@ func (p *profiler) profile() *Profile {
 	case out.Packets > 0 && p.samples > 0 && p.load.Seconds > 0:
 		p.fill(out)
 	case p.event != "" && out.Packets > 0:
-		out.Missing = append(out.Missing, results.Missing{What: "the profile", Reason: "the sampled cores were idle under load",
+		out.Missing = append(out.Missing, results.Missing{What: "profile", Reason: "the sampled cores were idle under load",
 			Remedy: "raise traffic.rate, and check that the device's cpus in the lab file are those that forward"})
 	case p.event != "":
-		out.Missing = append(out.Missing, results.Missing{What: "the profile", Reason: "the device handled no packet while it was sampled",
+		out.Missing = append(out.Missing, results.Missing{What: "profile", Reason: "the device handled no packet while it was sampled",
 			Remedy: "see in the ledger where they went"})
 	}
 	out.Path = p.traces.path(out.Stacks)

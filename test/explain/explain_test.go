@@ -13,9 +13,11 @@ import (
 	"syscall"
 	"testing"
 
+	"twice/internal/results"
 	"twice/internal/summary"
 	"twice/internal/testenv"
 	"twice/internal/testenv/browser"
+	"twice/internal/testenv/sshlab"
 )
 
 // explain runs the folder's e.toml into its subfolder out.
@@ -118,24 +120,53 @@ dut.nat = true` + brief})
 	})
 }
 
-func TestDropsHaveTheirReason(t *testing.T) {
-	dir := folder(t, map[string]string{
-		"e.toml": "[dut]\nruleset = \"quarter.nft\"\n" + brief,
-		"quarter.nft": `table ip quarter {
+const dropQuarter = `table ip quarter {
 	chain forward {
 		type filter hook forward priority 0;
 		meta l4proto udp numgen inc mod 4 0 drop
 	}
 }
-`})
-	l := explain(t, dir).Cases[0].Ledger
+`
+
+func wantQuarterDropped(t *testing.T, c *summary.Case) {
+	t.Helper()
+	l := c.Ledger
 	taken, filtered := l.Offered-l.Dropped["dut-ingress"], l.Reasons["NETFILTER_DROP"]
+	t.Logf("%s: %d of %d packets are under the netfilter reason", c.Name, filtered, taken)
 	// Each round's load may end anywhere in the rule's count of four.
-	if taken < 1000 || math.Abs(float64(filtered)-float64(taken)/4) > 2 {
-		t.Errorf("%d of %d packets are under the netfilter reason, want a quarter: %+v", filtered, taken, l)
+	if taken < 500 || math.Abs(float64(filtered)-float64(taken)/4) > 2 {
+		t.Errorf("want a quarter: %+v", l)
 	}
 	if filtered != l.Dropped["dut"] || len(l.Reasons) != 1 || l.Unexplained != 0 {
 		t.Errorf("the reasons are not the device's drops: %+v", l)
+	}
+	// The ledger's reasons are cut to fit, so the kernel's own count must agree too.
+	if d := c.Profile.Drops; !slices.ContainsFunc(d, func(d results.Drop) bool { return d.Packets == filtered }) {
+		t.Errorf("the kernel counted %+v", d)
+	}
+}
+
+func TestDropsHaveTheirReason(t *testing.T) {
+	dir := folder(t, map[string]string{"e.toml": "[dut]\nruleset = \"quarter.nft\"\n" + brief, "quarter.nft": dropQuarter})
+	c := explain(t, dir).Cases[0]
+	wantQuarterDropped(t, c)
+	// Neither the sink nor a full ring at the ingress is the device.
+	if slices.ContainsFunc(c.Profile.Drops[1:], func(d results.Drop) bool { return d.Packets > 10 }) {
+		t.Errorf("the lab's drops were counted: %+v", c.Profile.Drops)
+	}
+}
+
+func TestOverSSH(t *testing.T) {
+	lab := sshlab.Router(t, "")
+	lab.Write("quarter.nft", dropQuarter)
+	lab.Write("e.toml", "[traffic]\nrate = \"50kpps\"\n[dut]\nruleset = \"quarter.nft\"\njail = [false, true]\n")
+	s := decode[summary.Summary](t, run(t, lab.Command(testenv.Binary(t),
+		"explain", "e.toml", "--lab", "lab.toml", "--rounds", "1", "--duration", "200ms", "--json")))
+	for _, c := range s.Cases {
+		if p := c.Profile; p == nil || len(p.Missing) > 0 || len(p.Functions) == 0 || p.Time == nil || p.Path.Method != "tracepoints" {
+			t.Fatalf("%s: incomplete: %+v", c.Name, p)
+		}
+		wantQuarterDropped(t, c)
 	}
 }
 

@@ -79,6 +79,19 @@ func TestTalkativeLoginDoesNoHarm(t *testing.T) {
 	}
 }
 
+func TestSudoComesAfterThePrefix(t *testing.T) {
+	spec, bin := foreign(t, "NetBSD")
+	spec.Sudo = true
+	script(t, bin+"/sudo", `[ "$*" = "-n sh" ] && ROLE=raised exec sh`)
+	if out := must(Output(t.Context(), dial(t, spec), "echo $ROLE"))(t); string(out) != "raised\n" {
+		t.Errorf("got %q", out)
+	}
+	script(t, bin+"/sudo", "echo sudo: a password is required >&2; exit 1")
+	if _, err := Dial(t.Context(), spec); err == nil || errors.Is(err, ErrUnreachable) || !strings.Contains(err.Error(), "without a password") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestFolderThatOthersCanWriteIsRefused(t *testing.T) {
 	state := t.TempDir()
 	check(t, os.Chmod(state, 0o777))

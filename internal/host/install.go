@@ -25,47 +25,46 @@ type binary struct {
 
 var binaries struct {
 	sync.Mutex
-	byPlatform map[string]*binary
+	byPath map[string]*binary
 }
 
-// binaryFor returns this program, or else a build from 'make dist', or nil.
-func binaryFor(system, arch string) (*binary, error) {
-	platform := system + "-" + arch
+// openBinary returns nil where there is no such file.
+func openBinary(path string) (*binary, error) {
 	binaries.Lock()
 	defer binaries.Unlock()
-	if b := binaries.byPlatform[platform]; b != nil {
+	if b := binaries.byPath[path]; b != nil {
 		return b, nil
 	}
-	for _, path := range binaryPaths(platform) {
-		f, err := os.Open(path)
-		if err != nil {
-			continue
-		}
-		sum := sha256.New()
-		size, err := io.Copy(sum, f)
-		if err != nil {
-			f.Close()
-			return nil, fmt.Errorf("reading the agent on the controller: %w", err)
-		}
-		if binaries.byPlatform == nil {
-			binaries.byPlatform = map[string]*binary{}
-		}
-		binaries.byPlatform[platform] = &binary{f, size, fmt.Sprintf("agent-%x", sum.Sum(nil)[:16])}
-		return binaries.byPlatform[platform], nil
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, nil
 	}
-	return nil, nil
+	sum := sha256.New()
+	size, err := io.Copy(sum, f)
+	if err != nil {
+		f.Close()
+		return nil, fmt.Errorf("reading the agent on the controller: %w", err)
+	}
+	if binaries.byPath == nil {
+		binaries.byPath = map[string]*binary{}
+	}
+	binaries.byPath[path] = &binary{f, size, fmt.Sprintf("agent-%x", sum.Sum(nil)[:16])}
+	return binaries.byPath[path], nil
 }
 
-func binaryPaths(platform string) []string {
+// binaryPaths lists where a build for a platform may be: this program, and then
+// those of 'make dist', which also run where this one misses its C library.
+func binaryPaths(platform string) (paths []string) {
 	self, _ := os.Executable()
-	if platform == runtime.GOOS+"-"+runtime.GOARCH {
-		return []string{"/proc/self/exe", self}
-	}
 	name, beside := "twice-"+platform, filepath.Dir(self)
-	return []string{
-		filepath.Join(beside, name), filepath.Join(beside, "dist", name), filepath.Join(beside, "..", "dist", name),
-		filepath.Join("dist", name),
+	if platform == runtime.GOOS+"-"+runtime.GOARCH {
+		if runtime.GOOS == "linux" {
+			self = "/proc/self/exe" // even after the file was replaced
+		}
+		paths = append(paths, self)
 	}
+	return append(paths, filepath.Join(beside, name), filepath.Join(beside, "dist", name),
+		filepath.Join(beside, "..", "dist", name), filepath.Join("dist", name))
 }
 
 // findPlace prints the first private folder that has the agent or can run one.
@@ -98,15 +97,18 @@ func (d Dialer) findAgent(ctx context.Context, s *session) (path, whyNot string,
 	if d.Spec.NoAgent {
 		return "", "the lab file says agent = false", nil
 	}
-	b, err := binaryFor(s.facts.system, s.facts.arch)
-	if err != nil {
-		return "", "", err
-	}
-	if b == nil {
-		whyNot = fmt.Sprintf("there is no dist/twice-%s-%s from 'make dist'", s.facts.system, s.facts.arch)
-	} else if path, err = d.install(ctx, s, b); err == nil || errors.Is(err, ErrLost) || errors.Is(err, ErrUnreachable) {
-		return path, "", err
-	} else {
+	platform := s.facts.system + "-" + s.facts.arch
+	whyNot = fmt.Sprintf("there is no dist/twice-%s from 'make dist'", platform)
+	for _, candidate := range binaryPaths(platform) {
+		b, err := openBinary(candidate)
+		if err != nil {
+			return "", "", err
+		} else if b == nil {
+			continue
+		}
+		if path, err = d.install(ctx, s, b); err == nil || errors.Is(err, ErrLost) || errors.Is(err, ErrUnreachable) {
+			return path, "", err
+		}
 		whyNot = fmt.Sprintf("copying it failed (%v)", err)
 	}
 	path, err = s.ask("command -v twice || :")

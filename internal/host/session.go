@@ -101,7 +101,11 @@ func openSession(ctx context.Context, spec *experiment.Host, lease time.Duration
 	err = s.send(fmt.Sprintf("twice_mark=%s\n%s\ntwice_hello", shell.Quote(s.mark), functions))
 	hello, readErr := s.until(io.Discard)
 	if err != nil || readErr != nil {
-		err = refusal(spec, s.why())
+		err = s.why()
+		if said := s.link.stderr.String(); said != "" {
+			err = errors.New(said)
+		}
+		err = refusal(spec, err)
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
 		}
@@ -127,7 +131,7 @@ func refusal(spec *experiment.Host, err error) error {
 	case says("config file"), says("configuration option"), says("Bad owner or permissions"):
 		return fault.Inputf("ssh refused its configuration: %w", err)
 	}
-	return fmt.Errorf("%s is %w: %w", spec.SSH, ErrUnreachable, err)
+	return fmt.Errorf("%w as %s: %w", ErrUnreachable, spec.SSH, err)
 }
 
 // parseFacts reads what twice_hello says: groups, system, machine and boot id.

@@ -85,7 +85,7 @@ func TestHostThatCannotBeReached(t *testing.T) {
 	b := newBench(t, "router")
 	b.lease = 3 * time.Second
 	dut := b.role("dut", "router")
-	dut.Recover = "touch recovered; false"
+	dut.Recover = "echo >recovered; false"
 	start := func() error {
 		_, err := b.open(dut).Start(t.Context(), &experiment.Case{}, b.Dir)
 		return err
@@ -94,7 +94,7 @@ func TestHostThatCannotBeReached(t *testing.T) {
 	wantError(t, start(), fault.Rig, "host dut", "refused the key")
 	b.Write("known_hosts", "")
 	wantError(t, start(), fault.Rig, "host dut", "host key of router is unknown")
-	if _, err := syscall.Open(b.Dir+"/recovered", 0, 0); err == nil {
+	if b.Read("recovered") != "" {
 		t.Error("a refusal led to a power cycle")
 	}
 	dut.SSHConfig = b.Dir + "/absent"
@@ -103,7 +103,7 @@ func TestHostThatCannotBeReached(t *testing.T) {
 	wantError(t, start(), fault.Input, "host dut", "not a destination")
 	dut.SSH, dut.SSHConfig = "router", b.SSHConfig
 	b.On("router", "nft 'table ip t { chain c { type filter hook input priority 0; tcp dport 22 reject; }; }'")
-	wantError(t, start(), fault.Rig, "host dut", "router is unreachable", "recover command")
+	wantError(t, start(), fault.Rig, "host dut", "unreachable as router", "recover command")
 }
 
 func TestFullDisk(t *testing.T) {
@@ -134,13 +134,27 @@ func TestSecondControllerIsRefused(t *testing.T) {
 	})
 }
 
+func TestNamespacesOnOneDiskKeepTheirOwnJournals(t *testing.T) {
+	b := newBench(t, "one", "two")
+	state := "TWICE_STATE=" + t.TempDir()
+	for _, noAgent := range []bool{false, true} {
+		for _, machine := range []string{"one", "two"} {
+			dut := &experiment.Host{Name: "dut", NoAgent: noAgent, Exec: append(b.Prefix(machine), "env", state)}
+			b.begin(b.open(dut), &experiment.Case{}, host.Trial{Reset: []host.Command{{Script: note("reset")}}})
+		}
+	}
+	if b.Read("notes") != "" {
+		t.Error("one namespace replayed the other's journal")
+	}
+}
+
 func TestAgentIsCopiedOnceAndClocksAreMeasured(t *testing.T) {
 	b := newBench(t, "router")
 	for range 2 {
 		l := b.open(b.role("dut", "router"))
 		h := b.begin(l, &experiment.Case{}, host.Trial{}).Nodes()[0].Host.(*host.Agent)
 		now := clock.Now()
-		if wrong := (h.ToHost(now).Sub(now) - 1000*time.Second).Abs(); h.ClockError() == 0 || wrong > h.ClockError()+5*time.Microsecond {
+		if wrong := (h.ToHost(now).Sub(now) - b.Shift("router")).Abs(); h.ClockError() == 0 || wrong > h.ClockError()+5*time.Microsecond {
 			t.Errorf("the offset is wrong by %v, but claims %v", wrong, h.ClockError())
 		}
 		outcomes, err := h.Run(t.Context(), host.Batch{At: now.Add(100 * time.Millisecond), Commands: []host.Command{{Script: ":"}}})

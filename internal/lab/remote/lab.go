@@ -124,7 +124,7 @@ func (l *remoteLab) Check(c *experiment.Case) error {
 	if dut := l.file.Host(experiment.DUT); c.Device.Image != "" && (dut == nil || dut.Install == "") {
 		errs = append(errs, fault.Unsupportedf("dut.image needs an install command for the host dut in %s", l.file.Name))
 	}
-	return errors.Join(errs...)
+	return fault.As(fault.Input, errors.Join(errs...))
 }
 
 // configuredBy names a setting that Twice can only honour from inside the device.

@@ -67,7 +67,7 @@ func New(t testing.TB, o Options) *Lab {
 	for i, name := range o.Hosts {
 		shift := 0
 		if o.ShiftClocks {
-			shift = 1000 * (i + 1)
+			shift = int(l.Shift(name).Seconds())
 		}
 		l.start(name, "--net", "--mount", "--uts", "--pid", "--fork", "--kill-child", "sh", l.Dir+"/host.sh", l.Dir, name, strconv.Itoa(shift))
 		network = append(network,
@@ -179,6 +179,11 @@ func (l *Lab) start(name string, args ...string) {
 
 // Address returns a host's address on the management bridge.
 func (l *Lab) Address(host string) string { return fmt.Sprint("192.0.2.", l.index(host)+1) }
+
+// Shift returns how far ShiftClocks puts a host's clock ahead.
+func (l *Lab) Shift(host string) time.Duration {
+	return time.Duration(l.index(host)+1) * 1000 * time.Second
+}
 
 func (l *Lab) index(host string) int {
 	i := slices.Index(l.hosts, host)

@@ -7,6 +7,7 @@ import (
 
 	"twice/internal/agent"
 	"twice/internal/lab/local"
+	"twice/internal/measure"
 	"twice/internal/netconf"
 	"twice/internal/probe"
 	"twice/internal/traffic"
@@ -30,7 +31,7 @@ func agentCommand() *cobra.Command {
 			// generator's loop would keep out every call.
 			runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0)+1, 4))
 			return agent.Serve(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout(), options,
-				traffic.Service(), netconf.Service(), probe.Service())
+				traffic.Service(), netconf.Service(), probe.Service(), measure.Service())
 		},
 	}
 	cmd.Flags().BoolVar(&options.Disposable, "disposable", false, "the host is thrown away after its trial")

@@ -185,6 +185,9 @@ func (d draft) checkStream(s Stream, m Measure) {
 	if !m.SendsFrames() {
 		return
 	}
+	if s.Dst.Addr().IsLoopback() || s.From == DUT || s.From == Sink {
+		d.check.errorf(d.streamLine(s, "from", "dst"), `frames go from a source through the device; for loopback use the kind "iperf3", and for the way back direction = "both"`)
+	}
 	if least := frame.MinSize(s.IP, s.TCP, s.VLAN != 0); slices.Min(s.Sizes) < least {
 		d.check.errorf(d.streamLine(s, "size"), "size: a frame of %d bytes can't hold this stream's headers and marker; the smallest that can is %d", slices.Min(s.Sizes), least)
 		return

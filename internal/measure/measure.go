@@ -12,6 +12,14 @@ func For(m experiment.Measure) (runner.Kind, error) {
 	switch m.Kind {
 	case "forwarding":
 		return forwarding{}, nil
+	case "iperf3":
+		return iperf3{}, nil
+	case "netperf":
+		return netperf{}, nil
+	case "syscall":
+		return systemCall{}, nil
+	case "command":
+		return command{}, nil
 	}
 	return nil, fault.Inputf("measure.kind %q is unknown", m.Kind)
 }

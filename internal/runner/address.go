@@ -26,11 +26,20 @@ func (t *Trial) receiver() *lab.Node {
 	return t.Node(experiment.Sink)
 }
 
+// sender returns the node at which a stream starts. A test on the device's own
+// loopback leaves the path around it as it would be.
+func (t *Trial) sender(s experiment.Stream) *lab.Node {
+	if s.Dst.Addr().IsLoopback() {
+		return t.Node(experiment.Source)
+	}
+	return t.Node(s.From)
+}
+
 // senders returns the nodes at which forward streams start.
 func (t *Trial) senders() []*lab.Node {
 	var nodes []*lab.Node
 	for _, s := range t.Case.Streams {
-		if n := t.Node(s.From); n != nil && !slices.Contains(nodes, n) {
+		if n := t.sender(s); n != nil && !slices.Contains(nodes, n) {
 			nodes = append(nodes, n)
 		}
 	}
@@ -99,10 +108,13 @@ func single(p netip.Prefix) netip.Prefix { return netip.PrefixFrom(p.Addr(), p.A
 // ranges returns a stream's addresses: its own, or else those that need no
 // route in this lab.
 func (t *Trial) ranges(s experiment.Stream) (src, dst netip.Prefix) {
-	from := t.Node(s.From)
+	from := t.sender(s)
 	src, _ = experiment.DefaultRanges(s.IP)
 	if own := t.Address(from, s.IP); own.Addr() != defaultAddress(s.IP, false, 2).Addr() || !t.Measure.SendsFrames() {
 		src = single(own)
+	}
+	if s.Dst.Addr().IsLoopback() {
+		s.Dst = netip.Prefix{}
 	}
 	return cmp.Or(s.Src, src), cmp.Or(s.Dst, single(t.Address(t.receiver(), s.IP)))
 }
@@ -136,7 +148,7 @@ func (t *Trial) deviceSides() (in, out []device.Side) {
 	}
 	for _, s := range t.Case.Streams {
 		src, dst := t.ranges(s)
-		in = merge(in, side(dut.Spec.In, t.Address(dut, s.IP), s.VLAN, s.IP, t.Node(s.From), src))
+		in = merge(in, side(dut.Spec.In, t.Address(dut, s.IP), s.VLAN, s.IP, t.sender(s), src))
 		if sink := t.receiver(); sink != dut {
 			out = merge(out, side(dut.Spec.Out, t.egressAddress(s.IP), s.VLANOut, s.IP, sink, dst))
 		}
@@ -168,7 +180,7 @@ func (t *Trial) testerSides(n *lab.Node, port string) []device.Side {
 		if dut := t.Node(experiment.DUT); dut != nil && t.receiver() != dut && !t.oneLink() {
 			gateway, far := t.Address(dut, s.IP), t.Address(t.receiver(), s.IP)
 			if isSink {
-				gateway, far = t.egressAddress(s.IP), t.Address(t.Node(s.From), s.IP)
+				gateway, far = t.egressAddress(s.IP), t.Address(t.sender(s), s.IP)
 			}
 			if side.Address.Contains(gateway.Addr()) {
 				side.Peer, side.Behind = gateway.Addr(), []netip.Prefix{far.Masked()}

@@ -120,7 +120,7 @@ func (r *Runner) Estimate() Estimate {
 	for _, c := range r.runnable(r.Experiment.Cases) {
 		needs, _ := r.Kind.Plan(c, r.Measure, r.info)
 		e.Trials += e.Rounds
-		e.Time += time.Duration(e.Rounds) * (needs.Traffic + r.Measure.Warmup + r.info.Overhead)
+		e.Time += time.Duration(e.Rounds) * (needs.Traffic + r.beside() + r.info.Overhead)
 		if r.info.Installs && c.Device.Image != "" {
 			images[c.Device.Image] = true
 		}

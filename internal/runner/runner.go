@@ -43,6 +43,8 @@ type Needs struct {
 // Prober looks into live trials after they were measured.
 type Prober interface {
 	Probe(ctx context.Context, trials []*Trial) error
+	// Takes estimates what probing adds to a trial that measures for so long.
+	Takes(measured time.Duration) time.Duration
 }
 
 // Options shape a run.
@@ -96,6 +98,14 @@ func New(o Options) *Runner {
 	r.Measure.Duration = cmp.Or(r.Measure.Duration, r.info.Duration)
 	r.notes, r.speed = slices.Clone(r.info.Notes), r.info.Speed
 	return r
+}
+
+// beside is a trial's traffic outside its kind's measurement.
+func (r *Runner) beside() time.Duration {
+	if r.Prober == nil {
+		return r.Measure.Warmup
+	}
+	return r.Measure.Warmup + r.Prober.Takes(r.Measure.Duration)
 }
 
 func (r *Runner) note(notes ...string) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -48,14 +49,23 @@ func (t *Trial) listStreams() error {
 			}
 		}
 		s.Src, s.Dst = t.ranges(s)
-		t.Streams = append(t.Streams, Stream{Stream: s, Sender: t.Node(s.From), Receiver: t.receiver(), PPS: pps})
+		t.Streams = append(t.Streams, Stream{Stream: s, Sender: t.sender(s), Receiver: t.receiver(), PPS: pps})
 		if s.Both {
 			s.Name += "-back"
 			s.Src, s.Dst, s.SrcPort, s.DstPort, s.VLAN, s.VLANOut = s.Dst, s.Src, s.DstPort, s.SrcPort, s.VLANOut, s.VLAN
-			t.Streams = append(t.Streams, Stream{Stream: s, Sender: t.receiver(), Receiver: t.Node(s.From), Back: true, PPS: pps})
+			t.Streams = append(t.Streams, Stream{Stream: s, Sender: t.receiver(), Receiver: t.sender(s), Back: true, PPS: pps})
 		}
 	}
 	return nil
+}
+
+// Guard refuses a destination to which a program other than Twice's generator
+// should not send.
+func (t *Trial) Guard(dst netip.Addr) error {
+	if t.Info.Own || t.runner.AnyDestination || frame.Benchmark(netip.PrefixFrom(dst, dst.BitLen())) {
+		return nil
+	}
+	return fault.Inputf("%s is outside the benchmark ranges 198.18.0.0/15 and 2001:2::/48; use those, or allow it with --any-destination", dst)
 }
 
 // LineRate returns the packet rate at which the passing streams fill their
@@ -124,6 +134,7 @@ func (t *Trial) openTraffic(ctx context.Context) error {
 			Port: cmp.Or(s.Receiver.Spec.Port, s.Receiver.Spec.In), CPUs: s.Receiver.Spec.CPUs, Trial: id, Streams: len(t.Streams),
 			Answer: append(sinks[s.Receiver].Answer, s.Dst, single(t.Address(s.Receiver, s.IP))),
 		}
+		k.Untagged = !slices.ContainsFunc(t.Streams, func(x Stream) bool { return x.VLAN != 0 || x.VLANOut != 0 })
 		if t.Measure.Kind == "latency" {
 			k.Probes = MaxProbes
 		}

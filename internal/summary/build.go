@@ -103,7 +103,7 @@ func (b *builder) finish() *Summary {
 	comparisons := 0
 	for _, g := range b.cases {
 		s.Cases = append(s.Cases, g.finish())
-		if b.byName[g.baseline] != nil {
+		if g.baseline != "" && b.byName[g.baseline] != nil {
 			comparisons++
 		}
 	}
@@ -112,7 +112,7 @@ func (b *builder) finish() *Summary {
 		rule.pilot = PilotRounds
 	}
 	for _, g := range b.cases {
-		if base := b.byName[g.baseline]; base != nil {
+		if base := b.byName[g.baseline]; base != nil && g.baseline != "" {
 			rule.compareCases(base.Case, g.Case)
 		}
 		label(g.Case, m.Speed)

@@ -374,10 +374,8 @@ func TestBadInputIsRefused(t *testing.T) {
 		refused(t, c, want)
 	}
 	g := open(t, Config{Streams: porttest.Kinds()[:1]})
-	for _, s := range []Slice{{Duration: 1}, {Rates: []float64{1}}, {Duration: 1, Rates: []float64{math.NaN()}}, {Duration: 1, Rates: []float64{-2}}} {
-		if _, err := g.Send(t.Context(), []Slice{s}); fault.Of(err) != fault.Input {
-			t.Errorf("%+v: %v", s, err)
-		}
+	if _, err := g.Send(t.Context(), []Slice{burst(2, 1)}); fault.Of(err) != fault.Input {
+		t.Errorf("two rates for one stream: %v", err)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"os"
 	"slices"
 	"strconv"
 
@@ -17,25 +16,6 @@ type names map[uint64]string
 
 // longestFunction keeps code without a symbol from taking a distant one's name.
 const longestFunction = 256 << 10
-
-func (n names) frames(addresses []uint64) []string {
-	frames := make([]string, len(addresses))
-	for i, address := range addresses {
-		if frames[i] = n[address]; frames[i] == "" {
-			frames[i] = "[kernel]"
-		}
-	}
-	return frames
-}
-
-func kernelNames(addresses []uint64) (names, error) {
-	f, err := os.Open("/proc/kallsyms")
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return readKallsyms(f, addresses)
-}
 
 // readKallsyms passes over the symbols once, in any order, and keeps only those
 // that are nearest below an address.

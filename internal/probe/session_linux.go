@@ -171,3 +171,22 @@ func (s *session) close() (err error) {
 	}
 	return errors.Join(err, s.tracer.close())
 }
+
+func (n names) frames(addresses []uint64) []string {
+	frames := make([]string, len(addresses))
+	for i, address := range addresses {
+		if frames[i] = n[address]; frames[i] == "" {
+			frames[i] = "[kernel]"
+		}
+	}
+	return frames
+}
+
+func kernelNames(addresses []uint64) (names, error) {
+	f, err := os.Open("/proc/kallsyms")
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return readKallsyms(f, addresses)
+}

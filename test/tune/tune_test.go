@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -115,7 +116,7 @@ command = { host = "dut", run = "cat /proc/sys/net/ipv4/ip_default_ttl", pattern
 		}
 	}
 	if !slices.Equal(skipped, []string{"dut.boot.nosmt", "dut.nic.queues", "dut.sysctl.net.ipv4.conf.absent0.rp_filter"}) ||
-		!strings.Contains(r.Text(), "# dut: /etc/sysctl.conf\nnet.ipv4.ip_default_ttl=32\n") || *r.Versus.Percent != -50 {
+		!strings.Contains(r.Text(), "# dut: /etc/sysctl.conf\nnet.ipv4.ip_default_ttl=32\n") || math.Abs(*r.Versus.Percent+50) > 1e-6 {
 		t.Errorf("got\n%s", r.Text())
 	}
 }
@@ -169,8 +170,7 @@ duration = "20ms"
 }
 
 func TestTuneTurnsMitigationsOffOnlyIfAsked(t *testing.T) {
-	lab := sshlab.New(t, sshlab.Options{Hosts: []string{"dut"}})
-	lab.Write("lab.toml", lab.Table("dut", "dut"))
+	lab := sshlab.Router(t, "")
 	// Linux has no such sysctl, so nothing can come of trying it but an error.
 	lab.Write("choices.toml", `
 [[case]]

@@ -118,7 +118,7 @@ func (s *armedStep) run(ctx context.Context) Outcome {
 		return Outcome{Started: started}
 	}
 	r := s.process.Wait(ctx)
-	if s.lingering = s.process.Alive(); !s.lingering {
+	if s.lingering = s.process.Lingers(); !s.lingering {
 		s.scope.endProcess(s.process)
 	}
 	outcome := Outcome{Failure: r.Failure, Exit: r.Exit, TimedOut: r.TimedOut, Started: started, Took: r.Took, Tail: r.Tail}

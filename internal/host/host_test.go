@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -15,6 +16,7 @@ import (
 
 	"twice/internal/clock"
 	"twice/internal/fault"
+	"twice/internal/testenv"
 )
 
 func run(t *testing.T, h Host, commands ...Command) []Outcome {
@@ -190,6 +192,26 @@ func TestEndResetsInOrder(t *testing.T) {
 		}
 		if outcomes, err := h.End(t.Context(), nil, ""); outcomes != nil || err != nil {
 			t.Errorf("a second End gave %v, %v", outcomes, err)
+		}
+	})
+}
+
+func TestChildInAGroupOfItsOwnIsEndedToo(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("needs Linux")
+	}
+	timeout := testenv.Tool(t, "timeout")
+	testenv.Tool(t, "pgrep")
+	eachKind(t, func(t *testing.T, h Host, dir string) {
+		if strings.HasSuffix(t.Name(), "/bash") {
+			return // job control makes no sessions
+		}
+		check(t, h.Begin(t.Context(), Trial{}))
+		run(t, h, Command{Script: timeout + " 60 sh -c 'echo $$ >" + dir + "/pid; exec sleep 60' >/dev/null 2>&1 &"})
+		running(t, dir+"/pid")
+		must(h.End(t.Context(), nil, ""))(t)
+		if running(t, dir+"/pid") {
+			t.Error("it was left")
 		}
 	})
 }

@@ -51,10 +51,19 @@ twice_private() {
 
 twice_state=${TWICE_STATE:-/var/tmp/twice-$(id -u)}
 
-# (signal: name, group: int) Without process groups, signals the leader alone.
+# (signal: name, leader: int) Signals a command's group, and the other groups of
+# its session, such as the one that timeout makes. Fails if there was none.
 twice_signal() {
-	kill -"$1" -"$2" 2>/dev/null || { [ $twice_groups = no ] && kill -"$1" "$2" 2>/dev/null; }
-}
+	twice_missed=1
+	kill -"$1" -"$2" && twice_missed=0
+	[ $twice_groups = no ] && kill -"$1" "$2" && twice_missed=0
+	if [ -n "$twice_setsid" ]; then
+		for twice_member in $(pgrep -s "$2"); do
+			[ "$twice_member" != "$2" ] && kill -"$1" -"$twice_member" && twice_missed=0
+		done
+	fi
+	return $twice_missed
+} 2>/dev/null
 
 # (signal: name, groups: int...) Kills what the signal has not ended in 2 seconds.
 twice_stop() {

@@ -10,27 +10,25 @@ import (
 // Grace is how long a signalled process group has before it is killed.
 const Grace = 2 * time.Second
 
-// EndGroup sends sig to a process group, and SIGKILL to what remains after Grace.
-func EndGroup(group int, sig syscall.Signal) {
-	if group <= 1 { // to kill(2) these mean many more processes
+// EndGroup sends sig to a script's process group, and SIGKILL to what remains
+// after Grace. On Linux that includes the other groups of its session, such as
+// the one that timeout(1) makes.
+func EndGroup(leader int, sig syscall.Signal) {
+	if leader <= 1 { // to kill(2) these mean many more processes
 		return
 	}
 	for _, sig := range []syscall.Signal{sig, syscall.SIGKILL} {
-		if syscall.Kill(-group, sig) != nil {
-			return
+		for _, group := range liveGroups(leader) {
+			syscall.Kill(-group, sig)
 		}
 		deadline := time.Now().Add(Grace)
 		for pause := 200 * time.Microsecond; time.Now().Before(deadline); pause = min(2*pause, 50*time.Millisecond) {
 			time.Sleep(pause)
-			if !groupAlive(group) {
+			if len(liveGroups(leader)) == 0 {
 				return
 			}
 		}
 	}
-}
-
-func groupAlive(group int) bool {
-	return syscall.Kill(-group, 0) == nil && !onlyZombies(group)
 }
 
 // leaders are the shells whose exit status a Process is waiting for, which

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -63,6 +64,7 @@ type pump struct {
 	tail    *Tail
 	flushed chan struct{}
 	done    chan struct{}
+	ended   atomic.Bool // no one can write any more
 }
 
 // newPump returns the pump and the pipe's end for the script.
@@ -81,6 +83,7 @@ func newPump(to io.Writer, tail *Tail) (*pump, *os.File, error) {
 
 func (p *pump) run() {
 	defer close(p.done)
+	defer p.ended.Store(true)
 	defer p.r.Close()
 	buf := make([]byte, 64<<10)
 	for {
@@ -113,9 +116,10 @@ func (p *pump) drain(buf []byte) {
 		return
 	}
 	for total := 0; total < largestPipe; {
-		n := 0
+		n := -1
 		raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), buf) })
 		if n <= 0 {
+			p.ended.Store(n == 0)
 			return
 		}
 		p.write(buf[:n])

@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -60,31 +61,42 @@ func processes() (pids []int) {
 		}
 		return pids
 	}
-	entries, _ := os.ReadDir("/proc")
-	for _, e := range entries {
-		if pid, err := strconv.Atoi(e.Name()); err == nil {
+	dir, err := os.Open("/proc")
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(0)
+	for _, name := range names {
+		if pid, err := strconv.Atoi(name); err == nil {
 			pids = append(pids, pid)
 		}
 	}
 	return pids
 }
 
-// onlyZombies reports whether every member of a group is dead. In a container
-// whose first process reaps nothing, kill(2) goes on finding them for ever.
-func onlyZombies(group int) bool {
-	if !ownProc() {
-		return false
-	}
-	found := false
+// liveGroups returns the groups of a session that have a living process. Zombies
+// don't count: in a container whose first process reaps nothing, they stay for ever.
+func liveGroups(leader int) (groups []int) {
+	seen, visible := false, ownProc()
 	for _, pid := range processes() {
-		if pgid, err := unix.Getpgid(pid); err != nil || pgid != group {
+		if sid, err := unix.Getsid(pid); err != nil || sid != leader {
 			continue
 		}
-		stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-		if err == nil && !bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" Z")) {
-			return false
+		group, err := unix.Getpgid(pid)
+		if seen = true; err == nil && group > 1 && !slices.Contains(groups, group) && !(visible && zombie(pid)) {
+			groups = append(groups, group)
 		}
-		found = true
 	}
-	return found
+	if !seen && syscall.Kill(-leader, 0) == nil { // the list of processes may be of no use
+		return []int{leader}
+	}
+	return groups
+}
+
+func zombie(pid int) bool {
+	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	const state, threads = 0, 17 // a first thread may end before the others
+	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+	return len(fields) > threads && string(fields[state]) == "Z" && string(fields[threads]) == "1"
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -239,10 +240,16 @@ func (p *Process) Done() <-chan struct{} { return p.flushed }
 
 // Alive reports whether the group still has a process.
 func (p *Process) Alive() bool {
-	if !p.empty.Load() && !groupAlive(p.Group()) {
+	if !p.empty.Load() && len(liveGroups(p.Group())) == 0 {
 		p.empty.Store(true)
 	}
 	return !p.empty.Load()
+}
+
+// Lingers reports whether a script that has ended left something running: in its
+// group, or a daemon that still holds its output and would die of End's closing it.
+func (p *Process) Lingers() bool {
+	return p.Alive() || slices.ContainsFunc(p.pumps, func(pump *pump) bool { return !pump.ended.Load() })
 }
 
 // Wait waits for sh to end, and ends the group if ctx does first. What the

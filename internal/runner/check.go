@@ -41,6 +41,10 @@ func (r *Runner) runnable(cases []*experiment.Case) []*experiment.Case {
 
 // Check finds what is wrong with cases in this lab, without touching a host.
 func (r *Runner) Check(cases []*experiment.Case) error {
+	bare := slices.IndexFunc(cases, func(c *experiment.Case) bool { return c.Device.Image == "" && c.Device.Mode != experiment.Wire })
+	if r.info.Installs && bare >= 0 && slices.ContainsFunc(cases, func(c *experiment.Case) bool { return c.Device.Image != "" }) {
+		return fault.Inputf("case %q sets no dut.image, so it would run on whichever another case installed; give every case one", cases[bare].Name)
+	}
 	return r.checkEach(cases, r.checkCase)
 }
 

@@ -158,6 +158,9 @@ func (t *Trial) deviceChanges(n *lab.Node) ([]device.Change, error) {
 	if t.receiver() == nil || len(t.senders()) == 0 { // a lab for kinds that use no path
 		return nil, nil
 	}
+	if setup.Device.Firewall == "iptables-legacy" && !info.Disposable && n.Spec.Restart == "none" {
+		t.Note(`iptables-legacy leaves its hooks in the path, and every later trial pays for them; give the device restart = "reboot".`)
+	}
 	setup.In, setup.Out = t.deviceSides()
 	for _, s := range t.Case.Streams {
 		setup.Flows += s.Flows

@@ -219,7 +219,7 @@ func (t *Trial) addDevice(e *judge.Evidence, counters device.Counters) {
 	if total >= fewest {
 		e.Stolen = float64(stolen) / float64(total)
 	}
-	if a, ok := dut.Host.(*host.Agent); ok && a.Silence() >= time.Second {
+	if a, ok := dut.Host.(interface{ Silence() time.Duration }); ok && a.Silence() >= time.Second {
 		e.Silence = a.Silence()
 	}
 }

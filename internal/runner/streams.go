@@ -268,7 +268,7 @@ func (t *Trial) warmUp(ctx context.Context) error {
 		return nil
 	}
 	// Under overload any flow may be among the lost, so the pass stays below capacity.
-	const longest = 5 * time.Minute
+	const longest, passes = 5 * time.Minute, 3
 	for i, s := range t.Streams {
 		got := load.Streams[i]
 		if s.Drop || got.Received >= int64(10*s.Flows) || got.Received == got.Offered && got.Received >= int64(s.Flows) {
@@ -278,8 +278,14 @@ func (t *Trial) warmUp(ctx context.Context) error {
 		if rates[i] = s.PPS; s.PPS == generator.Max || got.Received < got.Offered {
 			rates[i] = max(got.Rate/2, 1000)
 		}
-		if _, err := t.Offer(ctx, 0, Piece{Duration: longest, Rates: rates, Count: uint64(s.Flows)}); err != nil {
-			return err
+		for range passes {
+			pass, err := t.Offer(ctx, 0, Piece{Duration: longest, Rates: rates, Count: uint64(s.Flows)})
+			if err != nil {
+				return err
+			}
+			if pass.Ledger().Dropped[judge.DUTIngress] == 0 { // every flow reached the device
+				break
+			}
 		}
 	}
 	return nil

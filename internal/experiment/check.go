@@ -121,7 +121,12 @@ func word[T any](k key[T], depth int) (w string, last bool) {
 }
 
 func (w *walker[T]) walk(keys []key[T], table *node, path, names []string) {
+	const maxDepth = 32
 	depth := len(path)
+	if depth > maxDepth {
+		w.c.errorf(table.line, "a name has more than %d parts; check its dots", maxDepth)
+		return
+	}
 	for _, name := range table.keys {
 		n := table.table[name]
 		var matching []key[T]

@@ -60,14 +60,19 @@ func clip(s string) string {
 // parseTree reads TOML. The decoder checks it and gives the values; the parser
 // underneath gives the lines and the order.
 func parseTree(name string, text []byte) (*node, error) {
-	var values map[string]any
-	if err := toml.Unmarshal(text, &values); err != nil {
-		return nil, syntaxError(name, text, err)
-	}
-	b := treeBuilder{}
+	// The decoder's stack grows with nesting, and its time with the square of the keys.
+	const maxDepth, maxKeys = 1000, 20_000
+	b, depth := &treeBuilder{}, 0
 	for i, c := range text {
-		if c == '\n' {
+		switch c {
+		case '\n':
 			b.lineEnds = append(b.lineEnds, i)
+		case '[', '{':
+			if depth++; depth > maxDepth {
+				return nil, fault.Inputf("%s:%d: more than %d open brackets; close them, or move long text into a file of its own", name, len(b.lineEnds)+1, maxDepth)
+			}
+		case ']', '}':
+			depth = max(0, depth-1)
 		}
 	}
 	root := &node{line: 1}
@@ -85,34 +90,45 @@ func parseTree(name string, text []byte) (*node, error) {
 			b.assign(current, e)
 		}
 	}
+	if b.keys > maxKeys {
+		return nil, fault.Inputf("%s: more than %d keys; split the file", name, maxKeys)
+	}
+	var values map[string]any
+	if err := toml.Unmarshal(text, &values); err != nil {
+		return nil, syntaxError(name, text, err)
+	}
 	fill(root, values)
 	return root, nil
 }
 
-type treeBuilder struct{ lineEnds []int }
+type treeBuilder struct {
+	lineEnds []int
+	keys     int
+}
 
-func (b treeBuilder) line(e *unstable.Node) int {
+func (b *treeBuilder) line(e *unstable.Node) int {
 	i, _ := slices.BinarySearch(b.lineEnds, int(e.Raw.Offset))
 	return i + 1
 }
 
-func (b treeBuilder) descend(n *node, e *unstable.Node) (_ *node, line int) {
+func (b *treeBuilder) descend(n *node, e *unstable.Node) (_ *node, line int) {
 	for key := e.Key(); key.Next(); {
 		if len(n.list) > 0 {
 			n = n.list[len(n.list)-1]
 		}
+		b.keys++
 		line = b.line(key.Node())
 		n = n.child(string(key.Node().Data), line)
 	}
 	return n, line
 }
 
-func (b treeBuilder) assign(table *node, e *unstable.Node) {
+func (b *treeBuilder) assign(table *node, e *unstable.Node) {
 	n, _ := b.descend(table, e)
 	b.shape(n, e.Value())
 }
 
-func (b treeBuilder) shape(n *node, e *unstable.Node) {
+func (b *treeBuilder) shape(n *node, e *unstable.Node) {
 	switch e.Kind {
 	case unstable.InlineTable:
 		for entry := e.Children(); entry.Next(); {

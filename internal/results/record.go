@@ -188,8 +188,8 @@ func (s Slice) Rate() float64 {
 	return float64(s.Received) / s.Seconds
 }
 
-// Curve is a measured function, such as loss over offered load. The trials of
-// a case give the same X values in the same order, though some may end early.
+// Curve is a measured function, such as loss over offered load. The points of
+// a case's trials are matched by their X.
 type Curve struct {
 	Name   string       `json:"name"` // "loss", "forwarded" or "latency"
 	XLabel string       `json:"x_label"`

@@ -31,6 +31,8 @@ type Piece struct {
 	Probes   int       // latency probes, in the first stream that sends
 	// LeadIn keeps it out of the rates. It still counts in the ledger.
 	LeadIn bool
+	// Linger, on the last piece, is the least wait for its frames.
+	Linger time.Duration
 	// Brief cuts the wait for lost frames short.
 	Brief bool
 }
@@ -171,6 +173,9 @@ func (o *offering) drain(ctx context.Context) error {
 	}
 	if o.pieces[0].Brief {
 		patience = 5 * pause
+	}
+	if err := clock.Sleep(ctx, o.pieces[len(o.pieces)-1].Linger); err != nil {
+		return err
 	}
 	deadline := time.Now().Add(30 * time.Second)
 	changed, received := time.Now(), int64(-1)

@@ -1,6 +1,7 @@
 package summary
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -100,11 +101,11 @@ func (g *gatherer) addCurve(c results.Curve) {
 		empty.Points = nil
 		return empty
 	})
-	for p, point := range c.Points {
-		if p == len(g.curves[i]) {
+	for _, point := range c.Points {
+		p := place(&g.Curves[i].Points, func(x [2]float64) bool { return x[0] == point[0] }, func() [2]float64 {
 			g.curves[i] = append(g.curves[i], nil)
-			g.Curves[i].Points = append(g.Curves[i].Points, point)
-		}
+			return point
+		})
 		g.curves[i][p] = append(g.curves[i][p], point[1])
 	}
 }
@@ -171,6 +172,7 @@ func (g *gatherer) finish() *Case {
 		for p, ys := range points {
 			c.Curves[i].Points[p][1] = stats.Median(ys)
 		}
+		slices.SortFunc(c.Curves[i].Points, func(a, b [2]float64) int { return cmp.Compare(a[0], b[0]) })
 	}
 	c.Profile = g.profiler.profile()
 	return c

@@ -28,6 +28,9 @@ func ReadRaw(path string, limit int64) ([]byte, error) {
 		return nil, unreadable(path, err)
 	}
 	defer f.Close()
+	if info, err := f.Stat(); err == nil && info.Size() > limit {
+		return nil, tooLarge(path, limit)
+	}
 	return readAll(path, f, limit)
 }
 
@@ -43,9 +46,13 @@ func readAll(name string, r io.Reader, limit int64) ([]byte, error) {
 		return nil, unreadable(name, err)
 	}
 	if int64(len(data)) > limit {
-		return nil, fault.Inputf("%s: larger than the limit of %d MiB for such a file; check the name, or split it", name, limit>>20)
+		return nil, tooLarge(name, limit)
 	}
 	return data, nil
+}
+
+func tooLarge(name string, limit int64) error {
+	return fault.Inputf("%s: larger than the limit of %d MiB for such a file; check the name, or split it", name, limit>>20)
 }
 
 func unreadable(name string, err error) error {

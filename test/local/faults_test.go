@@ -186,15 +186,16 @@ func TestLimitsRefuseQuickly(t *testing.T) {
 	d.write("nested.toml", "vars.a = "+strings.Repeat("[", 400_000))
 	d.write("dotted.toml", "dut.sysctl"+strings.Repeat(".a", 400_000)+" = 1")
 	d.write("flows.toml", "traffic.flows = 10_000_001")
-	axes, keys := "", ""
+	axes := ""
 	for i := range 64 {
 		axes += fmt.Sprintf("vars.v%d = [1, 2]\n", i)
 	}
+	var keys []byte
 	for i := range 50_000 {
-		keys += fmt.Sprintf("vars.v%d = 1\n", i)
+		keys = fmt.Appendf(keys, "vars.v%d = 1\n", i)
 	}
 	d.write("cases.toml", axes)
-	d.write("keys.toml", keys)
+	d.write("keys.toml", string(keys))
 	d.check(os.Mkdir(d.path("long"), 0o777))
 	d.write("long/manifest.json", `{"format": 1}`)
 	d.check(os.Symlink("/dev/zero", d.path("long/trials.jsonl")))

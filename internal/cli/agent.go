@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"twice/internal/agent"
+	"twice/internal/lab/guest"
 	"twice/internal/lab/local"
 	"twice/internal/measure"
 	"twice/internal/netconf"
@@ -15,26 +16,39 @@ import (
 
 func agentCommand() *cobra.Command {
 	var options agent.Options
-	var namespace bool
+	var namespace, first bool
+	var relay int
 	cmd := &cobra.Command{
 		Use:    "agent",
 		Short:  "Serve a controller on stdin and stdout (Twice starts this itself)",
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if namespace {
+			in, out := cmd.InOrStdin(), cmd.OutOrStdout()
+			switch {
+			case relay != 0:
+				return guest.Relay(relay, in, out)
+			case namespace:
 				if err := local.Settle(); err != nil {
 					return err
 				}
+			case first:
+				channel, err := guest.Init()
+				if err != nil {
+					return err
+				}
+				in, out = channel, channel
 			}
 			// Pinned to one CPU, Go would run one goroutine at a time, and a
 			// generator's loop would keep out every call.
 			runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0)+1, 4))
-			return agent.Serve(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout(), options,
+			return agent.Serve(cmd.Context(), in, out, options,
 				traffic.Service(), netconf.Service(), probe.Service(), measure.Service())
 		},
 	}
 	cmd.Flags().BoolVar(&options.Disposable, "disposable", false, "the host is thrown away after its trial")
 	cmd.Flags().BoolVar(&namespace, "namespace", false, "this is the first process of a local lab's namespaces")
+	cmd.Flags().BoolVar(&first, "guest", false, "this is the first process of a guest")
+	cmd.Flags().IntVar(&relay, "relay", 0, "only carry ssh to the guest of this QEMU `process`")
 	return cmd
 }

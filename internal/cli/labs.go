@@ -4,10 +4,13 @@ import (
 	"io"
 	"slices"
 
+	"twice/internal/device"
 	"twice/internal/experiment"
 	"twice/internal/lab"
+	"twice/internal/lab/guest"
 	"twice/internal/lab/local"
 	"twice/internal/lab/remote"
+	"twice/internal/measure"
 )
 
 // builtHere reports whether Twice makes the lab out of this machine's
@@ -21,6 +24,9 @@ func (f *sessionFlags) openLab(file *experiment.Lab, e *experiment.Experiment, p
 	if !builtHere(file) {
 		return remote.New(file, progress)
 	}
+	if file != nil && len(file.Hosts) > 0 {
+		return openGuest(file, e, progress)
+	}
 	o := local.Options{SharedCore: f.sharedCore, HostWide: f.hostWide, Progress: progress}
 	if file != nil {
 		o.Speed = file.Speed
@@ -29,4 +35,18 @@ func (f *sessionFlags) openLab(file *experiment.Lab, e *experiment.Experiment, p
 		o.Cores = max(o.Cores, c.Device.Cores)
 	}
 	return local.New(o)
+}
+
+func openGuest(file *experiment.Lab, e *experiment.Experiment, progress io.Writer) (lab.Lab, error) {
+	kind, err := measure.For(e.Measure)
+	if err != nil {
+		return nil, err
+	}
+	return guest.New(guest.Options{
+		File: file, Cases: e.Named(), Measure: e.Measure, Progress: progress,
+		Tools: func(c *experiment.Case, info lab.Info) []device.Tool {
+			needs, _ := kind.Plan(c, e.Measure, info) // the runner reports a case that has no plan
+			return needs.Tools[experiment.DUT]
+		},
+	})
 }

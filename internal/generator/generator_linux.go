@@ -100,7 +100,10 @@ func (g *Generator) chooseMode() error {
 		}
 		return g.openQueues("trains", func(int) (queue, error) { return openTrains(p) })
 	}
-	if c.Backend != "af_packet" {
+	// A tap spreads flows over a guest's queues as a card would, unless the sender
+	// picks the queue, which AF_XDP does.
+	spreads := p.Kind == "tuntap" && p.Queues > 1 && c.Backend != "af_xdp"
+	if c.Backend != "af_packet" && !spreads {
 		err := g.openXDP()
 		if err == nil {
 			return nil

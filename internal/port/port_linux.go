@@ -24,6 +24,8 @@ type Port struct {
 	MTU   int
 	MAC   frame.MAC
 	Kind  string // "veth", "tuntap", "device" and so on
+	// Queues is the most transmit queues that it can have.
+	Queues int
 
 	netlink *netlink.Handle
 }
@@ -40,7 +42,7 @@ func Open(name string) (*Port, error) {
 		return nil, err
 	}
 	a := link.Attrs()
-	return &Port{Name: name, Index: a.Index, MTU: a.MTU, MAC: frame.MAC(a.HardwareAddr), Kind: link.Type(), netlink: handle}, nil
+	return &Port{Name: name, Index: a.Index, MTU: a.MTU, MAC: frame.MAC(a.HardwareAddr), Kind: link.Type(), Queues: a.NumTxQueues, netlink: handle}, nil
 }
 
 func find(handle *netlink.Handle, name string) (netlink.Link, error) {

@@ -1,0 +1,100 @@
+package guest
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"twice/internal/experiment"
+	"twice/internal/fault"
+	"twice/internal/host"
+	"twice/internal/initramfs"
+	"twice/internal/qemu"
+)
+
+// memoryFile returns a file that leaves nothing behind, however the run ends.
+func memoryFile(name string) (*os.File, error) {
+	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}
+
+// ownPath is how other processes reach an entry of this one's /proc/self.
+func ownPath(entry string) string { return fmt.Sprintf("/proc/%d/%s", os.Getpid(), entry) }
+
+// pack gives config a kernel and an initramfs for the case.
+func (r *rig) pack(ctx context.Context, config *qemu.Config, image string) error {
+	cache, err := initramfs.DefaultCache()
+	if err != nil {
+		return err
+	}
+	kernel, err := cache.Open(ctx, image)
+	if err != nil {
+		return err
+	}
+	if config.Cmdline, err = kernelCmdline(r.c, config.KVM); err != nil {
+		return err
+	}
+	archive, err := memoryFile("initramfs")
+	if err != nil {
+		return err
+	}
+	config.Kernel, config.Initrd = kernel.Image, fmt.Sprint("/proc/self/fd/", r.files.Add(archive))
+	contents := r.lab.contents(r.c, r.lab.info)
+	contents.Agent = ownPath("exe") // a rebuild may replace the binary during a run
+	if err := kernel.Write(ctx, archive, contents); err != nil {
+		return err
+	}
+	size, err := archive.Seek(0, io.SeekCurrent)
+	// For a moment the guest holds the archive and its files, and those may fill
+	// only half of the memory that is left.
+	const kernelsOwn, usual = 128 << 20, 1 << 30
+	least := kernelsOwn + 3*size
+	if config.Memory = cmp.Or(config.Memory, max(usual, 2*least)); config.Memory < least {
+		return fault.Inputf(`%s: vm.memory is too small for the guest's programs and modules; give at least "%dM"`, r.lab.dut.Place, least>>20+1)
+	}
+	return err
+}
+
+// bootKernel boots a Linux kernel with the agent as its first process.
+func (r *rig) bootKernel(ctx context.Context, config qemu.Config, cpus qemu.CPUs, image string) error {
+	if err := r.pack(ctx, &config, image); err != nil {
+		return err
+	}
+	socket, number, err := r.files.Socket()
+	if err != nil {
+		return err
+	}
+	config.Channel = number
+	if r.machine, err = qemu.Start(ctx, r.lab.program, config, &r.files, cpus, r.console); err != nil {
+		socket.Close()
+		return err
+	}
+	booting, booted := r.machine.Booting(ctx, cmp.Or(r.lab.boot, kernelBootTimeout))
+	defer booted()
+	// Attach has a deadline of its own, so it must not start before the agent has.
+	in := bufio.NewReader(socket)
+	stop := context.AfterFunc(booting, func() { socket.Close() })
+	if _, err := in.Peek(1); err != nil {
+		<-booting.Done()
+	}
+	if !stop() {
+		return context.Cause(booting)
+	}
+	agent, err := host.Attach(booting, experiment.DUT, struct {
+		io.Reader
+		io.WriteCloser
+	}{in, socket})
+	if err != nil {
+		return cmp.Or(context.Cause(booting), err)
+	}
+	r.dut.Host = agent
+	return nil
+}

@@ -1,0 +1,192 @@
+package guest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"twice/internal/experiment"
+	"twice/internal/fault"
+	"twice/internal/host"
+	"twice/internal/lab"
+	"twice/internal/lab/local"
+	"twice/internal/qemu"
+)
+
+// rig is one trial's guest and its testers.
+type rig struct {
+	lab     *guestLab
+	c       *experiment.Case
+	nodes   []*lab.Node
+	dut     *lab.Node
+	testers []*local.Namespace
+
+	files   qemu.Files
+	console *os.File
+	machine *qemu.Machine
+	ssh     *sshLink // to a disk's system
+}
+
+func (l *guestLab) Start(ctx context.Context, c *experiment.Case, dir string) (lab.Rig, error) {
+	r := &rig{lab: l, c: c}
+	if err := r.start(ctx, dir); err != nil {
+		if ctx.Err() == nil {
+			err = r.Explain(err)
+		}
+		return nil, errors.Join(err, r.Stop())
+	}
+	return r, nil
+}
+
+// addNode adds a host with what the lab file says of it.
+func (r *rig) addNode(name string) *lab.Node {
+	spec := experiment.Host{Name: name}
+	if given := r.lab.File.Host(name); given != nil {
+		spec = *given
+	}
+	r.nodes = append(r.nodes, &lab.Node{Spec: &spec})
+	return r.nodes[len(r.nodes)-1]
+}
+
+func (r *rig) addTester(ctx context.Context, name, port string, cpus []int) error {
+	space, err := local.Spawn(ctx, name, cpus)
+	if err != nil {
+		return err
+	}
+	n := r.addNode(name)
+	n.Spec.Port, n.Spec.CPUs, n.Host = port, cpus, space.Agent
+	r.testers = append(r.testers, space)
+	return nil
+}
+
+func (r *rig) start(ctx context.Context, dir string) error {
+	vm, mode := r.lab.dut.VM, r.c.Device.Mode
+	cpus, queues := shape(vm, r.c)
+	p := r.lab.place(r.lab.reserved, cpus)
+	if err := r.addTester(ctx, experiment.Source, local.SourcePort, p.source); err != nil {
+		return err
+	}
+	if mode != experiment.Wire {
+		r.dut = r.addNode(experiment.DUT)
+		r.dut.Spec.In, r.dut.Spec.CPUs = local.InPort, nil // the guest numbers its own
+	}
+	if mode != experiment.Receive {
+		if err := r.addTester(ctx, experiment.Sink, local.SinkPort, p.sink); err != nil {
+			return err
+		}
+	}
+	if mode == experiment.Wire {
+		return local.Join(r.testers[0], local.SourcePort, r.testers[1], local.SinkPort, r.c.MTU(), len(p.source))
+	}
+
+	config := qemu.Config{KVM: r.lab.kvm, CPUs: cpus, Memory: vm.Memory, NIC: vm.NIC, Args: vm.Args}
+	for i, ends := range [][2]string{{local.SourcePort, local.InPort}, {local.SinkPort, local.OutPort}}[:len(r.testers)] {
+		port, err := r.cable(r.testers[i], ends[0], ends[1], queues)
+		if err != nil {
+			return err
+		}
+		if config.Ports = append(config.Ports, port); i > 0 {
+			r.dut.Spec.Out = local.OutPort
+		}
+	}
+	image, format, err := r.lab.image(r.c)
+	if err == nil {
+		image, err = filepath.Abs(image)
+	}
+	if err == nil {
+		err = os.MkdirAll(dir, 0o777)
+	}
+	if err == nil {
+		r.console, err = os.Create(filepath.Join(dir, experiment.DUT+".console.log"))
+	}
+	if err != nil {
+		return err
+	}
+	on := qemu.CPUs{Guest: p.guest, IO: p.io}
+	if format.Disk() {
+		config.Disk, config.DiskFormat = image, string(format)
+		return r.bootDisk(ctx, config, on, dir)
+	}
+	return r.bootKernel(ctx, config, on, image)
+}
+
+func (r *rig) Nodes() []*lab.Node { return r.nodes }
+
+// Restart has nothing to do for a guest that booted for this trial, unless its
+// disk may have been changed since.
+func (r *rig) Restart(ctx context.Context, log io.Writer) error {
+	if r.ssh == nil {
+		return nil
+	}
+	return r.Explain(r.reboot(ctx, log))
+}
+
+func (r *rig) DeviceTime() (ran, waited time.Duration, err error) {
+	if r.machine == nil {
+		return 0, 0, errors.ErrUnsupported
+	}
+	if ran, waited, err = r.machine.Time(); err != nil && r.machine.Err() != nil {
+		err = errors.ErrUnsupported // the trial fails for the better reason
+	}
+	return ran, waited, err
+}
+
+// explained is an error that has the console's last lines already.
+type explained struct{ error }
+
+func (e explained) Unwrap() error { return e.error }
+
+// Explain puts what became of the guest in place of its symptoms, and adds the
+// end of the console.
+func (r *rig) Explain(err error) error {
+	if _, done := errors.AsType[explained](err); err == nil || done || r.machine == nil {
+		return err
+	}
+	if errors.Is(err, host.ErrLost) {
+		r.machine.Ends(context.Background(), time.Second) // its connections close before it is seen to end
+	}
+	var silent error
+	if dut, ok := r.dut.Host.(host.Remote); ok {
+		silent = dut.Err()
+	}
+	switch gone := r.machine.Err(); {
+	case gone != nil:
+		err = gone
+	case errors.Is(silent, host.ErrSilent):
+		err = fault.Devicef("the guest hangs: %w", silent)
+	case fault.Of(err) != fault.Device || r.dut.Host != nil && silent == nil:
+		return err
+	}
+	lines := cmp.Or(r.machine.LastLines(), "(it printed nothing)")
+	return explained{fmt.Errorf("%w\nIts console ends (all of it is in %s):\n    %s", err, r.console.Name(), strings.ReplaceAll(lines, "\n", "\n    "))}
+}
+
+func (r *rig) Stop() error {
+	var stops errgroup.Group
+	for _, space := range r.testers {
+		stops.Go(space.Close)
+	}
+	r.files.Close()
+	var err error
+	if r.machine != nil {
+		err = r.machine.Close()
+	}
+	// With the guest gone, hanging up on it can only fail.
+	if r.ssh != nil {
+		r.ssh.close()
+	} else if r.dut != nil && r.dut.Host != nil {
+		r.dut.Host.Close()
+	}
+	if r.console != nil {
+		err = errors.Join(err, r.console.Close())
+	}
+	return errors.Join(err, stops.Wait())
+}

@@ -1,0 +1,78 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"twice/internal/fault"
+	"twice/internal/lab/local"
+	"twice/internal/qemu"
+)
+
+const (
+	tapDevice   = "/dev/net/tun"
+	vhostDevice = "/dev/vhost-net"
+)
+
+// cable makes a tester's port a tap, and returns the guest's end of it. The tap
+// lasts as long as its files are open.
+func (r *rig) cable(tester *local.Namespace, port, guestPort string, queues int) (qemu.Port, error) {
+	end := qemu.Port{MAC: local.MAC(guestPort)}
+	err := local.Inside(tester.Pid, func() error {
+		for range queues {
+			queue, err := openTap(port, queues > 1)
+			if err != nil {
+				return fault.Unsupportedf("can't make a tap for the guest (%w); it needs the module tun, and leave to open %s", err, tapDevice)
+			}
+			end.Queues = append(end.Queues, r.files.Add(queue))
+			if r.lab.vhost {
+				vhost, err := os.OpenFile(vhostDevice, os.O_RDWR, 0)
+				if err != nil {
+					return err
+				}
+				end.Vhost = append(end.Vhost, r.files.Add(vhost))
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return end, err
+	}
+	links := tester.Links
+	tap, err := links.LinkByName(port)
+	if err == nil {
+		// With a qdisc, a full tap may hold frames back where nothing counts their loss.
+		direct := &netlink.GenericQdisc{QdiscType: "noqueue", QdiscAttrs: netlink.QdiscAttrs{LinkIndex: tap.Attrs().Index, Parent: netlink.HANDLE_ROOT}}
+		err = errors.Join(links.LinkSetHardwareAddr(tap, local.MAC(port)), links.QdiscReplace(direct), links.LinkSetUp(tap))
+	}
+	if err != nil {
+		return end, fmt.Errorf("bringing up %s: %w", port, err)
+	}
+	return end, nil
+}
+
+// openTap opens one more queue of a tap. The first makes the tap.
+func openTap(name string, several bool) (*os.File, error) {
+	request, err := unix.NewIfreq(name)
+	if err != nil {
+		return nil, err
+	}
+	flags := uint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR)
+	if several {
+		flags |= unix.IFF_MULTI_QUEUE
+	}
+	request.SetUint16(flags)
+	fd, err := unix.Open(tapDevice, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
+		unix.Close(fd)
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}

@@ -1,0 +1,38 @@
+// Package kernels finds the Debian kernel packages that tests boot.
+// .ci/kernels downloads them.
+package kernels
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"twice/internal/testenv"
+)
+
+// The two series.
+const (
+	Old = "6.1"
+	New = "6.12"
+)
+
+// Package requires a cloud kernel's package of a series, and returns its path.
+// TWICE_TEST_KERNELS names the folder.
+func Package(t testing.TB, series string) string {
+	t.Helper()
+	dir := os.Getenv("TWICE_TEST_KERNELS")
+	if dir == "" {
+		cache, _ := os.UserCacheDir()
+		dir = filepath.Join(cache, "twice", "test-kernels")
+	}
+	names, _ := fs.Glob(os.DirFS(dir), "linux-image-"+series+".*-cloud-amd64*.deb")
+	if len(names) == 0 {
+		testenv.Missing(t, "Debian's "+series+" cloud kernel in "+dir+"; run .ci/kernels")
+	}
+	path, err := filepath.Abs(filepath.Join(dir, names[len(names)-1]))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}

@@ -12,6 +12,14 @@ func For(m experiment.Measure) (runner.Kind, error) {
 	switch m.Kind {
 	case "forwarding":
 		return forwarding{}, nil
+	case "throughput":
+		return throughput{}, nil
+	case "loss":
+		return loss{}, nil
+	case "latency":
+		return latency{}, nil
+	case "burst":
+		return burst{}, nil
 	case "iperf3":
 		return iperf3{}, nil
 	case "netperf":

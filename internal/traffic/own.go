@@ -52,8 +52,9 @@ func (s ownSource) Send(ctx context.Context, plan []generator.Slice) ([]generato
 }
 
 type ownSink struct {
-	agent *host.Agent
-	mode  Mode
+	agent   *host.Agent
+	mode    Mode
+	streams int
 }
 
 func (s ownSink) Mode() Mode { return s.mode }

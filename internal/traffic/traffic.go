@@ -31,21 +31,14 @@ type Sink interface {
 // Mode is how a source or sink works, which changes what it can reach.
 type Mode struct {
 	Name     string
-	Fallback string // why it is not the best, or ""
-}
-
-// Check says why a lab's generators can't do what a case asks. It touches no host.
-func Check(l *experiment.Lab, m experiment.Measure, c *experiment.Case) error {
-	for _, s := range c.Streams {
-		if s.Args != "" && m.SendsFrames() {
-			return fault.Inputf("%s is for an outside generator, and this lab uses Twice's own; remove it", c.At("traffic.args"))
-		}
-	}
-	return nil
+	Fallback string // why it is not the best, or what it does otherwise than asked, or ""
 }
 
 // OpenSource starts the node's generator.
 func OpenSource(ctx context.Context, n *lab.Node, c generator.Config, args string) (Source, error) {
+	if outside(n.Spec) {
+		return openOutsideSource(ctx, n, c, args)
+	}
 	a, err := agentOf(n)
 	if err != nil {
 		return nil, err
@@ -56,18 +49,21 @@ func OpenSource(ctx context.Context, n *lab.Node, c generator.Config, args strin
 
 // OpenSink starts the node's sink.
 func OpenSink(ctx context.Context, n *lab.Node, c sink.Config) (Sink, error) {
+	if outside(n.Spec) {
+		return programs[n.Spec.Generator].sink(ctx, n, c)
+	}
 	a, err := agentOf(n)
 	if err != nil {
 		return nil, err
 	}
 	mode, err := openSink.Call(ctx, a.Conn(), c)
-	return ownSink{a, mode}, err
+	return ownSink{a, mode, c.Streams}, err
 }
 
 func agentOf(n *lab.Node) (*host.Agent, error) {
 	a, ok := n.Host.(*host.Agent)
 	if !ok {
-		return nil, fault.Unsupportedf("host %s: Twice's own generator and sink need its agent there; install Twice on that host, or name another generator in the lab file", n.Spec.Name)
+		return nil, fault.Unsupportedf("host %s: its generator needs Twice's agent there; install Twice on that host, or set generator = %q in the lab file", n.Spec.Name, pktGen)
 	}
 	return a, nil
 }
@@ -80,4 +76,4 @@ type Counted interface {
 
 // OwnsPort reports whether a host's generator takes the port from the kernel,
 // so that Twice neither sees nor configures it.
-func OwnsPort(h *experiment.Host) bool { return h.Generator == "trex" || h.Generator == "dpdk-pktgen" }
+func OwnsPort(h *experiment.Host) bool { return programs[h.Generator].ownsPort }

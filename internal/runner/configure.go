@@ -44,7 +44,7 @@ func (t *Trial) apply(ctx context.Context, n *lab.Node, changes []device.Change)
 	notes, err := netconf.Apply(ctx, n.Host, changes, t.Log(n))
 	t.runner.note(notes...)
 	if err != nil {
-		return setupError{err}
+		return setupError{err, fault.Input}
 	}
 	return nil
 }
@@ -106,7 +106,7 @@ func (t *Trial) configure(ctx context.Context, last bool) error {
 	return all(due, func(n *lab.Node) error {
 		changes, err := t.changes(n)
 		if err != nil {
-			return setupError{err}
+			return err
 		}
 		if err := t.apply(ctx, n, changes); err != nil {
 			return err

@@ -195,15 +195,10 @@ func (r *Runner) saveManifest(cases []*experiment.Case) error {
 // store appends the trials of cases that were not skipped.
 func (r *Runner) store(trials []*results.Trial) error {
 	trials = slices.DeleteFunc(slices.Clone(trials), func(t *results.Trial) bool { return t.Error != "" && r.skipped[t.Case] != "" })
-	if err := errors.Join(r.Folder.Append(trials...), r.saveManifest(nil)); err != nil {
+	if err := r.Folder.Append(trials...); err != nil {
 		return err
 	}
-	for _, t := range trials {
-		if r.Progress != nil {
-			r.Progress(t)
-		}
-	}
-	return nil
+	return r.saveManifest(nil)
 }
 
 // trialDir names the folder of a trial's raw files, within the results folder.

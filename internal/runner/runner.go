@@ -64,7 +64,7 @@ type Options struct {
 	// The generator's two guards.
 	AnyDestination, DefaultRouteOK bool
 
-	// Progress, if set, hears of each trial that is recorded.
+	// Progress, if set, hears of each trial that has ended.
 	Progress func(*results.Trial)
 }
 
@@ -150,6 +150,11 @@ func (r *Runner) Round(ctx context.Context, round int, cases []*experiment.Case)
 		}
 		if err := errors.Join(err, r.store(trials)); err != nil {
 			return nil, err
+		}
+		for _, t := range trials {
+			if r.Progress != nil {
+				r.Progress(t)
+			}
 		}
 	}
 	var ordered []*results.Trial
@@ -278,19 +283,24 @@ func (r *Runner) runPhase(ctx context.Context, trials []*Trial) error {
 
 // fatal returns the trial's failure if it must end the run.
 func (r *Runner) fatal(t *Trial) error {
-	switch {
-	case t.err == nil:
-		return nil
-	case errors.Is(t.err, errors.ErrUnsupported):
+	if t.err == nil || errors.Is(t.err, errors.ErrUnsupported) {
 		return r.refuse(t.Case, t.err)
-	case fault.Of(t.err) != fault.Device, r.Strict && errors.As(t.err, new(setupError)) && !r.proven[t.Case.Name]:
-		return fmt.Errorf("case %q, round %d: %w", t.Case.Name, t.Record.Round, t.err)
+	}
+	err := fmt.Errorf("case %q, round %d: %w", t.Case.Name, t.Record.Round, t.err)
+	if fault.Of(err) != fault.Device {
+		return err
+	}
+	if setup, ok := errors.AsType[setupError](err); ok && r.Strict && !r.proven[t.Case.Name] {
+		return fault.As(setup.blame, err)
 	}
 	return nil
 }
 
 // setupError marks a failure that would come again in every round.
-type setupError struct{ error }
+type setupError struct {
+	error
+	blame fault.Blame // where it ends the run
+}
 
 func (e setupError) Unwrap() error { return e.error }
 

@@ -230,7 +230,7 @@ func (t *Trial) probe(ctx context.Context) error {
 		if time.Now().After(deadline) {
 			s := t.Streams[lost]
 			return setupError{fault.Devicef("no probe crossed the path within %v: of the stream %q from %s to %s nothing arrived, and %s",
-				patience, s.Name, s.Src, s.Dst, judge.WhereLost(load.Ledger()))}
+				patience, s.Name, s.Src, s.Dst, judge.WhereLost(load.Ledger())), fault.Device}
 		}
 	}
 }

@@ -214,7 +214,7 @@ func (t *Trial) awaitReady(ctx context.Context) error {
 			}
 			if time.Now().After(deadline) {
 				return setupError{fault.Devicef("%s: host %s was not ready after %v: %q gave %s%s",
-					n.Spec.Place, n.Spec.Name, patience, n.Spec.Ready, outcomes[0].Failure, quoted(outcomes[0].Tail))}
+					n.Spec.Place, n.Spec.Name, patience, n.Spec.Ready, outcomes[0].Failure, quoted(outcomes[0].Tail)), fault.Device}
 			}
 			if err := clock.Sleep(ctx, pause); err != nil {
 				return err

@@ -29,14 +29,14 @@ func TestBadInputGivesOneErrorBeforeAnyLoad(t *testing.T) {
 		"dut.sysctl.'net.ipv4.no_such' = 1":      {2, []string{"net.ipv4.no_such"}},
 		"dut.sysctl.'vm.swappiness' = 1":         {2, []string{"x.toml:1", "--host-wide"}},
 		"steps.dutt.run = 'true'":                {2, []string{"x.toml:1", `"dut"`}},
-		"dut.firewall = 'pf'":                    {2, []string{"pf", "nftables"}},
+		"dut.firewall = 'pf'":                    {1, []string{"pf", "nftables"}},
 		"dut.mode = 'custom'":                    {1, []string{"no probe crossed", "did not come out"}},
 		"steps.dut.startup = 'ip link del out0'": {1, []string{"out0"}},
 	} {
 		d := newDesk(t)
 		d.write("bad.nft", "table inet t {\n  chian x {}\n}\n")
 		j := d.start("run", d.write("x.toml", experiment+"\nvars.twice = [1, 2]"), "--out", "out").exits(want.status, want.words...)
-		if strings.Count(j.stderr.String(), want.words[0]) > 3 || strings.Contains(d.read("out/trials.jsonl"), "metrics") || j.stdout.Len() > 0 {
+		if strings.Contains(j.stderr.String(), "failed in round") || strings.Contains(d.read("out/trials.jsonl"), "metrics") || j.stdout.Len() > 0 {
 			t.Errorf("%s: repeats itself, or measured:\n%s%s", experiment, &j.stderr, &j.stdout)
 		}
 		d.isClear()

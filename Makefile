@@ -1,0 +1,57 @@
+export CGO_ENABLED := 0
+export GOFLAGS := $(GOFLAGS) -trimpath
+
+RELEASE := $(shell sed -n 's/^var Version = "\(.*\)"/\1/p' internal/version/version.go)
+COMMIT := $(shell git rev-parse --short HEAD 2>/dev/null)
+VERSION := $(RELEASE)$(if $(COMMIT),+$(COMMIT))
+LDFLAGS := -s -w -X twice/internal/version.Version=$(VERSION)
+PLATFORMS := linux-amd64 linux-arm64 freebsd-amd64 freebsd-arm64 openbsd-amd64 darwin-amd64 darwin-arm64
+PREFIX ?= /usr/local
+
+.PHONY: build demo test lint fuzz bench dist install clean
+
+build:
+	go build -ldflags '$(LDFLAGS)' -o bin/twice ./cmd/twice
+
+# Without nft the demo still runs, and says what it leaves out.
+demo: build
+	-@.ci/packages demo
+	bin/twice demo
+
+# Labs take the cores in turn, so more packages at once would only wait.
+test:
+	@.ci/packages test
+	go test -p 2 -timeout 15m ./...
+
+lint: bin/staticcheck
+	@test -z "$$(gofmt -l cmd internal test)" || { echo 'Not formatted:'; gofmt -l cmd internal test; exit 1; }
+	@for system in linux freebsd openbsd darwin; do \
+		echo "lint $$system"; GOOS=$$system go vet ./... && GOOS=$$system bin/staticcheck ./... || exit 1; \
+	done
+
+bin/staticcheck: lint.mod lint.sum
+	go build -modfile=lint.mod -o bin/ honnef.co/go/tools/cmd/staticcheck
+
+FUZZTIME ?= 10s
+fuzz:
+	@.ci/fuzz $(FUZZTIME)
+
+# ONLY is a pattern for the lines of .ci/bench, as in: make bench ONLY=Peers
+bench:
+	@.ci/packages bench
+	@.ci/bench '$(ONLY)'
+
+dist:
+	rm -rf dist
+	@for platform in $(PLATFORMS); do \
+		echo "dist/twice-$$platform"; \
+		GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -ldflags '$(LDFLAGS)' -o dist/twice-$$platform ./cmd/twice || exit 1; \
+	done
+	go run -ldflags '$(LDFLAGS)' ./cmd/dist dist
+
+install: build
+	mkdir -p $(DESTDIR)$(PREFIX)/bin
+	install -m 755 bin/twice $(DESTDIR)$(PREFIX)/bin/twice
+
+clean:
+	rm -rf bin dist

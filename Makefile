@@ -48,6 +48,9 @@ dist:
 		GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -ldflags '$(LDFLAGS)' -o dist/twice-$$platform ./cmd/twice || exit 1; \
 	done
 	go run -ldflags '$(LDFLAGS)' ./cmd/dist dist
+	@for arch in amd64 arm64; do \
+		ARCH=$$arch VERSION=$(VERSION) go tool -modfile=pkg.mod nfpm package -f .ci/nfpm.yaml -p deb -t dist/ || exit 1; \
+	done
 
 install: build
 	mkdir -p $(DESTDIR)$(PREFIX)/bin

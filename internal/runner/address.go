@@ -164,8 +164,9 @@ func (t *Trial) testerSides(n *lab.Node, port string) []device.Side {
 	}
 	// A sink that counts outside the kernel's path can't keep frames from the
 	// stack, which would answer each with an ICMP error. Without an address the
-	// stack drops them, and the sink itself answers for the address.
-	if t.Measure.SendsFrames() && t.Info.SharedCore && (isSink || t.Case.BothWays()) && len(t.Case.Steps[n.Spec.Name]) == 0 {
+	// stack drops them, and the sink itself answers for the address. Steps may
+	// want to reach the host, though.
+	if t.Measure.SendsFrames() && t.Info.Own && (isSink || t.Case.BothWays()) && len(t.Case.Steps) == 0 {
 		return []device.Side{{Port: port}}
 	}
 	var sides []device.Side

@@ -31,7 +31,7 @@ func TestBadInputGivesOneErrorBeforeAnyLoad(t *testing.T) {
 		"steps.dutt.run = 'true'":                {2, []string{"x.toml:1", `"dut"`}},
 		"dut.firewall = 'pf'":                    {1, []string{"pf", "nftables"}},
 		"dut.mode = 'custom'":                    {1, []string{"no probe crossed", "did not come out"}},
-		"steps.dut.startup = 'ip link del out0'": {1, []string{"out0"}},
+		"steps.dut.startup = 'ip link del out0'": {2, []string{"no port", "sink0"}},
 	} {
 		d := newDesk(t)
 		d.write("bad.nft", "table inet t {\n  chian x {}\n}\n")

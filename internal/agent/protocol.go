@@ -78,7 +78,8 @@ type Opening struct {
 	ID    string
 	Env   map[string]string
 	Reset []Command
-	Input string // the name of the bundle's top entry, or empty for no bundle
+	Input string // the name of a top entry of the bundle, or empty
+	Tree  string // likewise; with neither there is no bundle
 	Load  time.Duration
 }
 

@@ -94,6 +94,9 @@ func (s *scope) environ(c Command) []string {
 	if s.opening.Input != "" {
 		own["TWICE_INPUT"] = filepath.Join(s.dir, "input", s.opening.Input)
 	}
+	if s.opening.Tree != "" {
+		own["TWICE_TREE"] = filepath.Join(s.dir, "input", s.opening.Tree)
+	}
 	return shell.Environ(s.opening.Env, own, c.Env)
 }
 

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,10 +29,10 @@ func (k *keeper) begin(_ context.Context, o Opening, input io.Reader, _ io.Write
 	if err != nil {
 		return none, err
 	}
-	if o.Input != "" {
+	if o.Input != "" || o.Tree != "" {
 		if _, err := bundle.Unpack(input, filepath.Join(dir, "input")); err != nil {
 			os.RemoveAll(dir)
-			return none, fmt.Errorf("receiving %s: %w", o.Input, err)
+			return none, fmt.Errorf("receiving %s: %w", cmp.Or(o.Input, "the revision's tree"), err)
 		}
 	}
 	trial, err := newScope(dir, k.home != nil, o, k.bootID)

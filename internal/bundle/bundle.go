@@ -25,9 +25,16 @@ const (
 
 // Pack writes the file or folder at from to w, under the given name.
 func Pack(w io.Writer, from, name string, links Links) error {
+	return PackAll(w, map[string]string{name: from}, links)
+}
+
+// PackAll is Pack for several paths, by their names in the stream.
+func PackAll(w io.Writer, paths map[string]string, links Links) error {
 	p := packer{tar.NewWriter(w), links}
-	if err := p.add(from, name, nil); err != nil {
-		return err
+	for name, from := range paths {
+		if err := p.add(from, name, nil); err != nil {
+			return err
+		}
 	}
 	return p.w.Close()
 }

@@ -48,6 +48,7 @@ type Case struct {
 	Tuning   map[string]Tuning // by host; the device's is Tuning[DUT]
 	Vars     map[string]string
 	Steps    map[string]Steps  // by host
+	Trees    map[string]string // by host, a folder to send as $TWICE_TREE; set by a bisection
 	Places   map[string]string // file:line of each key that the file sets
 }
 

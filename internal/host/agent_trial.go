@@ -14,8 +14,8 @@ import (
 func (a *Agent) Begin(ctx context.Context, t Trial) error { return a.open(ctx, newOpenTrial(t)) }
 
 func (a *Agent) open(ctx context.Context, t *openTrial) error {
-	err := sendInput(t.Input, func(name string, input io.Reader) error {
-		opening := agent.Opening{ID: t.id, Env: t.Env, Reset: onWire(t.Reset), Input: name, Load: t.Load}
+	err := sendInput(t.Trial, func(name, tree string, input io.Reader) error {
+		opening := agent.Opening{ID: t.id, Env: t.Env, Reset: onWire(t.Reset), Input: name, Tree: tree, Load: t.Load}
 		_, err := agent.TrialBegin.Call(ctx, a.conn, opening, input, nil)
 		return err
 	})

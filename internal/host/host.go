@@ -50,6 +50,7 @@ type Trial struct {
 	Env   map[string]string
 	Reset []Command
 	Input string // a file or folder on the controller, to become $TWICE_INPUT
+	Tree  string // a folder on the controller, to become $TWICE_TREE
 	// Load is the longest time for which traffic may keep the host silent.
 	Load time.Duration
 }

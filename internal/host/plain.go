@@ -262,11 +262,15 @@ func (p *plain) open(ctx context.Context, t *openTrial) error {
 		return err
 	}
 	own := map[string]string{"TWICE_FILES": p.home + "/trial/files"}
-	err := sendInput(t.Input, func(name string, bundle io.Reader) error {
-		if name == "" {
+	err := sendInput(t.Trial, func(input, tree string, bundle io.Reader) error {
+		if bundle == nil {
 			return nil
 		}
-		own["TWICE_INPUT"] = p.home + "/trial/input/" + name
+		for variable, name := range map[string]string{"TWICE_INPUT": input, "TWICE_TREE": tree} {
+			if name != "" {
+				own[variable] = p.home + "/trial/input/" + name
+			}
+		}
 		s, err := p.take(ctx)
 		if err != nil {
 			return err
@@ -275,7 +279,7 @@ func (p *plain) open(ctx context.Context, t *openTrial) error {
 		defer s.obey(ctx)()
 		// Some tars don't say that the disk is full, but cat does.
 		if err := s.feed("cd "+dir+"/input && tar -xf - || { echo | cat >probe.$$; false; }", bundle); err != nil {
-			return fmt.Errorf("receiving %s: %w", name, err)
+			return fmt.Errorf("receiving %s: %w", cmp.Or(input, "the revision's tree"), err)
 		}
 		return nil
 	})

@@ -189,25 +189,35 @@ func (r *record) swap(t *openTrial) {
 
 var errUnread = errors.New("the other end stopped reading")
 
-// sendInput gives send the file or folder at path as a bundle, with the name of
-// its top entry. For an empty path there is neither.
-func sendInput(path string, send func(name string, bundle io.Reader) error) error {
-	if path == "" {
-		return send("", nil)
+// sendInput gives send the trial's Input and Tree as a bundle, with the names
+// of their entries. Those are empty for what the trial lacks, and with neither
+// there is no bundle.
+func sendInput(t Trial, send func(input, tree string, bundle io.Reader) error) error {
+	var input, tree string
+	paths := map[string]string{}
+	if t.Input != "" {
+		abs, err := filepath.Abs(t.Input)
+		if err == nil {
+			_, err = os.Stat(abs)
+		}
+		if err != nil {
+			return fault.Inputf("reading its files: %w", err)
+		}
+		input = filepath.Base(abs)
+		paths[input] = abs
 	}
-	abs, err := filepath.Abs(path)
-	if err == nil {
-		_, err = os.Stat(abs)
+	if t.Tree != "" {
+		tree = input + "_tree" // never the input's name
+		paths[tree] = t.Tree
 	}
-	if err != nil {
-		return fault.Inputf("reading its files: %w", err)
+	if len(paths) == 0 {
+		return send("", "", nil)
 	}
-	name := filepath.Base(abs)
 	r, w := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
 		buffered := bufio.NewWriterSize(w, 64<<10)
-		err := bundle.Pack(buffered, abs, name, bundle.Follow)
+		err := bundle.PackAll(buffered, paths, bundle.Follow)
 		if err == nil {
 			err = buffered.Flush()
 		}
@@ -218,7 +228,7 @@ func sendInput(path string, send func(name string, bundle io.Reader) error) erro
 		w.Close()
 		packed <- err
 	}()
-	err = send(name, r)
+	err := send(input, tree, r)
 	r.CloseWithError(errUnread)
 	if packErr := <-packed; packErr != nil && !errors.Is(packErr, errUnread) {
 		return fault.Inputf("reading its files: %w", packErr)

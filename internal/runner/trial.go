@@ -145,7 +145,8 @@ func (t *Trial) begin(ctx context.Context) error {
 		}
 		return n.Host.Begin(ctx, host.Trial{
 			Env: env, Reset: commands(t.Case.Steps[n.Spec.Name][experiment.Reset]),
-			Input: t.Case.Tuning[n.Spec.Name].Files, Load: max(needs.Traffic, needs.Longest) + t.runner.beside(),
+			Input: t.Case.Tuning[n.Spec.Name].Files, Tree: t.Case.Trees[n.Spec.Name],
+			Load: max(needs.Traffic, needs.Longest) + t.runner.beside(),
 		})
 	})
 }

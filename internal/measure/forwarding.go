@@ -32,7 +32,11 @@ func (forwarding) Measure(ctx context.Context, trials []*runner.Trial, at clock.
 	}
 	pieces := make([][]runner.Piece, len(trials))
 	for _, turn := range plan.Turns(plan.Random(^first.Seed, first.Record.Round), needs, first.Measure.Duration, slice) {
-		pieces[turn.Case] = append(pieces[turn.Case], cut(turn)...)
+		cutUp := cut
+		if trials[turn.Case].Outside() {
+			cutUp = cutByClock
+		}
+		pieces[turn.Case] = append(pieces[turn.Case], cutUp(turn)...)
 	}
 	loads, err := runner.Offer(ctx, at, trials, pieces)
 	if err != nil {
@@ -60,6 +64,19 @@ func cut(turn plan.Turn) []runner.Piece {
 		pieces = append(pieces, runner.Piece{Follows: true, Duration: turn.Duration / n})
 	}
 	return pieces
+}
+
+// cutByClock is cut for a sink whose count is only read from time to time. The
+// slices lie well inside the load, where the rate is steady, so that neither
+// queues nor an error of the clocks change what they count.
+func cutByClock(turn plan.Turn) []runner.Piece {
+	const edge, most = 250 * time.Millisecond, 200
+	pieces := []runner.Piece{{At: turn.At, Duration: max(edge, turn.LeadIn), LeadIn: true}}
+	n := min(max(1, turn.Duration/edge), most)
+	for range n {
+		pieces = append(pieces, runner.Piece{Follows: true, Duration: turn.Duration / n})
+	}
+	return append(pieces, runner.Piece{Follows: true, Duration: edge, LeadIn: true})
 }
 
 // besideRate lists the metrics that go with a packet rate.

@@ -142,7 +142,7 @@ func (t *Trial) deviceSides() (in, out []device.Side) {
 		s := device.Side{Port: port, Address: own, VLAN: vlan}
 		// A tester beyond another host is reached by the user's own routes.
 		if addr := t.Address(peer, ip).Addr(); own.Contains(addr) {
-			s.Peer, s.PeerMAC, s.Behind = addr, t.port(peer, peer.Spec.Port).MAC, []netip.Prefix{behind}
+			s.Peer, s.PeerMAC, s.Behind = addr, cmp.Or(t.port(peer, peer.Spec.Port).MAC, peer.Spec.MAC), []netip.Prefix{behind}
 		}
 		return s
 	}
@@ -166,7 +166,7 @@ func (t *Trial) testerSides(n *lab.Node, port string) []device.Side {
 	// stack, which would answer each with an ICMP error. Without an address the
 	// stack drops them, and the sink itself answers for the address. Steps may
 	// want to reach the host, though.
-	if t.Measure.SendsFrames() && t.Info.Own && (isSink || t.Case.BothWays()) && len(t.Case.Steps) == 0 {
+	if t.Measure.SendsFrames() && (isSink || t.Case.BothWays()) && (t.Info.Own && len(t.Case.Steps) == 0 || t.Outside() && len(t.Case.Steps[n.Spec.Name]) == 0) {
 		return []device.Side{{Port: port}}
 	}
 	var sides []device.Side

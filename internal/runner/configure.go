@@ -142,7 +142,7 @@ func (t *Trial) changes(n *lab.Node) (changes []device.Change, err error) {
 		add(t.deviceChanges(n))
 	default:
 		for _, port := range own {
-			add(device.Tester(info.System, t.testerSides(n, port), t.Case.MTU()))
+			add(device.Tester(info.System, t.testerSides(n, port), traffic.MTU(n.Spec, t.Case)))
 		}
 	}
 	add(device.Tune(info.System, own, t.Case.Tuning[n.Spec.Name]))

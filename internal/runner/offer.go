@@ -153,7 +153,14 @@ func (o *offering) send(ctx context.Context, n *lab.Node, at clock.Time) error {
 	if !active {
 		return nil
 	}
-	sent, err := o.path.sources[n].Send(ctx, plan)
+	var sent []generator.Sent
+	var err error
+	stream := slices.IndexFunc(o.Streams, func(s Stream) bool { return s.Sender == n })
+	if timed, ok := o.path.sinks[o.Streams[stream].Receiver].(traffic.Timed); ok {
+		sent, err = timed.Send(ctx, o.path.sources[n], stream, plan)
+	} else {
+		sent, err = o.path.sources[n].Send(ctx, plan)
+	}
 	if err == nil && len(sent) != len(plan) {
 		err = fmt.Errorf("host %s: the generator sent %d of %d slices", n.Spec.Name, len(sent), len(plan))
 	}
@@ -241,7 +248,11 @@ func (o *offering) count(after reading) (*Load, error) {
 			counts.Name, counts.Drop = s.Name, s.Drop
 			counts.Offered, counts.Received = counts.Offered+offered, counts.Received+int64(got.Frames)
 			if rate := o.rates(p)[k]; rate > 0 {
-				counts.Intended += intended(p, rate)
+				asked := p
+				if traffic.Outside(s.Sender.Spec) && o.sent[s.Sender] != nil { // one that is behind takes longer
+					asked.Duration = max(p.Duration, o.sent[s.Sender][i].End.Sub(o.sent[s.Sender][i].Start))
+				}
+				counts.Intended += intended(asked, rate)
 			}
 			if p.LeadIn {
 				continue
@@ -333,6 +344,9 @@ type Loaded struct {
 func (t *Trial) Load(ctx context.Context, at clock.Time, d time.Duration) (Loaded, error) {
 	if !t.Measure.SendsFrames() {
 		return Loaded{}, fault.Unsupportedf("the kind %q sends no frames that could be followed", t.Measure.Kind)
+	}
+	if source := t.Streams[0].Sender.Spec; !traffic.Punctual(source) {
+		return Loaded{}, fault.Unsupportedf("%s can't start its load at a set time, so a profile would miss it", source.Generator)
 	}
 	load, err := t.Offer(ctx, at, Piece{Duration: d})
 	if err != nil {

@@ -158,6 +158,7 @@ func (t *Trial) openTraffic(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
+			k = traffic.Behind(k, t.Streams[slices.IndexFunc(t.Streams, func(s Stream) bool { return s.Receiver == n })].Sender.Spec)
 			p.mu.Lock()
 			p.sinks[n] = k
 			opened("sink", n, k.Mode())
@@ -175,6 +176,12 @@ func (t *Trial) openTraffic(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+// Outside reports whether an outside generator sends or counts the trial's
+// frames. Its slices are then told apart by the clock.
+func (t *Trial) Outside() bool {
+	return slices.ContainsFunc(t.Case.Streams, func(s experiment.Stream) bool { return traffic.Outside(t.sender(s).Spec, t.receiver().Spec) })
 }
 
 // Rates returns the streams' own rates.
@@ -220,7 +227,11 @@ func (t *Trial) probe(ctx context.Context) error {
 		}
 		lost := -1
 		for i, s := range load.Streams {
-			if crossed[i] = crossed[i] || s.Drop || s.Received > 0; !crossed[i] {
+			var strays int64
+			if t.Outside() { // whose sink may count any frame
+				strays = s.Offered / 2
+			}
+			if crossed[i] = crossed[i] || s.Drop || s.Received > strays; !crossed[i] {
 				lost = i
 			}
 		}

@@ -181,7 +181,7 @@ func (a *Agent) claim(ctx context.Context, resume string, progress io.Writer) (r
 func (a *Agent) Info() Info { return a.info }
 
 // Notes returns what the user should know about how the host was found.
-func (a *Agent) Notes() []string { return a.notes }
+func (a *Agent) Notes() []string { return namedNotes(a.info.Name, a.notes) }
 
 // Conn is for calling the agent's services. Its errors name the host and the cause.
 func (a *Agent) Conn() *rpc.Conn { return a.conn }

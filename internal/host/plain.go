@@ -128,7 +128,7 @@ func (p *plain) hangUp() {
 }
 
 func (p *plain) Info() Info      { return p.info }
-func (p *plain) Notes() []string { return p.notes }
+func (p *plain) Notes() []string { return namedNotes(p.info.Name, p.notes) }
 
 func (p *plain) Close() error {
 	if p.Err() != nil && p.Err() != errLetGo {

@@ -58,6 +58,13 @@ func named(name string, err error) error {
 	return hostError{name, err}
 }
 
+func namedNotes(name string, notes []string) (named []string) {
+	for _, note := range notes {
+		named = append(named, "host "+name+": "+note)
+	}
+	return named
+}
+
 // controller names this process to the next that wants its hosts.
 func controller() string {
 	name, _ := os.Hostname()

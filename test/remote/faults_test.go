@@ -155,7 +155,6 @@ func TestDeadAgent(t *testing.T) {
 func TestFullDiskOnAHost(t *testing.T) {
 	i := interrupt(t, "", interruptible("startup"))
 	i.On("dut", "mount -o remount,size=$(($(du -sk /var/tmp | cut -f1) + 64))k /var/tmp")
-	// A journal's last page has room for some lines yet, so the next trial is the one to fail.
 	i.cmd.Process.Kill()
 	i.wantResets()
 	i.On("dut", "! cat /dev/zero >/var/tmp/filler")

@@ -28,12 +28,12 @@ func TestRulesExperimentRunsUnchanged(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			l := sshlab.Router(t, dutLines)
 			awaitClean := watchHosts(t, l, roles...)
-			s := start(t, l, "run", l.Write("rules.toml", rules), "--lab", "lab.toml", "--rounds", "2", "--duration", "150ms", "--json").completes(2)
+			s := start(t, l, "run", l.Write("rules.toml", rules), "--lab", "lab.toml", "--rounds", "1", "--duration", "300ms", "--json").completes(1)
 			// A thousand rules cost some ten times what none do, more than any noise.
 			if none, many := *s.Case("rules=0").Median, *s.Case("rules=1000").Median; many > none/1.5 {
 				t.Errorf("%.0f pps without rules, and %.0f with 1000", none, many)
 			}
-			if plain := strings.Contains(strings.Join(s.Notes, "\n"), "plain sh"); plain != (dutLines != "") || len(s.Hosts) != 3 {
+			if plain := strings.Contains(strings.Join(s.Notes, "\n"), "host dut: using plain sh"); plain != (dutLines != "") || len(s.Hosts) != 3 {
 				t.Errorf("notes: %q; hosts: %v", s.Notes, s.Hosts)
 			}
 			awaitClean()
@@ -121,6 +121,23 @@ func TestSeveralSourcesAndASwitchsCounters(t *testing.T) {
 			t.Errorf("the switch counted %v of %d frames", trial.Counters["switch"], trial.Ledger.Offered)
 		}
 	}
+}
+
+func TestLabOfOneHostRunsKindsWithoutAPath(t *testing.T) {
+	t.Parallel()
+	testenv.Tool(t, "iperf3")
+	l := sshlab.New(t, sshlab.Options{Hosts: []string{"dut"}})
+	l.Write("lab.toml", l.Table("dut", "dut"))
+	awaitClean := watchHosts(t, l, "dut")
+	for _, kind := range []string{
+		`kind = "command"` + "\n" + `command = { host = "dut", run = "echo 7", pattern = '(\d+)', unit = "times", better = "higher" }`,
+		`kind = "syscall"`,
+		`kind = "iperf3"` + "\n" + `[traffic]` + "\n" + `dst = "127.0.0.1"` + "\n" + `from = "dut"`,
+	} {
+		run(t, l, "[measure]\nrounds = 1\nduration = '1s'\n"+kind).completes(1)
+		os.RemoveAll(l.Dir + "/out")
+	}
+	awaitClean()
 }
 
 func TestConfigurationSets(t *testing.T) {

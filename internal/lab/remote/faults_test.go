@@ -179,7 +179,6 @@ func TestCheckRefusesWhatTheLabCannotDo(t *testing.T) {
 	for want, c := range map[string]experiment.Case{
 		"dut.rules needs a way into the host dut": {Device: experiment.Device{Rules: 10}},
 		"dut.image needs an install command":      {Device: experiment.Device{Image: "kernel"}},
-		"steps.peer needs the host peer":          {Steps: map[string]experiment.Steps{"peer": {experiment.Run: {{Run: ":"}}}}},
 		"boot settings need a reboot":             {Tuning: map[string]experiment.Tuning{"source": {Boot: map[string]string{"a": "1"}}}},
 	} {
 		if err := l.Check(&c); !errors.Is(err, errors.ErrUnsupported) || !strings.Contains(err.Error(), want) {

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -86,43 +85,23 @@ func (l *remoteLab) Info() lab.Info {
 }
 
 func (l *remoteLab) Check(c *experiment.Case) error {
-	// need reports a part of the case that takes a way into the named host.
-	need := func(name, what string) error {
-		switch spec := l.file.Host(name); {
-		case spec == nil:
-			return fault.Unsupportedf("%s needs the host %s, which %s does not have", what, name, l.file.Name)
-		case !spec.Reachable():
-			return fault.Unsupportedf("%s needs a way into the host %s; give it ssh or exec at %s", what, name, spec.Place)
-		}
-		return nil
-	}
 	var errs []error
-	for _, s := range c.Streams {
-		if s.From != "" {
-			errs = append(errs, need(s.From, "the stream "+s.Name))
+	refuse := func(format string, args ...any) { errs = append(errs, fault.Unsupportedf(format, args...)) }
+	for _, spec := range l.file.Hosts {
+		if len(c.Tuning[spec.Name].Boot) > 0 && spec.Reachable() && !restarts(spec) {
+			refuse(`boot settings need a reboot; set restart = "reboot" at %s`, spec.Place)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(c.Steps)) {
-		if slices.ContainsFunc(slices.Collect(maps.Values(c.Steps[name])), func(s []experiment.Step) bool { return len(s) > 0 }) {
-			errs = append(errs, need(name, "steps."+name))
-		}
+	dut := l.file.Host(experiment.DUT)
+	switch key := configuredBy(c.Device); {
+	case key == "":
+	case dut == nil:
+		refuse("%s needs the host dut, which %s does not have", key, l.file.Name)
+	case !dut.Reachable():
+		refuse("%s needs a way into the host dut; give it ssh or exec at %s", key, dut.Place)
 	}
-	for _, name := range slices.Sorted(maps.Keys(c.Tuning)) {
-		t := c.Tuning[name]
-		if len(t.Sysctl) == 0 && len(t.Boot) == 0 && t.Files == "" && t.NIC == (experiment.NIC{}) {
-			continue
-		}
-		err := need(name, "setting sysctl, boot, nic or files")
-		if spec := l.file.Host(name); err == nil && len(t.Boot) > 0 && !restarts(spec) {
-			err = fault.Unsupportedf(`boot settings need a reboot; set restart = "reboot" at %s`, spec.Place)
-		}
-		errs = append(errs, err)
-	}
-	if key := configuredBy(c.Device); key != "" {
-		errs = append(errs, need(experiment.DUT, key))
-	}
-	if dut := l.file.Host(experiment.DUT); c.Device.Image != "" && (dut == nil || dut.Install == "") {
-		errs = append(errs, fault.Unsupportedf("dut.image needs an install command for the host dut in %s", l.file.Name))
+	if c.Device.Image != "" && (dut == nil || dut.Install == "") {
+		refuse("dut.image needs an install command for the host dut in %s", l.file.Name)
 	}
 	return fault.As(fault.Input, errors.Join(errs...))
 }

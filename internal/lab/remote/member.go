@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"twice/internal/experiment"
@@ -53,7 +54,7 @@ func (m *member) use(h host.Remote) {
 	m.close() // the old one has been lost, or held for a restart
 	m.host, m.seen = h, true
 	for _, note := range h.Notes() {
-		m.tell(note)
+		m.tell(strings.TrimPrefix(note, "host "+m.spec.Name+": "))
 	}
 }
 

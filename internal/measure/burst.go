@@ -66,7 +66,7 @@ func (burst) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time)
 		return o.Outcome, nil
 	}
 	var lengths, rates []float64
-	var longest, lossy []offered
+	var lossy []offered
 	guess := int64(256)
 	for range repeats(s.Measure, burstRuns, rfcBurstRuns) {
 		from := len(s.loads)
@@ -79,7 +79,7 @@ func (burst) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time)
 			case o.Loss() > 0 && frames == lost:
 				lossy = append(lossy, o)
 			case o.Loss() == 0 && frames == whole && whole > 0:
-				longest, rates = append(longest, o), append(rates, float64(o.Offered)/o.Duration.Seconds())
+				rates = append(rates, float64(o.Offered)/o.Duration.Seconds())
 			}
 		}
 		lengths, guess = append(lengths, float64(whole)), whole
@@ -116,7 +116,8 @@ func (burst) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time)
 	case s.Record.Limit == results.LimitGenerator && !steady.Wire:
 		s.doubt("generator-limited", moreGenerator, "the device carried the generator's longest burst, so it may be able to do more")
 	}
-	if err := s.keep(steady, slices.Concat(longest, lossy)); err != nil {
+	// A burst is too short for the counters to show a busy CPU.
+	if err := s.keep(steady, []offered{steady}); err != nil {
 		return err
 	}
 	var planned, met gaps

@@ -24,7 +24,8 @@ type latency struct{}
 
 const (
 	// probeRate keeps the cost of probes small: each is a system call of its own.
-	probeRate = 10_000
+	// A round one would lock step with a queue that drops every second frame.
+	probeRate = 7919
 	// fewProbes can't show a 99.9th percentile.
 	fewProbes = 1000
 )

@@ -136,8 +136,11 @@ func (s *series) keep(shown offered, deciding []offered) error {
 	raised := map[string]int{}
 	for _, o := range deciding {
 		for _, d := range o.Doubts() {
-			// Whether the generator was the limit is for the whole search to say.
-			if raised[d.Code]++; 2*raised[d.Code] >= len(deciding) && d.Code != "generator-limited" {
+			// Whether the generator was the limit is for the kind to say.
+			if d.Code == "generator-limited" || d.Code == "stall" && o.Behind {
+				continue
+			}
+			if raised[d.Code]++; 2*raised[d.Code] >= len(deciding) {
 				s.doubt(d.Code, d.Remedy, "%s", d.Message)
 			}
 		}

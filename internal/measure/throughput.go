@@ -94,6 +94,9 @@ func blame(loads []offered) results.Limit {
 
 // doubtSearch says where the goal that gives the sample found no capacity.
 func (s *series) doubtSearch(f found) {
+	passed := s.where(func(o offered) bool {
+		return o.Outcome.Rate > 1.1*f.Upper && o.Duration >= f.Final && !o.Behind && o.Loss() <= f.Loss
+	})
 	switch {
 	case !f.Settled:
 		s.doubt("unsettled", "tolerate some loss in measure.loss, or quieten the machine; loads.csv has the loads",
@@ -101,6 +104,9 @@ func (s *series) doubtSearch(f found) {
 	case f.Lower == 0 && !f.Unreachable:
 		s.doubt("no-throughput", "see the ledger for where frames are lost, or tolerate more in measure.loss",
 			"more than %s was lost even at %spps", percent(f.Loss), ether.Scaled(f.Upper))
+	case f.Upper > 0 && !f.Unreachable && len(passed) > 0:
+		s.doubt("erratic", "the loss comes from stalls, not from overload; quieten the machine, or tolerate some in measure.loss",
+			"%spps missed the goal, though a full load at %spps met it", ether.Scaled(f.Upper), ether.Scaled(passed[0].Outcome.Rate))
 	case f.Lower == 0, f.limit == results.LimitGenerator && s.Case.Device.Mode != experiment.Wire:
 		s.doubt("generator-limited", moreGenerator, "the generator could not keep to %spps, so the device may be able to do more", ether.Scaled(max(f.Lower, f.Upper)))
 	}

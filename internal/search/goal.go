@@ -120,6 +120,22 @@ func (g Goal) lean(loads []Outcome) class {
 	return unreachable
 }
 
+// shaky reports whether a rate seems to fail on too little evidence: fewer than
+// two bad loads of the length last used, where another might yet change that.
+func (g Goal) shaky(loads []Outcome) bool {
+	var bad, behind int
+	for _, o := range loads {
+		switch {
+		case g.full(o) != g.full(loads[len(loads)-1]):
+		case o.Behind:
+			behind++
+		case !g.good(o):
+			bad++
+		}
+	}
+	return bad < 2 && behind < attempts && len(loads) < 8
+}
+
 // conditional follows the draft's appendix B, for the loads at a lower bound.
 // Frames that the generator left out count as not forwarded.
 func (g Goal) conditional(loads []Outcome) float64 {

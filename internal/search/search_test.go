@@ -135,6 +135,7 @@ func TestBoundsHoldTheTruthInHalfTheTime(t *testing.T) {
 		"collapsing":       {device{buffer: 256, collapse: 0.5}, 0},
 		"noise":            {device{buffer: 256, noise: 0.02}, 0},
 		"stalls":           {device{buffer: 256, stalls: 0.1}, 4},
+		"a busy machine":   {device{buffer: 256, stalls: 0.25, hiccups: 0.15}, 45}, // stalls spoil three loads of five at one rate in 13
 		"stalls and noise": {device{buffer: 256, stalls: 0.1, noise: 0.02, hiccups: 0.03}, 4},
 	} {
 		for _, goals := range [][]Goal{goals(0), goals(0.005), goals(0, 0.005)} {

@@ -112,11 +112,16 @@ type walk struct {
 func (s Throughput) next(g Goal, w *walk, h history) (float64, time.Duration) {
 	b := h.bracket(g.lean)
 	if !s.narrow(g, b) {
-		// Short loads that have misled once, as a buffer makes them, would again.
-		if w.verified {
-			return s.move(g, w, h, b), g.Final
+		// A stall can spoil a load at any rate. Closing in on it would cost far more than a second look.
+		if loads := h.at[b.Upper]; b.Upper > 0 && g.classify(loads) == undecided && g.shaky(loads) {
+			return b.Upper, loads[len(loads)-1].Duration
 		}
-		return s.move(g, w, h, b), min(s.Short, g.Final)
+		rate := s.move(g, w, h, b)
+		// Short loads that passed too easily once, as a buffer lets them, would again.
+		if w.verified && (w.down || slices.ContainsFunc(h.at[b.Upper], g.full)) {
+			return rate, g.Final
+		}
+		return rate, min(s.Short, g.Final)
 	}
 	w.step, w.verified = 0, true
 	var next float64

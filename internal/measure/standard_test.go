@@ -100,6 +100,7 @@ func TestConformance(t *testing.T) {
 		{true, 1e9, found{limit: results.LimitRate}, "traffic.rate", true},
 	} {
 		s := series{Trial: &runner.Trial{Measure: experiment.Measure{RFC2544: c.on}, Speed: c.speed, Record: &results.Trial{Facts: map[string]string{}}}}
+		c.found.Settled = true
 		planned, met := s.searchGaps(c.found)
 		s.conform(planned, met, "")
 		if fact := s.Record.Facts["rfc2544"]; !strings.Contains(fact, c.want) || len(s.Record.Doubts) > 0 != c.doubted {

@@ -68,7 +68,7 @@ func (s *series) search(goals []search.Goal) ([]found, error) {
 		f := found{Goal: goals[i], Bounds: b, limit: results.LimitUnknown}
 		f.deciding = s.where(func(o offered) bool { return o.Outcome.Rate == b.Lower || o.Outcome.Rate == b.Upper })
 		switch {
-		case !b.Settled:
+		case !b.Settled && (b.Lower == 0 || b.Upper == 0):
 		case b.Upper == 0:
 			f.limit = s.ceiling
 		case b.Unreachable:
@@ -98,7 +98,7 @@ func (s *series) doubtSearch(f found) {
 		return o.Outcome.Rate > 1.1*f.Upper && o.Duration >= f.Final && !o.Behind && o.Loss() <= f.Loss
 	})
 	switch {
-	case !f.Settled:
+	case !f.Settled && (!f.Unreachable || f.Lower == 0):
 		s.doubt("unsettled", "tolerate some loss in measure.loss, or quieten the machine; loads.csv has the loads",
 			"the loads disagreed so often that the search ended after %d with its bounds apart", len(s.loads))
 	case f.Lower == 0 && !f.Unreachable:
@@ -192,6 +192,7 @@ func (throughput) Measure(ctx context.Context, trials []*runner.Trial, at clock.
 // searchGaps says why a goal's result is not the RFC's throughput.
 func (s *series) searchGaps(f found) (planned, met gaps) {
 	planned.add(f.Loss > 0, "it tolerates loss (put 0% first in measure.loss)")
+	met.add(!f.Settled, "the search did not settle")
 	met.add(f.limit == results.LimitRate, belowLineRate)
 	met.add(!slices.Contains([]results.Limit{results.LimitDUT, results.LimitLink, results.LimitRate}, f.limit),
 		fmt.Sprintf("the throughput's limit is %s, not the device or the link", f.limit))

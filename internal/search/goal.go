@@ -136,6 +136,20 @@ func (g Goal) shaky(loads []Outcome) bool {
 	return bad < 2 && behind < attempts && len(loads) < 8
 }
 
+// contested reports whether an upper bound won by so little that a run of stalls
+// could have made it. The draft lets further loads overturn it.
+func (g Goal) contested(loads []Outcome) bool {
+	var good, all int
+	for _, o := range loads {
+		if g.full(o) && !o.Behind {
+			if all++; g.good(o) {
+				good++
+			}
+		}
+	}
+	return g.Exceed > 0 && good > 0 && all-2*good < 3 && len(loads) < 12 && g.classify(loads) == upper
+}
+
 // conditional follows the draft's appendix B, for the loads at a lower bound.
 // Frames that the generator left out count as not forwarded.
 func (g Goal) conditional(loads []Outcome) float64 {

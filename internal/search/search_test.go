@@ -134,9 +134,9 @@ func TestBoundsHoldTheTruthInHalfTheTime(t *testing.T) {
 		"deep buffer":      {device{buffer: 10_000}, 0},
 		"collapsing":       {device{buffer: 256, collapse: 0.5}, 0},
 		"noise":            {device{buffer: 256, noise: 0.02}, 0},
-		"stalls":           {device{buffer: 256, stalls: 0.1}, 4},
-		"a busy machine":   {device{buffer: 256, stalls: 0.25, hiccups: 0.15}, 45}, // stalls spoil three loads of five at one rate in 13
-		"stalls and noise": {device{buffer: 256, stalls: 0.1, noise: 0.02, hiccups: 0.03}, 4},
+		"stalls":           {device{buffer: 256, stalls: 0.1}, 2},
+		"a busy machine":   {device{buffer: 256, stalls: 0.25, hiccups: 0.15}, 24}, // a stall spoils every fifth load
+		"stalls and noise": {device{buffer: 256, stalls: 0.1, noise: 0.02, hiccups: 0.03}, 2},
 	} {
 		for _, goals := range [][]Goal{goals(0), goals(0.005), goals(0, 0.005)} {
 			var ours, plain time.Duration
@@ -148,8 +148,8 @@ func TestBoundsHoldTheTruthInHalfTheTime(t *testing.T) {
 				for i, b := range d.search(t, goals) {
 					// The rate at which a full load loses just what the goal allows.
 					truth := (c.capacity*(1+c.collapse) + c.buffer) / (1 + c.collapse - goals[i].Loss)
-					missed = missed || !b.Settled || b.Unreachable || b.Lower > truth*(1+c.noise)+2 || b.Upper < truth*(1-c.noise)
-					if b.Settled && (b.Conditional > b.Lower || b.Conditional < b.Lower*(1-goals[i].Loss)) {
+					missed = missed || b.Lower < 0.9*truth || b.Unreachable || b.Lower > truth*(1+c.noise)+2 || b.Upper < truth*(1-c.noise)
+					if b.Conditional > b.Lower || b.Conditional < b.Lower*(1-goals[i].Loss) || !b.Settled && c.noise+c.stalls == 0 {
 						t.Errorf("%s, seed %d: the throughput is outside its goal: %+v", name, seed, b)
 					}
 					rival.binarySearch(goals[i])
@@ -200,6 +200,14 @@ func TestAnErraticDeviceEndsTheSearch(t *testing.T) {
 			if d.loads > 1+3*LoadsPerGoal || b.Upper != 0 && b.Lower >= b.Upper || !(b.Conditional <= b.Lower) {
 				t.Fatalf("seed %d: %+v after %d loads", seed, b, d.loads)
 			}
+		}
+	}
+}
+
+func TestARestlessGeneratorStillGivesALowerBound(t *testing.T) {
+	for seed := range 200 {
+		if b := (device{capacity: 2e6, generator: 1e6, hiccups: 0.4}).seeded(seed).search(t, goals(0))[0]; b.Lower == 0 || b.Upper != 0 && !b.Unreachable {
+			t.Errorf("seed %d: %+v", seed, b)
 		}
 	}
 }

@@ -10,6 +10,9 @@ import (
 const (
 	// LoadsPerGoal bounds a search, which on a restless device might never end.
 	LoadsPerGoal = 80
+	// After patience loads for a goal, its width doubles with every few more, so
+	// that the search ends with wide bounds and not with none.
+	patience, doubling = 36, 5
 	// reachWidth is how closely the generator's own ceiling is found.
 	reachWidth = 0.02
 )
@@ -66,10 +69,15 @@ func (s Throughput) narrow(g Goal, b Bounds) bool {
 		return b.Lower >= s.Max
 	case b.Lower == 0:
 		return b.Upper <= s.Min
-	case b.Unreachable:
-		return b.Upper-b.Lower <= max(g.Width, reachWidth)*b.Upper
 	}
-	return b.Upper-b.Lower <= g.Width*b.Upper
+	return b.Upper-b.Lower <= g.width(b)*b.Upper
+}
+
+func (g Goal) width(b Bounds) float64 {
+	if b.Unreachable {
+		return max(g.Width, reachWidth)
+	}
+	return g.Width
 }
 
 // Run searches, and returns the bounds of each goal.
@@ -80,7 +88,9 @@ func (s Throughput) Run(offer Offer) ([]Bounds, error) {
 		var rate float64
 		var d time.Duration
 		for i := 0; i < len(walks) && rate == 0; i++ {
-			rate, d = s.next(s.Goals[i], &walks[i], h)
+			if rate, d = s.next(s.Goals[i], &walks[i], h); rate > 0 {
+				walks[i].loads++
+			}
 		}
 		if rate == 0 {
 			break
@@ -106,19 +116,32 @@ type walk struct {
 	down     bool
 	guessed  bool // the last rate came from a forwarding rate
 	verified bool // full loads have begun
+	misled   bool // short loads pass too easily, as a buffer lets them
+	loads    int
 }
 
 // next returns the goal's next load, or 0 if it needs none.
 func (s Throughput) next(g Goal, w *walk, h history) (float64, time.Duration) {
-	b := h.bracket(g.lean)
+	g.Width = min(g.Width*math.Exp2(float64(max(0, w.loads-patience))/doubling), 0.75)
+	b := h.bracket(func(loads []Outcome) class {
+		c := g.lean(loads)
+		if c == lower && w.misled && !slices.ContainsFunc(loads, g.full) {
+			return undecided
+		}
+		return c
+	})
 	if !s.narrow(g, b) {
 		// A stall can spoil a load at any rate. Closing in on it would cost far more than a second look.
 		if loads := h.at[b.Upper]; b.Upper > 0 && g.classify(loads) == undecided && g.shaky(loads) {
 			return b.Upper, loads[len(loads)-1].Duration
 		}
+		refuted := slices.ContainsFunc(h.at[b.Upper], g.full)
+		if refuted && !w.misled && slices.ContainsFunc(h.at[b.Upper], func(o Outcome) bool { return !g.full(o) && !o.Behind && g.good(o) }) {
+			w.misled = true
+			return s.next(g, w, h)
+		}
 		rate := s.move(g, w, h, b)
-		// Short loads that passed too easily once, as a buffer lets them, would again.
-		if w.verified && (w.down || slices.ContainsFunc(h.at[b.Upper], g.full)) {
+		if w.misled || w.verified && refuted {
 			return rate, g.Final
 		}
 		return rate, min(s.Short, g.Final)
@@ -129,6 +152,9 @@ func (s Throughput) next(g Goal, w *walk, h history) (float64, time.Duration) {
 		if rate > 0 && g.classify(h.at[rate]) == undecided && (next == 0 || len(h.at[rate]) < len(h.at[next])) {
 			next = rate
 		}
+	}
+	if next == 0 && g.contested(h.at[b.Upper]) {
+		next = b.Upper
 	}
 	return next, g.Final
 }
@@ -141,11 +167,12 @@ func (s Throughput) move(g Goal, w *walk, h history, b Bounds) float64 {
 	}
 	down := b.Lower == 0 || h.last[b.Upper] > h.last[b.Lower]
 	switch {
-	case w.step == 0, down != w.down && w.guessed:
-		w.step = -0.99 * math.Log1p(-g.Width)
+	case down != w.down && w.guessed:
+		w.step = 0
 	case down == w.down:
 		w.step = min(4*w.step, math.Ln2)
 	}
+	w.step = max(w.step, -0.99*math.Log1p(-g.width(b)))
 	w.down, w.guessed = down, false
 	middle := math.Sqrt(b.Lower * b.Upper)
 	if !down {
@@ -157,8 +184,12 @@ func (s Throughput) move(g Goal, w *walk, h history, b Bounds) float64 {
 	}
 	rate := max(b.Upper*math.Exp(-w.step), middle, s.Min)
 	// What a device forwards when it is overloaded is often what it can carry.
-	loads := h.at[b.Upper]
-	if guess := loads[len(loads)-1].Forwarded() / (1 - g.Loss); guess < rate && guess > max(b.Lower*(1+g.Width), s.Min) {
+	last := h.at[b.Upper][len(h.at[b.Upper])-1]
+	guess := last.Forwarded()
+	if !last.Behind {
+		guess /= 1 - g.Loss
+	}
+	if guess < rate && guess > max(b.Lower*(1+g.Width), s.Min) {
 		rate, w.guessed = guess, true
 	}
 	return rate

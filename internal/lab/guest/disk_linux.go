@@ -43,8 +43,17 @@ func (s *sshLink) close() {
 func sshConfig(vm *experiment.VM, machine int) string {
 	text := fmt.Sprintf("ProxyCommand %s agent --relay %d\n", ownPath("exe"), machine) +
 		"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nGlobalKnownHostsFile /dev/null\nLogLevel ERROR\n"
+	identity := func(path string) string {
+		return `IdentityFile "` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%").Replace(path) + "\"\n"
+	}
 	if vm.Key != "" {
-		text += `IdentityFile "` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%").Replace(vm.Key) + "\"\nIdentitiesOnly yes\n"
+		return text + identity(vm.Key) + "IdentitiesOnly yes\n"
+	}
+	// In a user namespace, ssh would look in root's home.
+	for _, kind := range []string{"ed25519", "ecdsa", "rsa"} {
+		if home, err := os.UserHomeDir(); err == nil {
+			text += identity(home + "/.ssh/id_" + kind)
+		}
 	}
 	return text
 }

@@ -29,7 +29,8 @@ type rig struct {
 	dut     *lab.Node
 	testers []*local.Namespace
 
-	files   qemu.Files
+	taps    qemu.Files
+	files   qemu.Files // until QEMU has them
 	console *os.File
 	machine *qemu.Machine
 	ssh     *sshLink // to a disk's system
@@ -175,6 +176,7 @@ func (r *rig) Stop() error {
 		stops.Go(space.Close)
 	}
 	r.files.Close()
+	defer r.taps.Close()
 	var err error
 	if r.machine != nil {
 		err = r.machine.Close()

@@ -18,8 +18,8 @@ const (
 	vhostDevice = "/dev/vhost-net"
 )
 
-// cable makes a tester's port a tap, and returns the guest's end of it. The tap
-// lasts as long as its files are open.
+// cable makes a tester's port a tap, and returns the guest's end of it. The rig
+// holds the tap open too, or a guest's end would take the tester's port away.
 func (r *rig) cable(tester *local.Namespace, port, guestPort string, queues int) (qemu.Port, error) {
 	end := qemu.Port{MAC: local.MAC(guestPort)}
 	err := local.Inside(tester.Pid, func() error {
@@ -28,7 +28,12 @@ func (r *rig) cable(tester *local.Namespace, port, guestPort string, queues int)
 			if err != nil {
 				return fault.Unsupportedf("can't make a tap for the guest (%w); it needs the module tun, and leave to open %s", err, tapDevice)
 			}
-			end.Queues = append(end.Queues, r.files.Add(queue))
+			r.taps = append(r.taps, queue)
+			theirs, err := unix.FcntlInt(queue.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+			if err != nil {
+				return os.NewSyscallError("fcntl", err)
+			}
+			end.Queues = append(end.Queues, r.files.Add(os.NewFile(uintptr(theirs), port)))
 			if r.lab.vhost {
 				vhost, err := os.OpenFile(vhostDevice, os.O_RDWR, 0)
 				if err != nil {

@@ -1,0 +1,96 @@
+//go:build linux
+
+package guest
+
+import (
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"twice/internal/testenv"
+)
+
+func TestOneExperimentComparesTwoKernels(t *testing.T) {
+	d := newDesk(t)
+	testenv.Tool(t, "ip")
+	s := d.start(`
+[dut]
+image = ["6.1.deb", "6.12.deb"]
+rules = 10
+stateful = true
+boot = { mitigations = "off", unheard_of = true }
+sysctl."net.core.netdev_max_backlog" = 4321
+
+[steps.dut]
+collect = ["""
+exec >$TWICE_FILES/facts
+uname -r; cat /proc/cmdline; sysctl net.core.netdev_max_backlog; lsmod; nft list ruleset; ip -V
+ip link add spare type dummy && echo autoloaded
+modprobe loop && echo named
+"""]
+`).forwarded(2)
+	if v := s.Cases[1].Versus; v == nil || v.Name != "image=6.1.deb" || v.Percent == nil {
+		t.Errorf("comparison %+v", v)
+	}
+	for trial, release := range map[string]string{"01-*": "6.1.", "02-*": "6.12."} {
+		facts := d.read("out/trials/" + trial + "/*/files/dut/facts")
+		if !strings.HasPrefix(facts, release) {
+			t.Errorf("trial %s ran on %.20s", trial, facts)
+		}
+		d.wants(facts, "mitigations=off unheard_of", "netdev_max_backlog = 4321", "nf_conntrack", "ct state", "iproute2", "autoloaded", "named")
+		d.wants(d.read("out/trials/"+trial+"/*/dut.console.log"), "Linux version "+release)
+	}
+}
+
+func TestTheVLANStudy(t *testing.T) {
+	d := newDesk(t)
+	d.start("vlan").forwarded(2)
+	// Only a device with both VLAN interfaces passes tagged frames, and the module greets.
+	d.wants(d.read("out/trials/*-tagged/*/dut.console.log"), "802.1Q VLAN Support")
+}
+
+func TestTwoQueuesInAJail(t *testing.T) {
+	d := newDesk(t)
+	d.start(`
+[dut]
+image = "6.1.deb"   # later drivers keep the counts of queues out of ethtool
+cores = 2
+jail = true
+[steps.dut]
+collect = ["{ grep -c ^processor /proc/cpuinfo; ls /sys/class/net; } >$TWICE_FILES/facts"]
+`).forwarded(1)
+	if facts := d.read("out/trials/*/*/files/dut/facts"); facts != "2\nlo\n" {
+		t.Errorf("want two CPUs, and the ports gone into the jail:\n%s", facts)
+	}
+	for _, trial := range d.trials() {
+		c := trial.Counters["dut"]
+		if first, second := c["in0.rx_queue.0"], c["in0.rx_queue.1"]; min(first, second) < max(first, second)/20+1 {
+			t.Errorf("the queues received %d and %d frames", first, second)
+		}
+	}
+}
+
+func TestAFilteringBridgeWithoutRoot(t *testing.T) {
+	const nobody = 65534
+	d := newDesk(t)
+	testenv.Tool(t, "iptables-legacy-restore")
+	if info, err := os.Stat("/dev/net/tun"); err != nil || info.Mode()&0o006 != 0o006 {
+		testenv.Missing(t, "a /dev/net/tun that any user may open")
+	}
+	for name, from := range map[string]string{"twice": d.binary, "kernel.deb": d.path("6.1.deb")} {
+		content, err := os.ReadFile(from)
+		d.check(err)
+		d.check(os.WriteFile(d.path(name), content, 0o755))
+	}
+	d.check(os.Chown(d.dir, nobody, nobody))
+	d.binary, d.user = d.path("twice"), &syscall.Credential{Uid: nobody, Gid: nobody}
+	d.env = append(d.env, "PATH=/usr/bin:/bin", "HOME="+d.dir, "TWICE_CACHE=", "XDG_CACHE_HOME=")
+	d.write("lab.toml", strings.Replace(emulatedLab, "6.12.deb", "kernel.deb", 1))
+	d.start(`
+[dut]
+mode = "bridge"
+firewall = "iptables-legacy"
+rules = 5
+`).forwarded(1)
+}

@@ -96,6 +96,13 @@ func passes(s Stream) bool { return !s.Drop }
 // Passing sums the counts of the streams that should pass.
 func (e *Evidence) Passing() Stream { return e.totals(passes) }
 
+// Meant returns the loss of the streams that should be dropped, which is no
+// sign of overload.
+func (e *Evidence) Meant() int64 {
+	blocked := e.totals(func(s Stream) bool { return s.Drop })
+	return blocked.Offered - blocked.Received
+}
+
 // Ledger accounts for the frames of all streams.
 func (e *Evidence) Ledger() results.Ledger {
 	all := e.totals(func(Stream) bool { return true })

@@ -63,8 +63,6 @@ func (e *Evidence) paced() bool {
 func (e *Evidence) Limit() results.Limit {
 	l, pass := e.Ledger(), e.Passing()
 	device, sink, others := losses(l)
-	// Loss that was meant to happen is no sign of overload.
-	meant := l.Offered - l.Received - (pass.Offered - pass.Received)
 	share := func(n int64) float64 { return float64(n) / float64(max(1, pass.Offered)) }
 	// A ring that overflowed while its thread mostly slept was hit by bursts.
 	if d := e.Device; d != nil && (d.Ran+d.Waited).Seconds() < saturated*e.Busy.Seconds() {
@@ -82,7 +80,7 @@ func (e *Evidence) Limit() results.Limit {
 		return results.LimitLink
 	case e.SharedCore && !e.Wire && !asked:
 		return results.LimitSharedCore
-	case share(device-meant) > overload && !e.Wire:
+	case share(device-e.Meant()) > overload && !e.Wire:
 		return results.LimitDUT
 	case asked:
 		return results.LimitRate
@@ -160,18 +158,29 @@ func (e *Evidence) Doubts() []results.Doubt {
 }
 
 func (e *Evidence) stalledSlices() int {
-	const fewest = 20 // frames in a slice; below it, an empty one is chance
-	var rates []float64
-	for _, s := range e.Slices {
-		if s.Offered >= fewest || s.Offered == 0 && !e.paced() {
-			rates = append(rates, s.Rate())
-		}
-	}
-	if len(rates) < 2 {
+	const (
+		fewest   = 20   // frames in a slice; below it, an empty one is chance
+		shortest = 0.04 // seconds in all; any scheduler takes a CPU away for less
+	)
+	paced := e.paced()
+	judged := slices.DeleteFunc(slices.Clone(e.Slices), func(s results.Slice) bool { return s.Offered < fewest && paced })
+	if len(judged) < 2 {
 		return 0
 	}
-	usual := stats.Median(rates)
-	return len(slices.DeleteFunc(rates, func(r float64) bool { return r > usual/4 }))
+	var rates []float64
+	for _, s := range judged {
+		rates = append(rates, s.Rate())
+	}
+	usual, stalled, seconds := stats.Median(rates), 0, 0.0
+	for _, s := range judged {
+		if s.Rate() <= usual/4 {
+			stalled, seconds = stalled+1, seconds+s.Seconds
+		}
+	}
+	if seconds < shortest {
+		return 0
+	}
+	return stalled
 }
 
 // WhereLost says in words where most of a ledger's frames ended.

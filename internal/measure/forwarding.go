@@ -13,8 +13,9 @@ import (
 	"twice/internal/runner"
 )
 
-// defaultSlice is short enough that the cases of a cycle meet the same noise.
-const defaultSlice = 50 * time.Millisecond
+// defaultSlice is short enough that the cases of a cycle meet the same noise,
+// and long enough that waking the device costs under 1% of it.
+const defaultSlice = 10 * time.Millisecond
 
 // forwarding offers each stream's rate, and counts what arrives.
 type forwarding struct{}

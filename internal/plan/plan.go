@@ -134,7 +134,7 @@ func Turns(r *rand.Rand, needs []Need, duration, slice time.Duration) []Turn {
 	for i, n := range needs {
 		order[i], counts[i] = i, cycles
 		if n.Drain > 0 { // a slow device takes longer turns, or it would mostly drain
-			counts[i] = int(min(max(1, duration/(10*n.Drain)), time.Duration(cycles)))
+			counts[i] = int(min(max(1, duration/(5*n.Drain)), time.Duration(cycles)))
 		}
 		if n.Unbroken || len(needs) == 1 {
 			counts[i] = 1

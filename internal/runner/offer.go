@@ -226,14 +226,14 @@ func (o *offering) count(after reading) (*Load, error) {
 			load.Start = start
 		}
 		load.Busy += end.Sub(start)
-		slice := results.Slice{At: start.Sub(load.Start).Seconds(), Seconds: end.Sub(start).Seconds()}
+		slice := results.Slice{At: start.Sub(load.Start).Round(time.Microsecond).Seconds(), Seconds: end.Sub(start).Seconds()}
 		if i+1 == len(o.pieces) || !o.pieces[i+1].Follows {
 			drain := max(0, last.Sub(end))
 			load.Drain = max(load.Drain, drain)
 			// A device that started empty also had the time of the drain for these
 			// frames. After a lead-in it started as full as it ended.
 			if first := o.turnStart(i); !o.pieces[first].LeadIn {
-				slice.Seconds += drain.Seconds()
+				slice.Seconds = (end.Sub(start) + drain).Seconds()
 			}
 		}
 		position := map[*lab.Node]int{}

@@ -252,6 +252,13 @@ type Warm struct {
 	Offered, Received float64 // packets a second, of the streams that should pass
 }
 
+// discards reports whether the device itself dropped frames that should pass,
+// as a rate limiter does.
+func discards(load *Load) bool {
+	l := load.Ledger()
+	return l.Dropped[judge.DUT]+l.Dropped[judge.DUTEgress] > load.Meant()
+}
+
 // warmUp loads the device with the case's traffic, and makes sure that every
 // flow has passed once where the device may keep state for it.
 func (t *Trial) warmUp(ctx context.Context) error {
@@ -261,7 +268,7 @@ func (t *Trial) warmUp(ctx context.Context) error {
 	if err := t.syncClocks(ctx); err != nil {
 		return err
 	}
-	least := 20 * time.Millisecond
+	least := 10 * time.Millisecond
 	if t.Info.Kind != "local" {
 		least = 200 * time.Millisecond
 	}
@@ -269,11 +276,17 @@ func (t *Trial) warmUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l, pass := load.Ledger(), load.Passing()
-	meant := l.Offered - l.Received - (pass.Offered - pass.Received)
 	t.Warm = Warm{
-		Need:    plan.Need{Drain: load.Drain, Unbroken: l.Dropped[judge.DUT]+l.Dropped[judge.DUTEgress] > meant},
-		Offered: float64(pass.Offered) / load.Busy.Seconds(), Received: load.Rate(),
+		Need:    plan.Need{Drain: load.Drain, Unbroken: discards(load)},
+		Offered: float64(load.Passing().Offered) / load.Busy.Seconds(), Received: load.Rate(),
+	}
+	if t.Info.Live > 1 { // a hiccup would pass for a slow drain, so ask twice
+		again, err := t.Offer(ctx, 0, Piece{Duration: least})
+		if err != nil {
+			return err
+		}
+		t.Warm.Drain = min(t.Warm.Drain, again.Drain)
+		t.Warm.Unbroken = t.Warm.Unbroken || discards(again)
 	}
 	if !plan.HoldsState(t.Case) {
 		return nil

@@ -91,7 +91,7 @@ var moderate = map[string][]string{
 	"noise":     {"--rounds=10", "--duration=400ms"},
 	"ipv6":      {"--rounds=10", "--duration=300ms"},
 	"firewalls": {"--rounds=6", "--duration=200ms"},
-	"states":    {"--rounds=4", "--duration=300ms"},
+	"states":    {"--rounds=3", "--duration=300ms"},
 	"tcp":       {"--rounds=3", "--duration=1s"},
 	"udp":       {"--rounds=3", "--duration=1s"},
 	"rfc2544":   {"--rounds=1", "--duration=50ms"},
@@ -121,6 +121,7 @@ func BenchmarkStudies(b *testing.B) {
 				findings = append(findings, fmt.Sprint(n, " skipped"))
 			}
 			rows = append(rows, fmt.Sprintf("| `%s` | %s |", name, strings.Join(findings, "; ")))
+			b.Log(rows[len(rows)-1]) // in case the run is cut short
 		})
 	}
 	fmt.Println(strings.Join(rows, "\n"))

@@ -220,14 +220,22 @@ func refused(t *testing.T, status int, cmd *exec.Cmd, words ...string) {
 
 func TestBadInputIsRefusedUpFront(t *testing.T) {
 	for experiment, words := range map[string][]string{
-		`traffic.rate = "2Mpps"`: {"e.toml:1", `"1488095pps"`},
-		`traffic.rate = "2Gbps"`: {"e.toml:1", `"100%"`},
-		`traffic.size = 70000`:   {"e.toml:1"},
-		`dut.firewall = "pf"`:    {"Linux has no pf", `"nftables"`},
-		"measure.kind = 'burst'\ntraffic.streams.b.rate = '1kpps'":                            {"traffic.streams.b"},
+		`traffic.rate = "2Mpps"`:                                   {"e.toml:1", `"1488095pps"`},
+		`traffic.rate = "2Gbps"`:                                   {"e.toml:1", `"100%"`},
+		`traffic.size = 70000`:                                     {"e.toml:1"},
+		"measure.kind = 'burst'\ntraffic.streams.b.rate = '1kpps'": {"traffic.streams.b"},
 		"measure.kind = 'latency'\ntraffic.expect = 'drop'\ntraffic.streams.b.rate = '1kpps'": {"e.toml:2", "must pass"},
 	} {
 		refused(t, 2, command(t, "1Gbps", experiment), words...)
+	}
+}
+
+func TestAnotherSystemsFirewallIsRefusedUpFront(t *testing.T) {
+	cmd := command(t, "", `dut.firewall = "pf"`)
+	out, err := cmd.CombinedOutput()
+	left, _ := os.ReadDir(filepath.Join(cmd.Dir, "results"))
+	if err == nil || len(left) > 0 || !strings.Contains(string(out), `Linux has no pf: set dut.firewall to "nftables"`) {
+		t.Errorf("%v, leaving %v: %s", err, left, out)
 	}
 }
 

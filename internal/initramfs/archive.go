@@ -33,9 +33,11 @@ type Contents struct {
 }
 
 // The kernel gives init the words of its command line that it doesn't know.
-// This script drops them.
+// This script drops them. It mounts /proc for the libraries that read it as
+// the agent starts.
 const initScript = `#!/bin/sh
 export PATH=/usr/local/bin:/bin HOME=/root TWICE_GUEST=1
+mount -t proc proc /proc
 exec /usr/local/bin/twice agent --disposable --guest
 `
 

@@ -39,6 +39,7 @@ func bringUp() (*os.File, error) {
 	if err := unix.Mount("dev", "/dev", "devtmpfs", 0, ""); err != nil {
 		return nil, fmt.Errorf("mounting /dev: %w; the kernel needs CONFIG_DEVTMPFS", err)
 	}
+	unix.Unmount("/proc", unix.MNT_DETACH) // older kernels would not let Settle mount it again
 	if err := local.Settle(); err != nil {
 		return nil, err
 	}

@@ -75,7 +75,7 @@ func New(o Options) (_ lab.Lab, err error) {
 	}
 	switch p := l.place(l.cores, l.most); {
 	case len(p.guest) < l.most && !l.kvm:
-		l.note("The guest's %d CPUs take turns on %d of this machine's, so more of them can't be faster.", l.most, len(p.guest))
+		l.note("The guest's %d CPUs take turns on %d of this machine's, so their number says nothing about scaling.", l.most, len(p.guest))
 	case slices.Contains(p.guest, p.io[0]):
 		l.note("QEMU moves the frames on the guest's own cores, so rates include that work. With %d cores it would have one to itself.", coresWanted(l.most))
 	}

@@ -1,0 +1,180 @@
+//go:build linux
+
+// Package generators tests the real binary with stand-ins for the outside
+// generators. They speak as the programs' sources say, and really send and count
+// frames over veth. The test binary plays them.
+package generators
+
+import (
+	"bytes"
+	"encoding/hex"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"twice/internal/shell"
+	"twice/internal/summary"
+	"twice/internal/testenv"
+	"twice/internal/testenv/sshlab"
+)
+
+// parts are the programs that the test binary can play, given "play NAME".
+var parts = map[string]func(args []string){"pkt-gen": playPktGen, "record": record}
+
+func TestMain(m *testing.M) {
+	if len(os.Args) > 2 && os.Args[1] == "play" {
+		parts[os.Args[2]](os.Args[3:])
+		return
+	}
+	flag.Set("test.parallel", "6") // these tests mostly wait
+	m.Run()
+}
+
+// rig is a router between a source and a sink.
+type rig struct {
+	*sshlab.Lab
+	t *testing.T
+}
+
+// newRig writes lab.toml, with lines for the two testers.
+func newRig(t *testing.T, source, sink string) rig {
+	t.Parallel()
+	r := rig{sshlab.Router(t, ""), t}
+	r.On("sink", "ip link set k0 address "+sinkMAC)
+	r.Write("lab.toml", r.Table("source", "source")+source+"\n"+r.Table("sink", "sink")+sink+"\n"+r.Table("dut", "dut")+"in = \"d0\"\nout = \"d1\"\n")
+	self, err := os.Executable()
+	must(err)
+	for name := range parts {
+		r.Write("host-bin/"+name, fmt.Sprintf("#!/bin/sh\nLAB=%s exec %s \"$@\"\n", shell.Quote(r.Dir), shell.Join(self, "play", name)))
+	}
+	return r
+}
+
+const (
+	sinkMAC   = "02:00:00:00:00:0b"
+	ownSource = "port = \"s0\"\n"
+	ownSink   = "port = \"k0\"\n"
+	// once is the least that an outside generator measures.
+	once = "[measure]\nrounds = 2\nduration = \"1s\"\n"
+	// recording keeps the frames that reach the device, for recorded.
+	recording = "[steps.dut]\nrun = [{ run = \"record d0\", background = true }]\n"
+)
+
+// misbehave gives the stand-ins a fault.
+func (r rig) misbehave(fault string) { r.Write("fault", fault) }
+
+// fault is the stand-ins' side of misbehave.
+func fault() string {
+	text, _ := os.ReadFile(os.Getenv("LAB") + "/fault")
+	return string(text)
+}
+
+type job struct {
+	t              *testing.T
+	cmd            *exec.Cmd
+	stdout, stderr bytes.Buffer
+}
+
+func (r rig) start(experiment string, flags ...string) *job {
+	r.t.Helper()
+	r.Write("experiment.toml", experiment)
+	args := slices.Concat([]string{"run", "experiment.toml", "--lab", "lab.toml", "--json"}, flags)
+	j := &job{t: r.t, cmd: r.Command(testenv.Binary(r.t), args...)}
+	j.cmd.Stdout, j.cmd.Stderr = &j.stdout, &j.stderr
+	must(j.cmd.Start())
+	overdue := time.AfterFunc(3*time.Minute, func() { j.cmd.Process.Kill() })
+	r.t.Cleanup(func() {
+		overdue.Stop()
+		j.cmd.Process.Kill()
+		if j.cmd.Wait(); r.t.Failed() {
+			r.t.Logf("twice said:\n%s", &j.stderr)
+		}
+	})
+	return j
+}
+
+// fails waits for a run that gives no number, and says why.
+func (j *job) fails(why string) {
+	j.t.Helper()
+	var s summary.Summary
+	err := j.cmd.Wait()
+	json.Unmarshal(j.stdout.Bytes(), &s) // there may be no result at all
+	if err == nil || !strings.Contains(j.stderr.String(), why) || len(s.Cases) > 0 && len(s.Cases[0].Samples) > 0 {
+		j.t.Fatalf("got %v, want a failure with %q:\n%s", err, why, &j.stdout)
+	}
+}
+
+// result waits for a complete run of one case.
+func (j *job) result() *summary.Case {
+	j.t.Helper()
+	var s summary.Summary
+	if err := j.cmd.Wait(); err != nil || json.Unmarshal(j.stdout.Bytes(), &s) != nil || !s.Complete || len(s.Cases) != 1 {
+		j.t.Fatalf("%v, with the result:\n%s", err, &j.stdout)
+	}
+	c := s.Cases[0]
+	j.t.Logf("%v %s, limit %s, ledger %+v, doubts %v", c.Samples, c.Unit, c.Limit, c.Ledger, c.Doubts)
+	return c
+}
+
+// forwards waits for a run in which nothing was lost at the given rate.
+func (j *job) forwards(pps float64) {
+	j.t.Helper()
+	c := j.result()
+	if l := c.Ledger; l.Offered < int64(pps) || l.Received != l.Offered || l.Unexplained != 0 {
+		j.t.Errorf("the ledger is %+v", l)
+	}
+	// On a busy machine a stand-in may fall behind, and then that must be said.
+	if off := *c.Median/pps - 1; (off < -0.1 || off > 0.1 || c.Limit != "rate") && !doubted(c, "generator-limited") && !doubted(c, "stall") {
+		j.t.Errorf("%v pps with the limit %q and no doubt, want %v", *c.Median, c.Limit, pps)
+	}
+}
+
+func doubted(c *summary.Case, code string) bool {
+	for _, d := range c.Doubts {
+		if d.Code == code {
+			return true
+		}
+	}
+	return false
+}
+
+// record writes the IP frames that arrive at a port to a file, in hexadecimal.
+func record(args []string) {
+	file, err := os.OpenFile(os.Getenv("LAB")+"/frames", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	must(err)
+	openWire(args[0]).receive(func(b []byte) {
+		if b[0]&1 == 0 && (b[12] == 0x08 && b[13] == 0 || b[12] == 0x86 && b[20] != 58) {
+			fmt.Fprintf(file, "%x\n", b)
+		}
+	})
+}
+
+// recorded checks the frames' sizes, which include the FCS, and counts their flows.
+func (r rig) recorded(flows int, sizes ...int) {
+	r.t.Helper()
+	seen, lengths := map[string]bool{}, map[int]bool{}
+	for line := range strings.FieldsSeq(r.Read("frames")) {
+		b, err := hex.DecodeString(line)
+		must(err)
+		flow := b[26:38]
+		if b[12] == 0x86 {
+			flow = b[22:58]
+		}
+		seen[string(flow)], lengths[len(b)+4] = true, true
+	}
+	if len(seen) != flows || len(lengths) != len(sizes) || slices.ContainsFunc(sizes, func(n int) bool { return !lengths[n] }) {
+		r.t.Errorf("%d flows of the sizes %v reached the device, want %d of %v", len(seen), lengths, flows, sizes)
+	}
+}
+
+func must(err error) {
+	if err != nil {
+		panic(err)
+	}
+}

@@ -78,6 +78,7 @@ func (s ownSink) Read(ctx context.Context, ids []uint16, take bool) (sink.Counts
 func Service() agent.Service { return &service{} }
 
 type service struct {
+	server    serverService
 	mu        sync.Mutex
 	generator *generator.Generator
 	sink      *sink.Sink
@@ -93,6 +94,7 @@ func (s *service) parts() (*generator.Generator, *sink.Sink) {
 
 func (s *service) Register(mux *rpc.Mux) {
 	resolve.Handle(mux, resolveHere)
+	s.server.register(mux)
 	openSource.Handle(mux, func(_ context.Context, c generator.Config) (_ Mode, err error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -137,6 +139,7 @@ func (s *service) Reset() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var closing errgroup.Group // each waits for the kernel
+	closing.Go(s.server.reset)
 	if s.generator != nil {
 		closing.Go(s.generator.Close)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"twice/internal/dpdk"
 	"twice/internal/ether"
 	"twice/internal/experiment"
 	"twice/internal/frame"
@@ -36,17 +37,23 @@ type program struct {
 	sink   func(context.Context, *lab.Node, sink.Config) (Sink, error) // nil if it can't count
 }
 
-var programs map[string]program
-
-// A variable can't be initialised with functions that use it.
-func init() {
-	programs = map[string]program{
-		pktGen: {
-			ipv6: true, maxSize: ether.MaxFrame, maxFlows: frame.MaxFlows, counting: netmap.Counting,
-			source: openPktGenSource, sink: openPktGenSink,
-		},
-	}
+var programs = map[string]program{
+	pktGen: {
+		ipv6: true, maxSize: ether.MaxFrame, maxFlows: frame.MaxFlows, counting: netmap.Counting,
+		source: openPktGenSource, sink: openPktGenSink,
+	},
+	tRex: {
+		ownsPort: true, marks: true, duplex: true, punctual: true, tcp: true, vlan: true, mixes: true, ipv6: true,
+		maxSize: min(ether.MaxFrame, 9216), maxFlows: frame.MaxFlows, counting: together,
+		source: openServerSource, sink: openServerSink,
+	},
+	dpdkPktgen: {
+		ownsPort: true, punctual: true, maxSize: dpdk.MaxSize, maxFlows: dpdk.MaxFlows, counting: together,
+		source: openServerSource,
+	},
 }
+
+func together(int) frame.Counting { return frame.Counting{Together: true} }
 
 func outside(h *experiment.Host) bool { return h != nil && h.Generator != "" && h.Generator != "twice" }
 

@@ -25,7 +25,7 @@ import (
 )
 
 // parts are the programs that the test binary can play, given "play NAME".
-var parts = map[string]func(args []string){"pkt-gen": playPktGen, "record": record}
+var parts = map[string]func(args []string){"pkt-gen": playPktGen, "record": record, "trex": playTRex, "dpdk-pktgen": playDPDK}
 
 func TestMain(m *testing.M) {
 	if len(os.Args) > 2 && os.Args[1] == "play" {

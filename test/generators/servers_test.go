@@ -1,0 +1,105 @@
+//go:build linux
+
+package generators
+
+import (
+	"os/exec"
+	"testing"
+)
+
+const (
+	tRex       = "generator = \"trex\"\nport = \"0\"\n"
+	tRexSink   = tRex + "mac = \"" + sinkMAC + "\"\n"
+	dpdkPktgen = "generator = \"dpdk-pktgen\"\nport = \"0\"\n"
+)
+
+// serve starts a stand-in in a host's network, on its loopback.
+func (r rig) serve(host, program, port string) {
+	argv := append(r.Prefix(host), r.Dir+"/host-bin/"+program, port)
+	cmd := exec.Command(argv[0], argv[1:]...)
+	must(cmd.Start())
+	r.t.Cleanup(func() {
+		cmd.Process.Kill()
+		cmd.Wait()
+	})
+	r.Eventually(program+" listens", func() bool { return r.Read("ready "+port) != "" })
+}
+
+func TestTRexSendsAMixToTRex(t *testing.T) {
+	r := newRig(t, tRex, tRexSink)
+	r.serve("source", "trex", "s0")
+	r.serve("sink", "trex", "k0")
+	r.start(gentle + "size = \"imix\"\n" + recording).forwards(4000)
+	r.recorded(2000, 64, 594, 1518)
+	if r.Read("port s0") != "released" || r.Read("port k0") != "released" {
+		t.Error("a port was not released")
+	}
+}
+
+func TestTRexBothWaysWithOwn(t *testing.T) {
+	r := newRig(t, ownSource, tRexSink)
+	r.serve("sink", "trex", "k0")
+	r.start(gentle + "direction = \"both\"\n").forwards(8000)
+}
+
+func TestDPDKPktgenToOwnSink(t *testing.T) {
+	r := newRig(t, dpdkPktgen, ownSink)
+	r.serve("source", "dpdk-pktgen", "s0")
+	r.start(gentle + "size = 100\n" + recording).forwards(4000)
+	r.recorded(2000, 100)
+}
+
+func TestTRexThatFallsBehindIsDoubted(t *testing.T) {
+	r := newRig(t, tRex, ownSink)
+	r.misbehave("slow")
+	r.serve("source", "trex", "s0")
+	if c := r.start(gentle).result(); !doubted(c, "generator-limited") || c.Limit == "rate" {
+		t.Errorf("the limit is %q, with the doubts %v", c.Limit, c.Doubts)
+	}
+}
+
+func TestTRexFaultsAndGuards(t *testing.T) {
+	r := newRig(t, tRex, ownSink)
+	r.start(once).fails("it must run stateless")
+	r.serve("source", "trex", "s0")
+	r.misbehave("taken")
+	r.start(once).fails("already taken by 'root'")
+	r.misbehave("crash")
+	r.start(gentle + "dst = \"192.0.2.77\"\n").fails("outside the benchmark ranges")
+	r.On("source", "ip route add default dev s0")
+	r.start(once).fails("port s0 carries a default route")
+	r.start(once, "--default-route").fails("no answer to")
+}
+
+func TestAKilledControllerLeavesTRexFree(t *testing.T) {
+	r := newRig(t, tRex, ownSink)
+	r.serve("source", "trex", "s0")
+	j := r.start("[measure]\nwarmup = \"100s\"\n[traffic]\nrate = \"1kpps\"\n")
+	r.Eventually("the load runs", func() bool { return r.Read("traffic") == "100000 frames" })
+	j.cmd.Process.Kill()
+	r.Eventually("the port is free and silent", func() bool { return r.Read("port s0") == "released" && r.Read("traffic") == "stopped" })
+}
+
+func TestThroughputThroughTRex(t *testing.T) {
+	r := newRig(t, tRex, ownSink)
+	r.serve("source", "trex", "s0")
+	c := r.start("[measure]\nkind = \"throughput\"\nrounds = 1\nduration = \"1s\"\n[traffic]\nrate = \"4kpps\"\n").result()
+	if c.Limit == "dut" || *c.Median > 4040 || *c.Median < 3600 && len(c.Doubts) == 0 {
+		t.Errorf("%v pps with the limit %q, through a device that loses nothing", *c.Median, c.Limit)
+	}
+}
+
+func TestRefusalsNameWhatWouldWork(t *testing.T) {
+	r := newRig(t, dpdkPktgen, ownSink)
+	for experiment, why := range map[string]string{
+		"[traffic]\nsize = \"imix\"":      "the mix's mean, 362",
+		"[traffic]\nflows = 9000":         "at most 8192 flows",
+		"[traffic]\nip = 6":               "sends no IPv6",
+		"[traffic]\ndirection = \"both\"": "one-way",
+		"[traffic]\nargs = \"-z\"":        "remove",
+		"[measure]\nkind = \"latency\"":   "serves the kinds",
+		"[measure]\nduration = \"50ms\"":  "1s or more",
+	} {
+		r.start(experiment, "--dry-run").fails(why)
+	}
+}

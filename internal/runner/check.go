@@ -66,7 +66,7 @@ func (r *Runner) checkEach(cases []*experiment.Case, check func(*experiment.Case
 
 func (r *Runner) checkCase(c *experiment.Case) error {
 	if err := r.Lab.Check(c); err != nil {
-		return err
+		return fault.As(fault.Input, err)
 	}
 	if err := r.checkHosts(c); err != nil {
 		return err
@@ -75,7 +75,7 @@ func (r *Runner) checkCase(c *experiment.Case) error {
 		return err
 	}
 	if r.info.Kind == "local" {
-		if err := device.Check(device.Linux, resolved(device.Linux, c.Device)); err != nil {
+		if err := checkDevice(device.Linux, c); err != nil {
 			return err
 		}
 	}
@@ -135,6 +135,15 @@ func (r *Runner) checkHosts(c *experiment.Case) error {
 		}
 	}
 	return nil
+}
+
+// checkDevice refuses what a system can't be, at the line that asks for it.
+func checkDevice(system string, c *experiment.Case) error {
+	err := device.Check(system, resolved(system, c.Device))
+	if place := cmp.Or(c.Places["dut.firewall"], c.Places["dut.mode"]); err != nil && place != "" {
+		err = fmt.Errorf("%s: %w", place, err)
+	}
+	return fault.As(fault.Input, err)
 }
 
 // resolved names the system's own firewall where the file leaves that open.
@@ -215,8 +224,7 @@ func (r *Runner) tools(c *experiment.Case, n *lab.Node) ([]device.Tool, error) {
 		return tools, err
 	}
 	system := n.Host.Info().System
-	d := resolved(system, c.Device)
-	return slices.Concat(tools, device.Tools(system, d)), device.Check(system, d)
+	return slices.Concat(tools, device.Tools(system, resolved(system, c.Device))), checkDevice(system, c)
 }
 
 func (r *Runner) learnSpeed(p device.Port) float64 {

@@ -169,7 +169,7 @@ func (t *Trial) deviceChanges(n *lab.Node) ([]device.Change, error) {
 	if setup.Ruleset, err = t.runner.ruleset(setup.Device.Ruleset); err != nil {
 		return nil, err
 	}
-	if err := device.Check(info.System, setup.Device); err != nil {
+	if err := checkDevice(info.System, t.Case); err != nil {
 		return nil, err
 	}
 	return device.Plan(setup)

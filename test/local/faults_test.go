@@ -29,7 +29,7 @@ func TestBadInputGivesOneErrorBeforeAnyLoad(t *testing.T) {
 		"dut.sysctl.'net.ipv4.no_such' = 1":      {2, []string{"net.ipv4.no_such"}},
 		"dut.sysctl.'vm.swappiness' = 1":         {2, []string{"x.toml:1", "--host-wide"}},
 		"steps.dutt.run = 'true'":                {2, []string{"x.toml:1", `"dut"`}},
-		"dut.firewall = 'pf'":                    {1, []string{"pf", "nftables"}},
+		"dut.firewall = 'pf'":                    {2, []string{"x.toml:1", "pf", "nftables"}},
 		"dut.mode = 'custom'":                    {1, []string{"no probe crossed", "did not come out"}},
 		"steps.dut.startup = 'ip link del out0'": {2, []string{"no port", "sink0"}},
 	} {

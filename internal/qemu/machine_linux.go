@@ -190,7 +190,7 @@ func (m *Machine) Err() error {
 	}
 	switch {
 	case crashed && panicLine != "":
-		return errors.New("Twice's agent crashed in the guest")
+		return errors.New("the agent crashed in the guest")
 	case panicLine != "":
 		return fault.Devicef("the guest panicked (%s)", panicLine)
 	case m.byGuest.Load():

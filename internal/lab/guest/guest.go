@@ -102,17 +102,6 @@ func checkFile(file *experiment.Lab) error {
 	return nil
 }
 
-// kernelCmdline makes any trouble end the guest, so that none goes unnoticed.
-// The case's settings come last and win.
-func kernelCmdline(c *experiment.Case, kvm bool) (string, error) {
-	words, err := device.Cmdline(c.Tuning[experiment.DUT].Boot)
-	base := "console=ttyS0 panic=-1 oops=panic"
-	if !kvm {
-		base += " no_timer_check" // a busy machine delays the emulated timer, and the check panics
-	}
-	return strings.TrimSpace(base + " " + words), err
-}
-
 // nicModules has the drivers of QEMU's usual NIC models.
 var nicModules = map[string]string{
 	qemu.Virtio: "virtio_net", "e1000": "e1000", "e1000e": "e1000e", "igb": "igb", "vmxnet3": "vmxnet3", "rtl8139": "8139cp",

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"twice/internal/device"
 	"twice/internal/experiment"
 	"twice/internal/fault"
 	"twice/internal/host"
@@ -28,6 +30,17 @@ func memoryFile(name string) (*os.File, error) {
 
 // ownPath is how other processes reach an entry of this one's /proc/self.
 func ownPath(entry string) string { return fmt.Sprintf("/proc/%d/%s", os.Getpid(), entry) }
+
+// kernelCmdline makes any trouble end the guest, so that none goes unnoticed.
+// The case's settings come last and win.
+func kernelCmdline(c *experiment.Case, kvm bool) (string, error) {
+	words, err := device.Cmdline(c.Tuning[experiment.DUT].Boot)
+	base := "console=ttyS0 panic=-1 oops=panic"
+	if !kvm {
+		base += " no_timer_check" // a busy machine delays the emulated timer, and the check panics
+	}
+	return strings.TrimSpace(base + " " + words), err
+}
 
 // pack gives config a kernel and an initramfs for the case.
 func (r *rig) pack(ctx context.Context, config *qemu.Config, image string) error {

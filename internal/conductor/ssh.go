@@ -52,7 +52,7 @@ func (l *sshLink) reach(ctx context.Context) error {
 	}
 	l.host = h
 	for _, note := range h.Notes() {
-		l.opt.Log.Warn(l.player.Name + ": " + note)
+		l.opt.Log.Warn(note)
 	}
 	ctx, l.unwatch = context.WithCancel(l.life)
 	go l.watch(ctx)

@@ -120,7 +120,7 @@ type Turn struct {
 
 const (
 	// handover lets one generator stop and the next wake up.
-	handover = 400 * time.Microsecond
+	handover = 250 * time.Microsecond
 	leadIn   = 50 * time.Millisecond
 	maxTurns = 1000
 )

@@ -116,9 +116,24 @@ func (p *Port) Prepare(s frame.Stream, g frame.Grid, _ uint32, o tally.Order) er
 	return err
 }
 
-// Start starts what was prepared.
+// Start starts what was prepared, and returns when frames begin to leave.
 func (p *Port) Start(tally.Order) error {
-	_, err := p.run("pktgen.start(p)")
+	version, err := p.run(startScript)
+	var year int
+	if _, unread := fmt.Sscanf(version, "Pktgen %d", &year); err != nil || unread != nil || year > 23 {
+		return err
+	}
+	// These versions now build their frames on the sending core, and would make up
+	// for that time in one burst. A pace of 0 has the core start its pace afresh
+	// once it is back, which also shows when that is.
+	const look = 2 * time.Millisecond
+	time.Sleep(2 * look)
+	_, err = p.run(`pktgen.set(p, "cycles", 0)`)
+	for pace, deadline := "0", time.Now().Add(patience); err == nil && pace == "0"; time.Sleep(look / 2) {
+		if pace, err = p.run(paceScript); time.Now().After(deadline) {
+			return fmt.Errorf("it did not start within %v", patience)
+		}
+	}
 	return err
 }
 

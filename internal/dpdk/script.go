@@ -27,6 +27,8 @@ func line(port int, statements string) string {
 
 const (
 	linkScript    = `return pktgen.linkState(p)[n] .. " " .. pktgen.portInfo(p)[n].info.l2_l3_info.src_mac`
+	startScript   = `pktgen.start(p) return pktgen.info.Pktgen_Version`
+	paceScript    = `return pktgen.portInfo(p)[n].info.tx_debug.tx_cycles`
 	sendingScript = `return pktgen.isSending(p)[n]`
 	// Newer versions take one argument, and nest the counters.
 	countScript = `local old, s = pcall(pktgen.portStats, p, "port") s = old and s[n] or pktgen.portStats(p)[n].curr ` +

@@ -48,7 +48,7 @@ var programs = map[string]program{
 		source: openServerSource, sink: openServerSink,
 	},
 	dpdkPktgen: {
-		ownsPort: true, punctual: true, maxSize: dpdk.MaxSize, maxFlows: dpdk.MaxFlows, counting: together,
+		ownsPort: true, maxSize: dpdk.MaxSize, maxFlows: dpdk.MaxFlows, counting: together,
 		source: openServerSource,
 	},
 }

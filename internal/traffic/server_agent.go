@@ -132,13 +132,10 @@ func drive(ctx context.Context, port serverPort, what sending, o tally.Order) (r
 		}
 		return tally.Point{At: c.At, Frames: c.Sent + c.Unsent - before.Sent - before.Unsent}, err
 	}
-	r.Start = clock.Now()
 	err = port.Start(o)
+	r.Start = clock.Now()
 	// One that is behind would go on, so it is stopped, and seen to have sent too few.
-	deadline := clock.Now().Add(o.Duration + overtime)
-	if o.Count > 0 { // the first run of a trial may have to build its frames
-		deadline = deadline.Add(2 * time.Second)
-	}
+	deadline := r.Start.Add(o.Duration + overtime)
 	for busy := true; busy && err == nil && clock.Now() < deadline; {
 		var p tally.Point
 		if p, err = count(); err == nil {

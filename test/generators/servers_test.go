@@ -4,7 +4,10 @@ package generators
 
 import (
 	"os/exec"
+	"path/filepath"
 	"testing"
+
+	"twice/internal/testenv"
 )
 
 const (
@@ -86,6 +89,17 @@ func TestThroughputThroughTRex(t *testing.T) {
 	c := r.start("[measure]\nkind = \"throughput\"\nrounds = 1\nduration = \"1s\"\n[traffic]\nrate = \"4kpps\"\n").result()
 	if c.Limit == "dut" || *c.Median > 4040 || *c.Median < 3600 && len(c.Doubts) == 0 {
 		t.Errorf("%v pps with the limit %q, through a device that loses nothing", *c.Median, c.Limit)
+	}
+}
+
+func TestExampleLabsPassADryRun(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"pkt-gen", "trex", "dpdk-pktgen"} {
+		cmd := exec.Command(testenv.Binary(t), "run", "rules", "--dry-run", "--lab", filepath.Join(testenv.Module(), "examples", "labs", name+".toml"))
+		cmd.Dir = t.TempDir()
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Errorf("%s: %v\n%s", name, err, out)
+		}
 	}
 }
 

@@ -1,0 +1,30 @@
+package traffic
+
+import "testing"
+
+const freeBSDRoutes = `Destination   Gateway     Flags Nhop#  Mtu  Netif Expire
+default       192.0.2.1   UGS       3 1500  vlan5
+198.18.0.0/24 link#3      U         4 1500  ix2
+lagg0: flags=8843<UP,BROADCAST> metric 0 mtu 1500
+	laggport: ix0 flags=1c<ACTIVE>
+vlan5: flags=8843<UP,BROADCAST> metric 0 mtu 1500
+	vlan: 5 vlanproto: 802.1q vlanpcp: 0 parent interface: lagg0
+`
+
+func TestADefaultRouteAboveAFreeBSDPort(t *testing.T) {
+	for port, want := range map[string]bool{"vlan5": true, "ix0": true, "ix2": false} {
+		if carriesDefaultRoute(freeBSDRoutes, port) != want {
+			t.Errorf("%s: want %v", port, want)
+		}
+	}
+}
+
+func FuzzRoutes(f *testing.F) {
+	f.Add(freeBSDRoutes)
+	f.Add("3: ix0@ix0: <UP> master ix0\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		if !carriesDefaultRoute(text+"\ndefault dev ix0\n", "ix0") {
+			t.Error("the text hid a default route")
+		}
+	})
+}

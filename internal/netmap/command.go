@@ -29,9 +29,9 @@ func Counting(ip int) frame.Counting {
 }
 
 // SumsHold reports whether pkt-gen keeps the UDP checksum right over a grid. It
-// leaves it stale when a port wraps, and whenever anything varies in IPv6.
+// leaves it stale when a port wraps, and never has it right in IPv6.
 func SumsHold(ip int, g frame.Grid) bool {
-	return g.SrcPort.Count*g.DstPort.Count == 1 && (ip == 4 || g.Src.Count*g.Dst.Count == 1)
+	return ip == 4 && g.SrcPort.Count*g.DstPort.Count == 1
 }
 
 // Port is where pkt-gen runs.

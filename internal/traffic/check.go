@@ -163,7 +163,7 @@ func (k check) sends(h *experiment.Host, s experiment.Stream) error {
 	if d := k.c.Device; h.Generator == pktGen && !netmap.SumsHold(s.IP, grid) && (d.Stateful || d.NAT || d.Ruleset != "") {
 		remedy := fmt.Sprintf(`give traffic.src a prefix with %d addresses or more, such as "198.18.128.0/17"`, s.Flows)
 		if s.IP == 6 {
-			remedy = "set traffic.flows to 1"
+			remedy = "set traffic.ip to 4"
 		}
 		return k.refuse(h, "gets UDP checksums wrong for these flows, and a firewall keeps no state for such frames; %s, or %s", remedy, useOwn)
 	}

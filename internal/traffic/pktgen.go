@@ -76,7 +76,7 @@ func openPktGenSource(ctx context.Context, n *lab.Node, what sending) (sender, e
 
 func (s *pktGenSource) Mode() Mode {
 	if !netmap.SumsHold(s.Stream.IP(), s.Grid) {
-		return Mode{pktGen, "it gets UDP checksums wrong where ports or IPv6 addresses vary, which matters only to a device that checks them"}
+		return Mode{pktGen, "it gets UDP checksums wrong in IPv6 and where ports vary, which matters only to a device that checks them"}
 	}
 	return Mode{Name: pktGen}
 }

@@ -68,6 +68,16 @@ func TestPktGenFaultsGiveNoNumber(t *testing.T) {
 	}
 }
 
+func TestPktGensWrongChecksumsAreKeptFromAStatefulDevice(t *testing.T) {
+	r := newRig(t, ownSource+pktGen, ownSink)
+	const stateful = "[dut]\nstateful = true\n[traffic]\n"
+	r.start(stateful, "--dry-run").fails("give traffic.src a prefix")
+	r.start(stateful+"ip = 6\nflows = 1", "--dry-run").fails("set traffic.ip to 4")
+	if err := r.start(stateful+"src = \"198.18.128.0/17\"", "--dry-run").cmd.Wait(); err != nil {
+		t.Errorf("the remedy fails: %v", err)
+	}
+}
+
 func TestPktGenGuards(t *testing.T) {
 	r := newRig(t, ownSource+pktGen+plain, ownSink+pktGen)
 	r.start(gentle + "dst = \"192.0.2.77\"\n").fails("outside the benchmark ranges")

@@ -80,7 +80,7 @@ func mainTables(s *summary.Summary, doubts doubtCell) []table {
 
 // detailTables has the rest, for formats without charts.
 func detailTables(s *summary.Summary) []table {
-	return []table{figureTable(s, true), ledgerTable(s), streamTable(s)}
+	return []table{figureTable(s, true), lossTable(s), ledgerTable(s), streamTable(s)}
 }
 
 func resultTable(s *summary.Summary, cases []*summary.Case, doubts doubtCell) table {
@@ -279,6 +279,21 @@ func ledgerTable(s *summary.Summary) table {
 		}
 	}
 	return t.pruned()
+}
+
+// lossTable is the curve of the kind "loss". A latency curve's points are metrics already.
+func lossTable(s *summary.Summary) table {
+	t := table{Title: "Loss over offered load", Columns: []column{left("case"), right("load"), right("loss")}}
+	for _, c := range s.Cases {
+		for _, curve := range c.Curves {
+			for _, p := range curve.Points {
+				if curve.Name == "loss" {
+					t.Rows = append(t.Rows, []cell{plain(name(c.Name)), plain(Value(p[0], curve.XUnit)), plain(Value(p[1], curve.YUnit))})
+				}
+			}
+		}
+	}
+	return t
 }
 
 func streamTable(s *summary.Summary) table {

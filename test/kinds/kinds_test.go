@@ -231,12 +231,7 @@ func TestBadInputIsRefusedUpFront(t *testing.T) {
 }
 
 func TestAnotherSystemsFirewallIsRefusedUpFront(t *testing.T) {
-	cmd := command(t, "", `dut.firewall = "pf"`)
-	out, err := cmd.CombinedOutput()
-	left, _ := os.ReadDir(filepath.Join(cmd.Dir, "results"))
-	if err == nil || len(left) > 0 || !strings.Contains(string(out), `Linux has no pf: set dut.firewall to "nftables"`) {
-		t.Errorf("%v, leaving %v: %s", err, left, out)
-	}
+	refused(t, 2, command(t, "", `dut.firewall = "pf"`), `Linux has no pf: set dut.firewall to "nftables"`)
 }
 
 func TestASizeAboveTheMTUIsRefused(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"twice/internal/conductor/wire"
+	"twice/internal/wording"
 )
 
 // failures lists the steps that failed, each once however many trials it failed in.
@@ -58,7 +59,7 @@ func (f *failures) err() error {
 		return nil
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s failed:", count(f.total, "step"))
+	fmt.Fprintf(&text, "%s failed:", wording.Count(f.total, "step"))
 	for _, one := range f.list {
 		more := ""
 		if one.times > 1 {
@@ -67,11 +68,4 @@ func (f *failures) err() error {
 		fmt.Fprintf(&text, "\n  trial %d%s: %s", one.first, more, one.what)
 	}
 	return errors.New(text.String())
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

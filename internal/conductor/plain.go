@@ -10,6 +10,7 @@ import (
 
 	"twice/internal/clock"
 	"twice/internal/conductor/wire"
+	"twice/internal/wording"
 )
 
 // offer hands l a connection to its results port, unless it has too many.
@@ -49,7 +50,7 @@ func (l *tcpLink) waitPlain(ctx context.Context, stop <-chan struct{}) (results 
 			results = append(results, stamp(r))
 			if done := r.Code == wire.CodeDone; done != (len(results) > len(l.cue.steps)) {
 				return results, fmt.Errorf("its results do not match the %s of the %s phase; restart it, since it may hold a phase of an earlier test",
-					count(len(l.cue.steps), "step"), l.cue.phase)
+					wording.Count(len(l.cue.steps), "step"), l.cue.phase)
 			} else if done {
 				return results, nil
 			}

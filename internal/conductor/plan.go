@@ -9,6 +9,7 @@ import (
 
 	"twice/internal/conductor/cfg"
 	"twice/internal/conductor/wire"
+	"twice/internal/wording"
 )
 
 // Plan is what a dry run shows.
@@ -45,7 +46,7 @@ func NewPlan(test *cfg.Test, phases []wire.PhaseName) Plan {
 // WriteText lists the steps with their limits.
 func (p Plan) WriteText(w io.Writer) error {
 	out := bufio.NewWriter(w)
-	fmt.Fprintf(out, "Dry run: would run %s with %s.\n", count(p.Trials, "trial"), count(len(p.Players), "player"))
+	fmt.Fprintf(out, "Dry run: would run %s with %s.\n", wording.Count(p.Trials, "trial"), wording.Count(len(p.Players), "player"))
 	for _, player := range p.Players {
 		fmt.Fprintf(out, "\n%s (%s) at %s\n", player.Name, player.File, player.Address)
 		for _, phase := range p.Phases {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"twice/internal/shell"
+	"twice/internal/wording"
 )
 
 // This file has the judgements that both systems share. Each system brings the
@@ -30,7 +31,7 @@ func (e *exam) queueCount(port string, have, want int, fix string, try ...choice
 	if have > want {
 		why = "Queues that share a CPU only add interrupts."
 	}
-	e.find(Advice, fmt.Sprintf("%s has %s where %d would suit its CPUs. %s", port, count(have, "receive queue"), want, why), fix, try...)
+	e.find(Advice, fmt.Sprintf("%s has %s where %d would suit its CPUs. %s", port, wording.Count(have, "receive queue"), want, why), fix, try...)
 }
 
 // irq is the interrupt of one receive queue.
@@ -51,10 +52,10 @@ func (e *exam) pinning(port string, irqs []irq, local []int, pin func(irq, cpu i
 	}
 	switch {
 	case loose > 0:
-		e.find(Advice, fmt.Sprintf("%s has %s that may run on several CPUs. A queue that moves loses its cache, and two may land on one core.", port, count(loose, "queue interrupt")),
+		e.find(Advice, fmt.Sprintf("%s has %s that may run on several CPUs. A queue that moves loses its cache, and two may land on one core.", port, wording.Count(loose, "queue interrupt")),
 			pinAll(irqs, local, pin), placement(irqs, local)...)
 	case len(used) < min(len(irqs), len(local)):
-		e.find(Warning, fmt.Sprintf("The %d queues of %s share %s. That fills up while other cores stand idle.", len(irqs), port, count(len(used), "CPU")),
+		e.find(Warning, fmt.Sprintf("The %d queues of %s share %s. That fills up while other cores stand idle.", len(irqs), port, wording.Count(len(used), "CPU")),
 			pinAll(irqs, local, pin), placement(irqs, local)...)
 	}
 }
@@ -124,7 +125,7 @@ func (e *exam) redirects(names []string) {
 func (e *exam) neighbours(port string, fixes []string) {
 	const most = 8
 	if len(fixes) > 0 {
-		e.find(Advice, fmt.Sprintf("%s has %s that can expire. Under overload the answer to a new request may be lost, and the traffic then stops.", port, count(len(fixes), "neighbour")),
+		e.find(Advice, fmt.Sprintf("%s has %s that can expire. Under overload the answer to a new request may be lost, and the traffic then stops.", port, wording.Count(len(fixes), "neighbour")),
 			strings.Join(fixes[:min(len(fixes), most)], "\n"))
 	}
 }
@@ -177,7 +178,7 @@ func (e *exam) load(name, text string, cpus int) {
 	if err != nil {
 		e.garbled(name)
 	} else if load >= max(1, float64(cpus)/4) {
-		e.find(Warning, fmt.Sprintf("The load average is %.1f on %s. Other work takes time and cache from a measurement.", load, count(cpus, "CPU")), "find the work with 'top', and stop it or wait for it")
+		e.find(Warning, fmt.Sprintf("The load average is %.1f on %s. Other work takes time and cache from a measurement.", load, wording.Count(cpus, "CPU")), "find the work with 'top', and stop it or wait for it")
 	}
 }
 
@@ -187,13 +188,6 @@ func sysctlFix(names []string, value string) string {
 		words = append(words, shell.Quote(name)+"="+value)
 	}
 	return strings.Join(words, " ")
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }
 
 // firstThreadsFirst orders CPUs so that queues get a core each before they share one.

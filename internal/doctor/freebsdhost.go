@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"twice/internal/queues"
+	"twice/internal/wording"
 )
 
 type freebsd struct {
@@ -218,7 +219,7 @@ func (f freebsd) checkIsolation() {
 		return
 	}
 	if len(cpus) < isolateFrom {
-		f.lacks("%s are too few to set some apart", count(len(cpus), "CPU"))
+		f.lacks("%s are too few to set some apart", wording.Count(len(cpus), "CPU"))
 	} else if text, ok := f.need("commands/default-cpuset"); ok {
 		if set := masks(text)[1]; set == nil {
 			f.garbled("commands/default-cpuset")

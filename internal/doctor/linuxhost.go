@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"twice/internal/wording"
 )
 
 const cpuDir = "sys/devices/system/cpu/"
@@ -161,7 +163,7 @@ func (l linux) checkIsolation() {
 		return
 	}
 	if len(online) < isolateFrom {
-		l.lacks("%s are too few to set some apart", count(len(online), "CPU"))
+		l.lacks("%s are too few to set some apart", wording.Count(len(online), "CPU"))
 	} else if isolated, ok := l.need(cpuDir + "isolated"); ok && isolated == "" {
 		l.isolation(fmt.Sprintf("on a machine that only forwards, boot with: isolcpus=%[1]s nohz_full=%[1]s rcu_nocbs=%[1]s", formatCPUs(online[len(online)/isolateFrom:])))
 	}

@@ -7,6 +7,8 @@ import (
 	"unicode"
 
 	"github.com/jedib0t/go-pretty/v6/text"
+
+	"twice/internal/wording"
 )
 
 // Text returns the report for a terminal.
@@ -43,7 +45,7 @@ func (r *Report) Text() string {
 	}
 	switch {
 	case tally[Warning]+tally[Advice] > 0:
-		fmt.Fprintf(&b, "%s and %s of advice.", count(tally[Warning], "warning"), count(tally[Advice], "piece"))
+		fmt.Fprintf(&b, "%s and %s of advice.", wording.Count(tally[Warning], "warning"), wording.Count(tally[Advice], "piece"))
 	case tally[Unknown] > 0:
 		b.WriteString("Nothing found in what could be checked.")
 	default:

@@ -1,7 +1,6 @@
 package foreign
 
 import (
-	"cmp"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,27 +24,6 @@ func Stem(path string) (stem string, pps bool) {
 	}
 	pps = cut(".pps")
 	return stem, pps
-}
-
-// CompareNatural orders names as people do: run 2 before run 10.
-func CompareNatural(a, b string) int {
-	digits := func(s string) int { return len(s) - len(strings.TrimLeft(s, "0123456789")) }
-	x, y := a, b
-	for x != "" && y != "" {
-		i, j := digits(x), digits(y)
-		order := 0
-		if i > 0 && j > 0 {
-			m, n := strings.TrimLeft(x[:i], "0"), strings.TrimLeft(y[:j], "0")
-			order = cmp.Or(cmp.Compare(len(m), len(n)), strings.Compare(m, n))
-		} else {
-			i, j, order = 1, 1, cmp.Compare(x[0], y[0])
-		}
-		if order != 0 {
-			return order
-		}
-		x, y = x[i:], y[j:]
-	}
-	return cmp.Or(cmp.Compare(len(x), len(y)), strings.Compare(a, b))
 }
 
 // SummaryRow is a row of a gnuplot summary.

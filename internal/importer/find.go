@@ -14,6 +14,7 @@ import (
 	"twice/internal/fault"
 	"twice/internal/foreign"
 	"twice/internal/results"
+	"twice/internal/wording"
 )
 
 const maxFiles = 200_000
@@ -65,7 +66,7 @@ func find(args []string) ([]*source, error) {
 				if paths, _ = filepath.Glob(pattern); len(paths) == 0 {
 					return nil, fault.Inputf("%s: no file matches %q; check the path", arg, pattern)
 				}
-				slices.SortFunc(paths, foreign.CompareNatural)
+				slices.SortFunc(paths, wording.CompareNatural)
 			}
 		}
 		for _, path := range paths {
@@ -128,7 +129,7 @@ func expand(path string) ([]*source, error) {
 		err = fault.Inputf("%s: nothing to import; %s", path, expected)
 	}
 	slices.SortStableFunc(found, func(a, b *source) int {
-		return cmp.Or(foreign.CompareNatural(a.dir, b.dir), foreign.CompareNatural(a.name, b.name))
+		return cmp.Or(wording.CompareNatural(a.dir, b.dir), wording.CompareNatural(a.name, b.name))
 	})
 	baselinesFirst(found)
 	return found, err

@@ -18,6 +18,7 @@ import (
 	"twice/internal/clock"
 	"twice/internal/fault"
 	"twice/internal/shell"
+	"twice/internal/wording"
 )
 
 // Recipe says how a commit becomes what is measured.
@@ -173,7 +174,7 @@ func (b *Builder) make(ctx context.Context, id string) error {
 	if err != nil || r.Failure == "" {
 		return err
 	}
-	output := strings.ReplaceAll("\n"+strings.TrimSpace(r.Tail), "\n", "\n    ")
+	output := wording.Below(strings.TrimSpace(r.Tail))
 	reason := strings.TrimSpace(fmt.Sprintf("the build failed (%s); its output is in %s%s", r.Failure, log.Name(), output))
 	if starved(r) {
 		return fmt.Errorf("%.12s: this machine ran out of space or memory, or the build was killed: %s", id, reason)

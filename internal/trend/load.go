@@ -14,6 +14,7 @@ import (
 	"twice/internal/foreign"
 	"twice/internal/results"
 	"twice/internal/textfile"
+	"twice/internal/wording"
 )
 
 // MaxRevisions is the longest series that Load takes. The work grows with its square.
@@ -202,7 +203,7 @@ func compareRevisions(a, b string) int {
 	}
 	x, i := release(a)
 	y, j := release(b)
-	return cmp.Or(foreign.CompareNatural(x, y), cmp.Compare(i, j), foreign.CompareNatural(a, b))
+	return cmp.Or(wording.CompareNatural(x, y), cmp.Compare(i, j), wording.CompareNatural(a, b))
 }
 
 func (l *loader) sampleFile(path string) error {

@@ -14,6 +14,7 @@ import (
 	"twice/internal/report"
 	"twice/internal/report/chart"
 	"twice/internal/results"
+	"twice/internal/wording"
 )
 
 // File is the name under which a report's JSON is stored.
@@ -39,13 +40,6 @@ func signed(percent *float64) string {
 		return "-"
 	}
 	return fmt.Sprintf("%+.1f%%", *percent)
-}
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }
 
 func (c Change) size() string {
@@ -95,17 +89,17 @@ func (s *Series) Answer() string {
 	}
 	parts := []string{"no lasting change"}
 	if n[Step] > 0 {
-		parts[0] = counted(n[Step], "lasting change")
+		parts[0] = wording.Count(n[Step], "lasting change")
 	}
 	for _, k := range []struct {
 		kind Kind
 		noun string
 	}{{Dip, "one-revision dip"}, {Spike, "one-revision spike"}, {Tentative, "tentative change"}} {
 		if n[k.kind] > 0 {
-			parts = append(parts, counted(n[k.kind], k.noun))
+			parts = append(parts, wording.Count(n[k.kind], k.noun))
 		}
 	}
-	text := fmt.Sprintf("%s: %s in %s", shown(s.Name), strings.Join(parts, ", "), counted(len(s.Points), "revision"))
+	text := fmt.Sprintf("%s: %s in %s", shown(s.Name), strings.Join(parts, ", "), wording.Count(len(s.Points), "revision"))
 	if len(s.Points) >= fewest {
 		text += fmt.Sprintf(", with noise of %.1f%%", s.Noise)
 	}
@@ -136,7 +130,7 @@ func (s *Series) remarks() []string {
 		}
 	}
 	for _, key := range order {
-		lines = append(lines, fmt.Sprintf("%s, in %s: %s.", key, counted(counts[key], "revision"), texts[key]))
+		lines = append(lines, fmt.Sprintf("%s, in %s: %s.", key, wording.Count(counts[key], "revision"), texts[key]))
 	}
 	return lines
 }

@@ -2,9 +2,10 @@ package cfg
 
 import (
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
+
+	"twice/internal/wording"
 )
 
 var (
@@ -101,33 +102,9 @@ func nearest(word string, names []string) string {
 		if len(word) > len(name)+2 {
 			continue
 		}
-		if d := distance(word, strings.ToLower(name)); d < least && d <= 1+len(name)/8 {
+		if d := wording.Distance(word, strings.ToLower(name)); d < least && d <= 1+len(name)/8 {
 			best, least = name, d
 		}
 	}
 	return best
-}
-
-// distance counts the insertions, deletions, changes and swaps from a to b.
-func distance(a, b string) int {
-	var older, old []int
-	row := make([]int, len(b)+1)
-	for i := range len(a) + 1 {
-		older, old = old, slices.Clone(row)
-		for j := range row {
-			if i == 0 || j == 0 {
-				row[j] = i + j
-				continue
-			}
-			change := old[j-1]
-			if a[i-1] != b[j-1] {
-				change++
-			}
-			row[j] = min(change, old[j]+1, row[j-1]+1)
-			if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
-				row[j] = min(row[j], older[j-2]+1)
-			}
-		}
-	}
-	return row[len(b)]
 }

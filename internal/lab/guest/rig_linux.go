@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,6 +18,7 @@ import (
 	"twice/internal/lab"
 	"twice/internal/lab/local"
 	"twice/internal/qemu"
+	"twice/internal/wording"
 )
 
 // rig is one trial's guest and its testers.
@@ -167,7 +167,7 @@ func (r *rig) Explain(err error) error {
 		return err
 	}
 	lines := cmp.Or(r.machine.LastLines(), "(it printed nothing)")
-	return explained{fmt.Errorf("%w\nIts console ends (all of it is in %s):\n    %s", err, r.console.Name(), strings.ReplaceAll(lines, "\n", "\n    "))}
+	return explained{fmt.Errorf("%w\nIts console ends (all of it is in %s):%s", err, r.console.Name(), wording.Below(lines))}
 }
 
 func (r *rig) Stop() error {

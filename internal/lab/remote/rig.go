@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"time"
 
 	"twice/internal/host"
 	"twice/internal/lab"
 	"twice/internal/shell"
+	"twice/internal/wording"
 )
 
 type rig struct {
@@ -114,8 +114,8 @@ func (r *rig) Explain(err error) error {
 	}
 	for _, c := range r.consoles {
 		if tail := c.tail.String(); tail != "" {
-			err = explained{fmt.Errorf("%w\nThe console of %s ends (all of it is in %s):\n    %s",
-				err, c.name, c.log.Name(), strings.ReplaceAll(tail, "\n", "\n    "))}
+			err = explained{fmt.Errorf("%w\nThe console of %s ends (all of it is in %s):%s",
+				err, c.name, c.log.Name(), wording.Below(tail))}
 		}
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"twice/internal/ether"
 	"twice/internal/experiment"
 	"twice/internal/fault"
 	"twice/internal/ruleset"
@@ -109,7 +110,7 @@ func (p *plan) pf(spec ruleset.Spec) {
 
 // checkHash notes a state hash that is too small, since only a reboot can grow it.
 func (p *plan) checkHash() {
-	if want := powerOfTwo(2 * p.Flows); p.System == FreeBSD {
+	if want := ether.PowerOfTwo(2 * p.Flows); p.System == FreeBSD {
 		p.add(Change{Kind: Command, Name: "size pf's state hash", Optional: true, Outside: true, Script: assign("want", want) +
 			`[ "$(sysctl -n net.pf.states_hashsize)" -ge "$want" ] || absent "set net.pf.states_hashsize to $want in dut.boot"`})
 	}
@@ -138,7 +139,7 @@ func (p *plan) ipfw(spec ruleset.Spec) {
 	const root = "net.inet.ip.fw."
 	if spec.Stateful {
 		p.atLeast(root+"dyn_max", spec.States)
-		p.atLeast(root+"dyn_buckets", min(powerOfTwo(p.Flows), 65536))
+		p.atLeast(root+"dyn_buckets", min(ether.PowerOfTwo(p.Flows), 65536))
 		p.atLeast(root+"dyn_udp_lifetime", ruleset.IdleSeconds)
 		p.atLeast(root+"dyn_syn_lifetime", ruleset.IdleSeconds)
 	}

@@ -3,11 +3,11 @@ package device
 import (
 	"bytes"
 	"fmt"
-	"math/bits"
 	"slices"
 	"strconv"
 	"strings"
 
+	"twice/internal/ether"
 	"twice/internal/experiment"
 	"twice/internal/ruleset"
 	"twice/internal/shell"
@@ -196,7 +196,7 @@ func (p *plan) conntrack() {
 		atLeast(key, ruleset.IdleSeconds)
 	}
 	if entries := 2*p.Flows + 1000; !p.Namespace {
-		atLeast("buckets", powerOfTwo(entries))
+		atLeast("buckets", ether.PowerOfTwo(entries))
 		atLeast("max", entries)
 	}
 	if p.Disposable {
@@ -213,8 +213,6 @@ func (p *plan) conntrack() {
 	p.changes = slices.Insert(p.changes, first, Change{Kind: Command, Name: "clear the traffic's old state",
 		Script: need("conntrack") + forget, Save: "printf '%s' " + shell.Quote(forget), Quiet: !asked})
 }
-
-func powerOfTwo(atLeast int) int { return 1 << bits.Len(uint(max(atLeast, 1)-1)) }
 
 // loadModules loads what the kernel won't load by itself.
 func (p *plan) loadModules() {

@@ -2,11 +2,11 @@ package doctor
 
 import (
 	"fmt"
-	"math/bits"
 	"slices"
 	"strconv"
 	"strings"
 
+	"twice/internal/ether"
 	"twice/internal/shell"
 	"twice/internal/wording"
 )
@@ -138,7 +138,7 @@ func (e *exam) stateTable(name string, used, limit, buckets int, raise, rehash f
 		e.find(Warning, fmt.Sprintf("The state table of %s holds %d of at most %d entries. Once it is full, new flows are dropped.", name, used, limit), fix, try...)
 	}
 	if buckets > 0 && limit/buckets > longChain {
-		fix, try := rehash(1 << bits.Len(uint(limit-1)))
+		fix, try := rehash(ether.PowerOfTwo(limit))
 		e.find(Advice, fmt.Sprintf("The state table of %s has %d buckets for up to %d entries. When it fills, each packet walks a chain of about %d.", name, buckets, limit, limit/buckets), fix, try...)
 	}
 }

@@ -29,14 +29,14 @@ func SizeStateTables(flows int64) StateTables {
 	)
 	t := StateTables{Flows: flows}
 	t.PF.States = 2 * flows // one on the way in, one on the way out
-	t.PF.HashSize = powerOfTwo(3 * t.PF.States)
+	t.PF.HashSize = PowerOfTwo(3 * t.PF.States)
 	t.PF.HashBytes = pfRow * t.PF.HashSize
 	t.IPFW.Max = flows
-	t.IPFW.Buckets = min(max(powerOfTwo((flows+63)/64), 256), ipfwMaxBuckets)
+	t.IPFW.Buckets = min(max(PowerOfTwo((flows+63)/64), 256), ipfwMaxBuckets)
 	t.Conntrack.Max = flows
-	t.Conntrack.Buckets = powerOfTwo(flows)
+	t.Conntrack.Buckets = PowerOfTwo(flows)
 	return t
 }
 
-// powerOfTwo rounds n, which is above zero, up to one.
-func powerOfTwo(n int64) int64 { return 1 << bits.Len64(uint64(n-1)) }
+// PowerOfTwo returns the least one that is n or more, as hash tables are sized.
+func PowerOfTwo[N int | int64](n N) N { return 1 << bits.Len64(uint64(max(n, 1)-1)) }

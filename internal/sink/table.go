@@ -2,11 +2,11 @@ package sink
 
 import (
 	"cmp"
-	"math/bits"
 	"slices"
 	"sync/atomic"
 
 	"twice/internal/clock"
+	"twice/internal/ether"
 	"twice/internal/fault"
 	"twice/internal/frame"
 )
@@ -45,15 +45,13 @@ type table struct {
 }
 
 func newTable(c Config, cpus int) *table {
-	t := &table{config: c, lanes: powerOfTwo(cpus), entries: powerOfTwo(max(c.Probes, 64)), taken: map[uint16][]Count{}}
+	t := &table{config: c, lanes: ether.PowerOfTwo(cpus), entries: ether.PowerOfTwo(max(c.Probes, 64)), taken: map[uint16][]Count{}}
 	// On a large machine, CPUs share lanes.
 	for t.lanes > 1 && t.lanes*t.laneWords()*8 > 32<<20 {
 		t.lanes /= 2
 	}
 	return t
 }
-
-func powerOfTwo(atLeast int) int { return 1 << bits.Len(uint(atLeast-1)) }
 
 func (t *table) laneWords() int   { return headerWords + Slices*t.config.Streams*cellWords }
 func (t *table) laneAt(i int) int { return headerWords + t.entries*entryWords + i*t.laneWords() }

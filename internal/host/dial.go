@@ -31,13 +31,8 @@ type Remote interface {
 	adopt(*openTrial)
 }
 
-// Dial reaches a host by ssh or its command prefix. It uses the agent, which it
-// copies there if need be, and else plain sh. The Host is a Remote.
-func Dial(ctx context.Context, spec *experiment.Host) (Host, error) {
-	return Dialer{Spec: spec}.Dial(ctx)
-}
-
-// Dialer reaches one host, again and again.
+// Dialer reaches one host by ssh or its command prefix, again and again. It uses
+// the agent, which it copies there if need be, and else plain sh.
 type Dialer struct {
 	Spec     *experiment.Host
 	Progress io.Writer     // told of slow work; may be nil

@@ -65,7 +65,7 @@ func TestForeignHostGetsTheAgentFromDistOrItsPathOrNone(t *testing.T) {
 func TestOtherVersionIsRefused(t *testing.T) {
 	spec, bin := foreign(t, "NetBSD", "PRETEND_VERSION=0.0.1", "TWICE_STATE="+t.TempDir())
 	script(t, bin+"/twice", self(t))
-	if _, err := Dial(t.Context(), spec); err == nil || !strings.Contains(err.Error(), `/twice: versions differ: the agent is twice "0.0.1"`) {
+	if _, err := (Dialer{Spec: spec}).Dial(t.Context()); err == nil || !strings.Contains(err.Error(), `/twice: versions differ: the agent is twice "0.0.1"`) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -87,7 +87,7 @@ func TestSudoComesAfterThePrefix(t *testing.T) {
 		t.Errorf("got %q", out)
 	}
 	script(t, bin+"/sudo", "echo sudo: a password is required >&2; exit 1")
-	if _, err := Dial(t.Context(), spec); err == nil || errors.Is(err, ErrUnreachable) || !strings.Contains(err.Error(), "without a password") {
+	if _, err := (Dialer{Spec: spec}).Dial(t.Context()); err == nil || errors.Is(err, ErrUnreachable) || !strings.Contains(err.Error(), "without a password") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -96,7 +96,7 @@ func TestFolderThatOthersCanWriteIsRefused(t *testing.T) {
 	state := t.TempDir()
 	check(t, os.Chmod(state, 0o777))
 	for _, noAgent := range []bool{false, true} {
-		_, err := Dial(t.Context(), &experiment.Host{Name: "dut", NoAgent: noAgent, Exec: []string{"env", "TWICE_STATE=" + state, "HOME=" + t.TempDir()}})
+		_, err := Dialer{Spec: &experiment.Host{Name: "dut", NoAgent: noAgent, Exec: []string{"env", "TWICE_STATE=" + state, "HOME=" + t.TempDir()}}}.Dial(t.Context())
 		if err == nil || !strings.Contains(err.Error(), "only this user can write") {
 			t.Errorf("got %v", err)
 		}

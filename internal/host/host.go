@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"twice/internal/clock"
-	"twice/internal/shell"
 )
 
 // Host is a machine that runs commands. Its methods may be called concurrently.
@@ -78,15 +77,12 @@ type Command struct {
 	Interrupt  bool
 	Background bool
 	MayFail    bool
-	// Capture keeps stdout in the Outcome, up to MaxCapture; more is an error.
+	// Capture keeps stdout in the Outcome, up to shell.MaxCapture; more is an error.
 	Capture bool
 }
 
-// Limits of a command.
-const (
-	DefaultTimeout = 5 * time.Minute
-	MaxCapture     = shell.MaxCapture
-)
+// DefaultTimeout limits a command that states no timeout.
+const DefaultTimeout = 5 * time.Minute
 
 // Outcome is how a command ended.
 type Outcome struct {

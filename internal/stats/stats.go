@@ -98,16 +98,6 @@ func Welch(base, xs []float64, alpha float64) (Interval, bool) {
 	return difference, true
 }
 
-// Paired returns the interval of the mean of log(xs[i]/base[i]). It needs two
-// pairs, all above zero.
-func Paired(base, xs []float64, alpha float64) (Interval, bool) {
-	ratios, ok := LogRatios(base, xs)
-	if !ok {
-		return Interval{}, false
-	}
-	return MeanInterval(ratios, alpha)
-}
-
 // LogRatios returns log(xs[i]/base[i]) for each pair, if all are above zero.
 func LogRatios(base, xs []float64) ([]float64, bool) {
 	ratios := make([]float64, len(xs))

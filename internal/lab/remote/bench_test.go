@@ -19,7 +19,7 @@ func BenchmarkReleaseSpread(b *testing.B) {
 	l := sshlab.New(b, sshlab.Options{Hosts: names, ShiftClocks: true})
 	var agents []*host.Agent
 	for _, name := range names {
-		h, err := host.Dial(b.Context(), &experiment.Host{Name: name, SSH: name, SSHConfig: l.SSHConfig})
+		h, err := host.Dialer{Spec: &experiment.Host{Name: name, SSH: name, SSHConfig: l.SSHConfig}}.Dial(b.Context())
 		if err != nil {
 			b.Fatal(err)
 		}

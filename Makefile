@@ -18,10 +18,11 @@ demo: build
 	-@.ci/packages demo
 	bin/twice demo
 
-# Labs take the cores in turn, so more packages at once would only wait.
+# One package at a time: labs take the cores in turn, and disturb what runs beside them.
 test:
 	@.ci/packages test
-	go test -p 2 -timeout 15m ./...
+	go build ./...
+	go test -p 1 -timeout 15m ./...
 
 lint: bin/staticcheck
 	@test -z "$$(gofmt -l cmd internal test)" || { echo 'Not formatted:'; gofmt -l cmd internal test; exit 1; }

@@ -185,11 +185,7 @@ func sick(t *testing.T, system string) Snapshot {
 
 func loadExperiment(t *testing.T, text string) *experiment.Experiment {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "advice.toml")
-	if err := os.WriteFile(path, []byte(text), 0o666); err != nil {
-		t.Fatal(err)
-	}
-	e, err := experiment.Load(path)
+	e, err := experiment.Parse("advice.toml", t.TempDir(), []byte(text))
 	if err != nil {
 		t.Fatalf("%v\n%s", err, text)
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"twice/internal/fault"
+	"twice/internal/wording"
 )
 
 // key is one setting of a file. In its pattern, * is a name that the user
@@ -198,7 +199,7 @@ func Nearest(name string, known []string) string {
 	name = strings.ToLower(clip(name))
 	best, least := "", 2+len(name)/3
 	for _, k := range known {
-		d := distance(name, strings.ToLower(k))
+		d := wording.Distance(name, strings.ToLower(k))
 		if len(name) >= 3 && strings.HasPrefix(k, name) {
 			d = min(d, 1)
 		}
@@ -207,27 +208,4 @@ func Nearest(name string, known []string) string {
 		}
 	}
 	return best
-}
-
-// distance counts the insertions, deletions, replacements and swaps from a to b.
-func distance(a, b string) int {
-	d := make([][]int, len(a)+1)
-	for i := range d {
-		d[i] = make([]int, len(b)+1)
-		for j := range d[i] {
-			if i == 0 || j == 0 {
-				d[i][j] = i + j
-				continue
-			}
-			replace := d[i-1][j-1]
-			if a[i-1] != b[j-1] {
-				replace++
-			}
-			d[i][j] = min(replace, d[i-1][j]+1, d[i][j-1]+1)
-			if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
-				d[i][j] = min(d[i][j], d[i-2][j-2]+1)
-			}
-		}
-	}
-	return d[len(a)][len(b)]
 }

@@ -7,32 +7,15 @@ import (
 	"slices"
 	"strings"
 
-	"twice/internal/textfile"
+	"twice/internal/wording"
 )
 
-// Load reads an experiment file and expands it into its cases.
-func Load(path string) (*Experiment, error) {
-	data, err := textfile.Read(path, MaxFile)
-	if err != nil {
-		return nil, err
-	}
-	return Parse(path, filepath.Dir(path), data)
-}
-
-// LoadChoices is Load without the expansion, for files whose axes have a
-// product too large to list. Pick makes their cases.
-func LoadChoices(path string) (*Experiment, error) {
-	data, err := textfile.Read(path, MaxFile)
-	if err != nil {
-		return nil, err
-	}
-	return ParseChoices(path, filepath.Dir(path), data)
-}
-
-// Parse is Load for text that goes by name and whose paths start from dir.
+// Parse reads an experiment and expands it into its cases. The text goes by
+// name in messages, and its paths start from dir.
 func Parse(name, dir string, data []byte) (*Experiment, error) { return parse(name, dir, data, true) }
 
-// ParseChoices is to LoadChoices as Parse is to Load.
+// ParseChoices is Parse without the expansion, for files whose axes have a
+// product too large to list. Pick makes their cases.
 func ParseChoices(name, dir string, data []byte) (*Experiment, error) {
 	return parse(name, dir, data, false)
 }
@@ -225,7 +208,7 @@ func (p *parser) globs(n *node) *node {
 			expanded.list = append(expanded.list, v)
 			continue
 		}
-		slices.SortFunc(matches, compareVersions)
+		slices.SortFunc(matches, wording.CompareNatural)
 		for _, match := range matches {
 			expanded.isList = true
 			expanded.list = append(expanded.list, &node{line: v.line, scalar: p.e.Relative(match)})
@@ -235,22 +218,6 @@ func (p *parser) globs(n *node) *node {
 		return n
 	}
 	return expanded
-}
-
-// compareVersions orders names by their numbers, so that 6.9 comes before 6.12.
-func compareVersions(a, b string) int {
-	const digits = "0123456789"
-	for a != "" && b != "" {
-		na, nb := len(a)-len(strings.TrimLeft(a, digits)), len(b)-len(strings.TrimLeft(b, digits))
-		if na == 0 || nb == 0 {
-			na, nb = 1, 1
-		}
-		if order := cmp.Or(cmp.Compare(na, nb), cmp.Compare(a[:na], b[:nb])); order != 0 {
-			return order
-		}
-		a, b = a[na:], b[nb:]
-	}
-	return cmp.Compare(a, b)
 }
 
 func (p *parser) readSteps(host string, phase Phase, n *node) {

@@ -21,6 +21,7 @@ import (
 	"twice/internal/host"
 	"twice/internal/lab"
 	"twice/internal/results"
+	"twice/internal/wording"
 )
 
 // Trial is one case in one round, while it runs.
@@ -200,7 +201,7 @@ func quoted(output string) string {
 	if output = strings.TrimSpace(output); output == "" {
 		return ""
 	}
-	return "\n    " + strings.ReplaceAll(output, "\n", "\n    ")
+	return wording.Below(output)
 }
 
 // awaitReady repeats each host's ready command until it succeeds.

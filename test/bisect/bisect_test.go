@@ -209,7 +209,7 @@ func TestRefusals(t *testing.T) {
 			t.Errorf("no %q in %s", want, stderr)
 		}
 	}
-	if _, stderr := u.run(1, over(repo, "--image", "speed", "--build", "false")...); !strings.Contains(stderr, "machine's kernel") {
+	if _, stderr := u.run(2, over(repo, "--image", "speed", "--build", "false")...); !strings.Contains(stderr, "machine's kernel") {
 		t.Error(stderr)
 	}
 	if _, stderr := u.run(1, over(repo, "--build", "echo no compiler; false")...); !strings.Contains(stderr, "no compiler") {

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 		parts[os.Args[2]](os.Args[3:])
 		return
 	}
-	flag.Set("test.parallel", "12") // these tests mostly wait
+	flag.Set("test.parallel", "4") // these tests mostly wait
 	m.Run()
 }
 

@@ -40,12 +40,18 @@ func Spawn(ctx context.Context, name string, cpus []int) (*Namespace, error) {
 		if err := Pin(0, cpus); err != nil { // the agent inherits this
 			return err
 		}
-		if n.Agent, err = host.Start(ctx, name, cmd); err != nil {
-			return err
-		}
-		n.Pid = cmd.Process.Pid
-		return n.enter()
+		n.Agent, err = host.Start(ctx, name, cmd)
+		return err
 	})
+	if err == nil {
+		n.Pid = cmd.Process.Pid
+		err = Inside(n.Pid, func() (err error) {
+			if n.Links, err = netlink.NewHandle(unix.NETLINK_ROUTE); err == nil {
+				n.Ethtool, err = ethtool.NewEthtool()
+			}
+			return err
+		})
+	}
 	if err != nil {
 		n.Close()
 		if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.ENOSPC) {
@@ -54,23 +60,6 @@ func Spawn(ctx context.Context, name string, cpus []int) (*Namespace, error) {
 		return nil, err
 	}
 	return n, nil
-}
-
-// enter moves the calling thread into the namespace to open its sockets there.
-func (n *Namespace) enter() error {
-	ns, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", n.Pid))
-	if err != nil {
-		return err
-	}
-	defer ns.Close()
-	if err := unix.Setns(int(ns.Fd()), unix.CLONE_NEWNET); err != nil {
-		return os.NewSyscallError("setns", err)
-	}
-	if n.Links, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
-		return err
-	}
-	n.Ethtool, err = ethtool.NewEthtool()
-	return err
 }
 
 // Close ends the agent and everything in its namespaces.

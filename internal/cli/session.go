@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -65,6 +67,7 @@ type session struct {
 	cmd      *cobra.Command
 	progress *progress
 	sources  map[string]string
+	unwatch  func() bool
 }
 
 // studyPrefix marks a study among a manifest's sources.
@@ -155,7 +158,19 @@ func openSession(cmd *cobra.Command, f *sessionFlags, name string, adjust func(*
 		}
 	}
 	s.Runner = runner.New(o)
+	s.unwatch = context.AfterFunc(cmd.Context(), s.offerToLeave)
 	return s, nil
+}
+
+// offerToLeave lets a second Ctrl-C end a reset that takes long. The agents
+// finish it by themselves. One Ctrl-C may arrive twice, hence the wait.
+func (s *session) offerToLeave() {
+	time.Sleep(time.Second)
+	again := make(chan os.Signal, 1)
+	signal.Notify(again, os.Interrupt, syscall.SIGTERM)
+	fmt.Fprintln(s.progress, "Resetting the hosts. Interrupt again to leave that to their agents.")
+	<-again
+	os.Exit(exitInterrupted)
 }
 
 // begin checks the cases against the lab's hosts, and starts the results folder.
@@ -215,6 +230,7 @@ func (s *session) summarize() (*summary.Summary, error) {
 // Close lets the lab and the folder go.
 func (s *session) Close() error {
 	s.progress.stop()
+	defer s.unwatch()
 	err := s.Lab.Close()
 	if s.Folder != nil {
 		err = errors.Join(err, s.Folder.Close())

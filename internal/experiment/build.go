@@ -137,6 +137,11 @@ func (d draft) finishStreams(m Measure) {
 	if len(d.Streams) > MaxStreams {
 		d.check.errorf(d.streamLine(d.Streams[MaxStreams]), "more than %d streams; merge some, with ranges of addresses or ports", MaxStreams)
 	}
+	for _, name := range []string{"size", "flows", "rate", "protocol", "src_port", "dst_port", "direction", "args"} {
+		if _, varies := d.Settings["traffic."+name]; varies && (m.Kind == "command" || m.Kind == "syscall") {
+			d.check.errorf(d.line("traffic."+name), "traffic.%s never reaches the kind %q, so its cases would be alike; use [vars]", name, m.Kind)
+		}
+	}
 	if len(d.Streams) > 1 && !m.SendsFrames() {
 		d.check.errorf(d.streamLine(d.Streams[1]), "the kind %q sends no further streams; remove them, or measure forwarding", m.Kind)
 	}
@@ -146,6 +151,10 @@ func (d draft) finishStreams(m Measure) {
 	for i := range d.Streams {
 		s := &d.Streams[i]
 		s.From = roleName(s.From)
+		// The way back has the ports swapped, and the rule that blocks this way need not block that.
+		if s.Drop && d.lines["traffic.streams."+s.Name+".direction"] == 0 {
+			s.Both = false
+		}
 		if s.IP == 0 {
 			s.IP = 4
 			if s.Src.Addr().Is6() || s.Dst.Addr().Is6() {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -158,7 +159,29 @@ func (e *Experiment) baseline(at point) (point, bool) {
 			base.index[s.path] = max(j, 0)
 		}
 	}
-	return base, at.table != base.table
+	return base, at.table != base.table && !e.unlike(at, base)
+}
+
+// unlike reports whether at is on a traffic axis that base is not on, and another
+// of its values is the one that base has.
+func (e *Experiment) unlike(at, base point) bool {
+	for _, s := range lists(e.merged(at.table)) {
+		if _, shared := base.index[s.path]; shared || !strings.HasPrefix(s.path, "traffic.") {
+			continue
+		}
+		same := func(v *node) bool {
+			was, now := e.build(&checker{}, base), e.build(&checker{}, base)
+			s.store(&checker{}, now, v)
+			for i := range min(len(was.Streams), len(now.Streams)) {
+				now.Streams[i].SizeSet = was.Streams[i].SizeSet
+			}
+			return reflect.DeepEqual(was.Streams, now.Streams)
+		}
+		if !same(s.value.list[at.index[s.path]]) && slices.ContainsFunc(s.value.list, same) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *parser) expand() {

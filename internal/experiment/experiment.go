@@ -150,6 +150,7 @@ type Measure struct {
 	Duration  time.Duration // 0 for the lab's default
 	Warmup    time.Duration
 	Slice     time.Duration // 0 for the default
+	Alone     bool          // no two cases are live together
 	Margin    float64
 	Loss      []float64
 	RFC2544   bool   // the RFC's full durations

@@ -84,6 +84,9 @@ func TestCasesAndTheirBaselines(t *testing.T) {
 		"[[case]]\nname = 'a'\ntraffic.size = [64, 128]\n[[case]]\nname = 'b'\ntraffic.size = [128, 256]": {
 			"a size=64 < ", "a size=128 < ", "b size=128 < a size=128", "b size=256 < ",
 		},
+		"[[case]]\nname = 'a'\n[[case]]\nname = 'b'\ntraffic.size = [64, 1518]\n[[case]]\nname = 'c'\ntraffic.vlan = [7]": {
+			"a < ", "b size=64 < a", "b size=1518 < ", "c vlan=7 < a",
+		},
 		"dut.image = 'linux-*'":                       {"image=linux-6.9 < ", "image=linux-6.12 < image=linux-6.9"},
 		"dut.sysctl.net.ipv4.ip_early_demux = [1, 0]": {"net.ipv4.ip_early_demux=1 < ", "net.ipv4.ip_early_demux=0 < net.ipv4.ip_early_demux=1"},
 		"dut.rules = [1]\nvars.rules = ['x']":         {"dut.rules=1 vars.rules=x < "},
@@ -110,6 +113,13 @@ func TestCaseOverridesAndAddsSteps(t *testing.T) {
 	want := []Step{{Run: "nft list ruleset", Place: "x.toml:22"}, {Run: "date", Timeout: 2 * time.Second, MayFail: true, Place: "x.toml:18"}}
 	if diff := cmp.Diff(want, c.Steps[DUT][Collect]); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestStreamToDropGoesOneWayUnlessItSaysOtherwise(t *testing.T) {
+	s := mustParse(t, "[traffic]\ndirection = 'both'\nstreams.a.expect = 'drop'\nstreams.b = { expect = 'drop', direction = 'both' }").Cases[0].Streams
+	if !s[0].Both || s[1].Both || !s[2].Both {
+		t.Errorf("%+v", s)
 	}
 }
 
@@ -171,18 +181,19 @@ func TestProblemsComeTogetherWithLineAndRemedy(t *testing.T) {
 		"traffic.ip = 6\ntraffic.size = 64":          {"2: the smallest that can is"},
 		"traffic.ip = 6\ntraffic.dst = '198.19.0.2'": {"2: not IPv6"},
 		"[traffic]\nsrc = '198.18.0.2'\nsrc_port = 1\ndst_port = '1-9'\nflows = 10": {"5: flows"},
-		"traffic.expect = 'drop'":                      {"1: nothing to measure"},
-		"measure.duration = 5":                         {`1: like "2s"`},
-		"measure.margin = '1'":                         {"1: percentage"},
-		"measure.rounds = 3\nmeasure.precision = '1%'": {"1: keep one"},
-		"measure.kind = 'command'":                     {"1: needs measure.command"},
-		"measure.compare = 'ruls'\ndut.rules = [1]":    {"1: no axis"},
-		"[case]\nname = 'a'":                           {"1: double brackets"},
-		"[[case]]\ndut.rules = 1":                      {"1: no name"},
-		"[[case]]\nname = 'a'\n[[case]]\nname = 'a'":   {"3: also named"},
-		"steps.dut.start = ['x']":                      {`1: did you mean "startup"?`},
-		"steps.dut.run = [{ cmd = 'x' }, 7]":           {"1: unknown key", "1: needs text"},
-		"vars.a = " + many + "\nvars.b = " + many:      {"2: more than 10000 cases"},
+		"traffic.expect = 'drop'":                            {"1: nothing to measure"},
+		"measure.kind = 'syscall'\ntraffic.size = [64, 128]": {"2: never reaches"},
+		"measure.duration = 5":                               {`1: like "2s"`},
+		"measure.margin = '1'":                               {"1: percentage"},
+		"measure.rounds = 3\nmeasure.precision = '1%'":       {"1: keep one"},
+		"measure.kind = 'command'":                           {"1: needs measure.command"},
+		"measure.compare = 'ruls'\ndut.rules = [1]":          {"1: no axis"},
+		"[case]\nname = 'a'":                                 {"1: double brackets"},
+		"[[case]]\ndut.rules = 1":                            {"1: no name"},
+		"[[case]]\nname = 'a'\n[[case]]\nname = 'a'":         {"3: also named"},
+		"steps.dut.start = ['x']":                            {`1: did you mean "startup"?`},
+		"steps.dut.run = [{ cmd = 'x' }, 7]":                 {"1: unknown key", "1: needs text"},
+		"vars.a = " + many + "\nvars.b = " + many:            {"2: more than 10000 cases"},
 	} {
 		_, err := Parse("x.toml", folder(t), []byte(text))
 		wantProblems(t, text, err, want)

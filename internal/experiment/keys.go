@@ -201,6 +201,7 @@ func measureKeys() []key[Measure] {
 		plain("duration", "Measured traffic in each trial", duration(MinDuration), func(m *Measure) *time.Duration { return &m.Duration }),
 		plain("warmup", "Traffic before the measurement, beyond one pass over the flows", duration(0), func(m *Measure) *time.Duration { return &m.Warmup }),
 		plain("slice", "How long a case has the cores before the next takes its turn", duration(2*time.Millisecond), func(m *Measure) *time.Duration { return &m.Slice }),
+		plain("alone", "Run each case alone, as its steps change what cases share", boolean(), func(m *Measure) *bool { return &m.Alone }),
 		plain("margin", "Differences inside it count as the same", percent(), func(m *Measure) *float64 { return &m.Margin }),
 		plain("loss", "The loss that throughput tolerates, or a list of such goals", listOf(percent()), func(m *Measure) *[]float64 { return &m.Loss }),
 		plain("rfc2544", "Use the full durations of RFC 2544", boolean(), func(m *Measure) *bool { return &m.RFC2544 }),

@@ -103,6 +103,13 @@ func (e *Evidence) Meant() int64 {
 	return blocked.Offered - blocked.Received
 }
 
+// Discarded returns the share of the passing streams' frames that the device
+// took in and then dropped, as a filter or a rate limiter does.
+func (e *Evidence) Discarded() float64 {
+	l := e.Ledger()
+	return float64(max(0, l.Dropped[DUT]+l.Dropped[DUTEgress]-e.Meant())) / float64(max(1, e.Passing().Offered))
+}
+
 // Ledger accounts for the frames of all streams.
 func (e *Evidence) Ledger() results.Ledger {
 	all := e.totals(func(Stream) bool { return true })

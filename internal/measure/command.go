@@ -67,7 +67,7 @@ func numberIn(output []byte, pattern string) (float64, error) {
 	}
 	value, err := foreign.ParseNumber(strings.TrimSpace(text), 0)
 	if err != nil {
-		return 0, fmt.Errorf("%w; give a pattern whose first group is only the number", err)
+		return 0, fmt.Errorf("%q is no plain number; print it without separators, and give a pattern whose first group is only the number", text)
 	}
 	return value, nil
 }

@@ -3,6 +3,7 @@ package measure
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"twice/internal/clock"
@@ -24,7 +25,7 @@ func (forwarding) Plan(_ *experiment.Case, m experiment.Measure, _ lab.Info) (ru
 	return runner.Needs{Traffic: m.Duration, Sliced: true}, nil
 }
 
-func (forwarding) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
+func (k forwarding) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
 	first := trials[0]
 	slice := cmp.Or(first.Measure.Slice, defaultSlice)
 	var needs []plan.Need
@@ -43,8 +44,26 @@ func (forwarding) Measure(ctx context.Context, trials []*runner.Trial, at clock.
 	if err != nil {
 		return err
 	}
+	// A rate limiter's burst may have outlasted the warm-up.
+	again := false
+	for i, t := range trials {
+		if len(trials) > 1 && !t.Warm.Unbroken && loads[i].Discarded() > 0 {
+			t.Warm.Unbroken, again = true, true
+		}
+	}
+	if again {
+		return k.Measure(ctx, trials, 0)
+	}
 	for i, t := range trials {
 		t.Keep(loads[i])
+		// Elsewhere, overload can't be told from intent.
+		if share := loads[i].Discarded(); t.Info.Kind == "local" && share > 0.005 {
+			t.Record.Doubts = append(t.Record.Doubts, results.Doubt{
+				Code:    "device-discards",
+				Message: fmt.Sprintf("the device dropped %.1f%% of the load by a rule or a queue, so the rate shows its policy, not only its speed", 100*share),
+				Remedy:  `send only what it lets pass, and the rest as a stream with expect = "drop"; for a rate limiter this is as it should be`,
+			})
+		}
 		t.Record.Metrics = append([]results.Metric{
 			{Name: "forwarded", Unit: "pps", Value: loads[i].Rate(), Better: results.Higher},
 		}, besideRate(t, loads[i])...)

@@ -3,6 +3,7 @@ package measure
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"net/netip"
 	"strconv"
@@ -30,11 +31,15 @@ type sockets struct {
 	addr           netip.Addr
 	seconds        int
 	args           []string
-	bits           float64 // of payload a second, for all connections; 0 for no bound
+	deviceRan      time.Duration // during the test; negative where it can't be seen
+	bits           float64       // of payload a second, for all connections; 0 for no bound
 }
 
 // maxConnections is iperf3's own limit.
 const maxConnections = 128
+
+// smallestTCP is an IPv6 frame with the least MSS that Linux takes, 88.
+const smallestTCP = 166
 
 // wholeSeconds rounds up, as these programs take no fractions.
 func wholeSeconds(d time.Duration) int { return int(math.Ceil(d.Seconds())) }
@@ -49,6 +54,8 @@ func planSockets(c *experiment.Case, m experiment.Measure, info lab.Info, client
 		return runner.Needs{}, fault.Inputf("%s: %s makes at most %d connections; use fewer", c.At("traffic.flows"), m.Kind, maxConnections)
 	case len(s.Sizes) > 1:
 		return runner.Needs{}, fault.Inputf("%s: %s can't mix sizes; give one", c.At("traffic.size"), m.Kind)
+	case s.TCP && s.SizeSet && s.Sizes[0] < smallestTCP:
+		return runner.Needs{}, fault.Inputf(`%s: real TCP can't be held to such small frames; give at least %d, or use protocol = "udp"`, c.At("traffic.size"), smallestTCP)
 	case s.Src.IsValid() || s.SrcPort[0] != 0 || s.DstPort[0] != s.DstPort[1] || s.Trains:
 		return runner.Needs{}, fault.Inputf("%s chooses its own source, and sends to one port; remove traffic.src, src_port, trains and any range of dst_port", m.Kind)
 	case s.Dst.IsValid() && (!s.Dst.IsSingleIP() || info.Own && !loopback):
@@ -67,7 +74,7 @@ func planSockets(c *experiment.Case, m experiment.Measure, info lab.Info, client
 }
 
 func openSockets(t *runner.Trial) (s *sockets, err error) {
-	s = &sockets{Stream: t.Case.Streams[0], trial: t, seconds: wholeSeconds(t.Measure.Duration)}
+	s = &sockets{Stream: t.Case.Streams[0], trial: t, deviceRan: -1, seconds: wholeSeconds(t.Measure.Duration)}
 	if s.client, err = reach(t, s.From); err != nil {
 		return nil, err
 	}
@@ -114,7 +121,11 @@ func (s *sockets) run(ctx context.Context, at clock.Time, server, client string,
 	}
 	limit := time.Duration(s.seconds)*time.Second + t.Measure.Warmup + 30*time.Second
 	for deadline := time.Now().Add(10 * time.Second); ; {
+		before, seen := deviceTime(t)
 		o, err := capture(ctx, t, s.client, at, client, limit)
+		if after, _ := deviceTime(t); seen {
+			s.deviceRan = after - before
+		}
 		t.Record.Seconds = o.Took.Seconds()
 		refused := false
 		for _, text := range notYet {
@@ -129,17 +140,38 @@ func (s *sockets) run(ctx context.Context, at clock.Time, server, client string,
 	}
 }
 
+func deviceTime(t *runner.Trial) (time.Duration, bool) {
+	rig, ok := t.Rig.(lab.Scheduled)
+	if !ok {
+		return 0, false
+	}
+	ran, _, err := rig.DeviceTime()
+	return ran, err == nil
+}
+
 // keep records the payload's bit rate as the sample.
 func (s *sockets) keep(bits float64, further ...results.Metric) {
 	r := s.trial.Record
 	r.Metrics = append([]results.Metric{{Name: "goodput", Unit: "bps", Value: bits, Better: results.Higher}}, further...)
 	full := ether.LineRate(s.trial.Speed, float64(s.frameSize())) * 8 * float64(s.payload())
-	switch {
+	if s.Both {
+		full *= 2
+	}
+	switch busy := s.deviceRan.Seconds() / r.Seconds; {
 	case bits == 0:
 		r.Doubts = append(r.Doubts, results.Doubt{Code: "no-traffic", Message: "no data arrived", Remedy: "check the device's firewall and MTU"})
 	case s.bits > 0 && bits >= 0.98*s.bits:
 		r.Limit = results.LimitRate
-	case full > 0 && bits >= 0.98*full && s.server != s.client:
+	case s.server == s.client:
+	case math.Abs(bits-full) <= 0.02*full: // virtual ports can exceed their stated speed
 		r.Limit = results.LimitLink
+	case s.trial.Info.SharedCore && s.trial.Node(experiment.DUT) != nil:
+		r.Limit = results.LimitSharedCore
+	case busy >= 0 && busy < 0.8:
+		r.Doubts = append(r.Doubts, results.Doubt{
+			Code:    "generator-limited",
+			Message: fmt.Sprintf("the device's core was busy for only %.0f%% of the test, so the ends or a queue set the rate", 100*busy),
+			Remedy:  `measure the device itself with the kind "forwarding"`,
+		})
 	}
 }

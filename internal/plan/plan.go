@@ -5,6 +5,7 @@ package plan
 import (
 	"cmp"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"time"
 
@@ -41,12 +42,24 @@ func Alone(c *experiment.Case) bool {
 	}
 	for _, phases := range c.Steps {
 		for phase, steps := range phases {
-			if slices.ContainsFunc(steps, func(s experiment.Step) bool { return phase == experiment.Run || s.Background }) {
+			if slices.ContainsFunc(steps, func(s experiment.Step) bool { return phase == experiment.Run || s.Background || reachesOut(s.Run) }) {
 				return true
 			}
 		}
 	}
 	return false
+}
+
+var (
+	machineWide = regexp.MustCompile(`/sys/(devices|module|kernel|fs)/|/proc/irq/|\b(modprobe|insmod|rmmod|cpupower|wrmsr|tuned-adm)\b`)
+	sysctlWrite = regexp.MustCompile(`\b((?:net|vm|kernel|fs)\.[\w./-]+) *=|> */proc/sys/([\w./-]+)`)
+)
+
+// reachesOut recognizes the usual ways in which a step changes the whole
+// machine. Cases that were live together would all get the last one's setting.
+func reachesOut(script string) bool {
+	return machineWide.MatchString(script) ||
+		slices.ContainsFunc(sysctlWrite.FindAllStringSubmatch(script, -1), func(m []string) bool { return device.HostWide(m[1] + m[2]) })
 }
 
 // HoldsState reports whether the device may keep state for each flow.

@@ -55,6 +55,18 @@ func TestGroupsKeepFamiliesTogetherAndLonersApart(t *testing.T) {
 	}
 }
 
+func TestStepsThatChangeTheMachineRunAlone(t *testing.T) {
+	for script, want := range map[string]bool{
+		"nft -f $TWICE_TREE/rules.nft": false, "sysctl -w net.ipv4.ip_forward=1": false, "echo 1 > /proc/sys/net/ipv4/ip_forward": false,
+		"sysctl net.core.bpf_jit_harden=$V": true, "echo 1 >/proc/sys/vm/drop_caches": true, "modprobe x y=$V": true,
+		"echo $V > /sys/devices/system/cpu/cpu1/cpufreq/scaling_governor": true,
+	} {
+		if Alone(&experiment.Case{Steps: map[string]experiment.Steps{"dut": {experiment.Startup: {{Run: script}}}}}) != want {
+			t.Errorf("%q: want %v", script, want)
+		}
+	}
+}
+
 func TestImagesAreInstalledOnceARound(t *testing.T) {
 	cases := family("a", 9)
 	for i, c := range cases {

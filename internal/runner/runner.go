@@ -174,7 +174,7 @@ func (r *Runner) groups(round int, cases []*experiment.Case) [][]*experiment.Cas
 		r.installed = groups[len(groups)-1][0].Device.Image
 		return groups
 	}
-	if needs, _ := r.Kind.Plan(cases[0], r.Measure, r.info); !needs.Sliced {
+	if needs, _ := r.Kind.Plan(cases[0], r.Measure, r.info); !needs.Sliced || r.Measure.Alone {
 		return plan.Groups(random, cases, 1)
 	}
 	return plan.Groups(random, cases, r.info.Live)

@@ -252,13 +252,6 @@ type Warm struct {
 	Offered, Received float64 // packets a second, of the streams that should pass
 }
 
-// discards reports whether the device itself dropped frames that should pass,
-// as a rate limiter does.
-func discards(load *Load) bool {
-	l := load.Ledger()
-	return l.Dropped[judge.DUT]+l.Dropped[judge.DUTEgress] > load.Meant()
-}
-
 // warmUp loads the device with the case's traffic, and makes sure that every
 // flow has passed once where the device may keep state for it.
 func (t *Trial) warmUp(ctx context.Context) error {
@@ -277,7 +270,7 @@ func (t *Trial) warmUp(ctx context.Context) error {
 		return err
 	}
 	t.Warm = Warm{
-		Need:    plan.Need{Drain: load.Drain, Unbroken: discards(load)},
+		Need:    plan.Need{Drain: load.Drain, Unbroken: load.Discarded() > 0},
 		Offered: float64(load.Passing().Offered) / load.Busy.Seconds(), Received: load.Rate(),
 	}
 	if t.Info.Live > 1 { // a hiccup would pass for a slow drain, so ask twice
@@ -286,7 +279,7 @@ func (t *Trial) warmUp(ctx context.Context) error {
 			return err
 		}
 		t.Warm.Drain = min(t.Warm.Drain, again.Drain)
-		t.Warm.Unbroken = t.Warm.Unbroken || discards(again)
+		t.Warm.Unbroken = t.Warm.Unbroken || again.Discarded() > 0
 	}
 	if !plan.HoldsState(t.Case) {
 		return nil

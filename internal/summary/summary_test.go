@@ -100,6 +100,16 @@ func TestSplitRoundKeepsSamplesAndGivesNoRatio(t *testing.T) {
 	}
 }
 
+func TestCaseResumedWithoutItsBaselineIsStillJudged(t *testing.T) {
+	trials := pair(results.LimitDUT, results.LimitDUT, .5, .5, .5)
+	for i := 1; i < len(trials); i += 2 {
+		trials[i].Sitting = 1
+	}
+	if c := Of(manifest(2, 0.01), trials).Cases[1]; c.Versus.Verdict != Slower || len(c.Doubts) != 1 || c.Doubts[0].Code != "not-interleaved" {
+		t.Errorf("%+v with %v", c.Versus, c.Doubts)
+	}
+}
+
 func TestZeroBaselineAndNoSamplesStayJSON(t *testing.T) {
 	trials := pair(results.LimitDUT, results.LimitDUT, 1, 1, 1)
 	for i := 0; i < len(trials); i += 2 {

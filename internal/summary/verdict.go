@@ -38,6 +38,14 @@ func Paired(base, c *Case, margin float64, shares int) *Comparison {
 }
 
 func (r rule) compareCases(base, c *Case) {
+	if shared, _ := pairs(&base.Metric, &c.Metric); r.paired && len(shared) < 2 && min(len(base.Samples), len(c.Samples)) >= 2 {
+		r.paired = false
+		c.Doubts = append(c.Doubts, results.Doubt{
+			Code:    "not-interleaved",
+			Message: "the case and its baseline were measured at different times, so drift may pose as a change",
+			Remedy:  "run the experiment again, without an interruption",
+		})
+	}
 	c.Versus = r.compare(base, c, &base.Metric, &c.Metric)
 	c.Versus.Functions = profileChange(base.Profile, c.Profile)
 

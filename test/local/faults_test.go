@@ -113,6 +113,24 @@ reset = "echo >> $DESK/resets"`))
 	}
 }
 
+func TestSecondInterruptLeavesTheResetToTheAgents(t *testing.T) {
+	d := newDesk(t)
+	j := d.start("run", d.write("x.toml", `[steps.dut]
+run = "echo > $DESK/running; sleep 600"
+reset = "until test -e $DESK/go; do sleep 0.1; done; echo > $DESK/reset"`))
+	d.eventually("the run step runs", func() bool { return d.read("running") != "" })
+	impatient := time.NewTicker(300 * time.Millisecond)
+	defer impatient.Stop()
+	go func() {
+		for <-impatient.C; j.cmd.Process.Signal(os.Interrupt) == nil; <-impatient.C {
+		}
+	}()
+	j.exits(130, "Interrupt again")
+	d.write("go", "")
+	d.eventually("the reset ends", func() bool { return d.read("reset") != "" })
+	d.isClear()
+}
+
 func TestTwoRunsAtOnce(t *testing.T) {
 	d := newDesk(t)
 	d.write("x.toml", "dut.rules = [0, 100]\nmeasure = { rounds = 2, duration = '50ms' }")

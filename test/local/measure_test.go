@@ -112,7 +112,7 @@ func TestRateLimiterIsNotSliced(t *testing.T) {
 	d.write("limit.nft", "table inet t { chain f { type filter hook forward priority 0; limit rate over 20000/second burst 100 packets drop; }; }\n")
 	s := d.measure("measure = { rounds = 1, duration = '400ms', slice = '20ms' }\ndut.ruleset = 'limit.nft'\nvars.copy = [1, 2]")
 	for _, c := range s.Cases {
-		if *c.Median > 20_400 || c.Ledger.Dropped["dut"] == 0 {
+		if *c.Median > 20_400 || !doubted(c, "device-discards") {
 			t.Errorf("%s: %v pps, ledger %+v", c.Name, *c.Median, c.Ledger)
 		}
 	}

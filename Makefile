@@ -18,11 +18,11 @@ demo: build
 	-@.ci/packages demo
 	bin/twice demo
 
-# One package at a time: labs take the cores in turn, and disturb what runs beside them.
+# In test/, one package at a time: labs take the cores in turn, and disturb what runs beside them.
 test:
 	@.ci/packages test
-	go build ./...
-	go test -p 1 -timeout 15m ./...
+	go test ./cmd/... ./internal/...
+	go test -p 1 ./test/...
 
 lint: bin/staticcheck
 	@test -z "$$(gofmt -l cmd internal test)" || { echo 'Not formatted:'; gofmt -l cmd internal test; exit 1; }

@@ -104,6 +104,11 @@ func (p *Port) call(method string, params object, result any) error {
 		p.hangUp()
 		return fmt.Errorf("no answer to %s: %w", method, err)
 	}
+	return decode(method, text, result)
+}
+
+// decode reads the reply to a call into result, which may be nil.
+func decode(method string, text []byte, result any) (err error) {
 	var reply struct {
 		Result json.RawMessage
 		Error  *struct {

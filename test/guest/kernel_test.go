@@ -5,7 +5,6 @@ package guest
 import (
 	"os"
 	"strings"
-	"syscall"
 	"testing"
 
 	"twice/internal/testenv"
@@ -75,16 +74,20 @@ func TestAFilteringBridgeWithoutRoot(t *testing.T) {
 	const nobody = 65534
 	d := newDesk(t)
 	testenv.Tool(t, "iptables-legacy-restore")
-	if info, err := os.Stat("/dev/net/tun"); err != nil || info.Mode()&0o006 != 0o006 {
-		testenv.Missing(t, "a /dev/net/tun that any user may open")
-	}
+	testenv.Tool(t, "setpriv")
 	for name, from := range map[string]string{"twice": d.binary, "kernel.deb": d.path("6.1.deb")} {
 		content, err := os.ReadFile(from)
 		d.check(err)
 		d.check(os.WriteFile(d.path(name), content, 0o755))
 	}
 	d.check(os.Chown(d.dir, nobody, nobody))
-	d.binary, d.user = d.path("twice"), &syscall.Credential{Uid: nobody, Gid: nobody}
+	// udev lets any user open /dev/net/tun. A machine without it gets that node in
+	// a mount namespace of this run's own.
+	d.binary = d.path("as-nobody")
+	d.check(os.WriteFile(d.binary, []byte(`#!/bin/sh
+exec unshare -m sh -ec 'mount -t tmpfs net /dev/net; mknod -m 666 /dev/net/tun c 10 200
+exec setpriv --reuid 65534 --regid 65534 --clear-groups "$HOME/twice" "$@"' sh "$@"
+`), 0o755))
 	d.env = append(d.env, "PATH=/usr/bin:/bin", "HOME="+d.dir, "TWICE_CACHE=", "XDG_CACHE_HOME=")
 	d.write("lab.toml", strings.Replace(emulatedLab, "6.12.deb", "kernel.deb", 1))
 	d.start(`

@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -31,7 +30,6 @@ type desk struct {
 	*testing.T
 	dir, binary string
 	env         []string
-	user        *syscall.Credential
 }
 
 func newDesk(t *testing.T) *desk {
@@ -105,7 +103,6 @@ func (d *desk) start(experiment string) *job {
 	j := &job{desk: d, cmd: exec.Command(d.binary, "run", experiment, "--lab=lab.toml", "--rounds=1", "--duration=400ms", "--out=out", "--json")}
 	j.cmd.Dir, j.cmd.Env = d.dir, append(os.Environ(), d.env...)
 	j.cmd.Stdout, j.cmd.Stderr = &j.stdout, &j.stderr
-	j.cmd.SysProcAttr = &syscall.SysProcAttr{Credential: d.user}
 	d.check(j.cmd.Start())
 	d.Cleanup(func() { j.cmd.Process.Kill() })
 	return j

@@ -2,6 +2,7 @@ package judge
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -99,6 +100,16 @@ func TestLimitsAndDoubts(t *testing.T) {
 		}
 		if got := strings.Join(codes, " "); e.Limit() != c.limit || got != c.doubts {
 			t.Errorf("%s: limit %s with doubts %q, want %s with %q", c.name, e.Limit(), got, c.limit, c.doubts)
+		}
+	}
+}
+
+func TestOnlyAStallThatOtherWorkExplainsIsLeftOut(t *testing.T) {
+	for waited, want := range map[time.Duration]float64{0: 100_000 / 1.08, 5 * time.Millisecond: 100_000 / 1.08, 80 * time.Millisecond: 100_000} {
+		e := &Evidence{Slices: slices.Repeat([]results.Slice{{Seconds: 0.01, Offered: 2000, Received: 1000}}, 100), Device: &CPU{Waited: waited}}
+		e.Slices[7].Seconds = 0.09
+		if e.MarkDisturbed(); math.Abs(e.Rate()-want) > 0.01 || e.stalledSlices() != 1 {
+			t.Errorf("after waiting %v: %v pps with %d stalled slices, want %v with 1", waited, e.Rate(), e.stalledSlices(), want)
 		}
 	}
 }

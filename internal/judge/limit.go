@@ -37,12 +37,14 @@ func losses(l results.Ledger) (device, sink, others int64) {
 	return device, sink, others
 }
 
-// Rate returns the packets received a second over the slices.
+// Rate returns the packets received a second over the undisturbed slices.
 func (e *Evidence) Rate() float64 {
 	var sum results.Slice
 	for _, s := range e.Slices {
-		sum.Received += s.Received
-		sum.Seconds += s.Seconds
+		if !s.Disturbed {
+			sum.Received += s.Received
+			sum.Seconds += s.Seconds
+		}
 	}
 	return sum.Rate()
 }

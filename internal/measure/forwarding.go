@@ -55,6 +55,9 @@ func (k forwarding) Measure(ctx context.Context, trials []*runner.Trial, at cloc
 		return k.Measure(ctx, trials, 0)
 	}
 	for i, t := range trials {
+		if len(trials) > 1 {
+			leaveOutDisturbed(t, loads[i])
+		}
 		t.Keep(loads[i])
 		// Elsewhere, overload can't be told from intent.
 		if share := loads[i].Discarded(); t.Info.Kind == "local" && share > 0.005 {
@@ -69,6 +72,19 @@ func (k forwarding) Measure(ctx context.Context, trials []*runner.Trial, at cloc
 		}, besideRate(t, loads[i])...)
 	}
 	return nil
+}
+
+func leaveOutDisturbed(t *runner.Trial, load *runner.Load) {
+	whole := load.Rate()
+	if load.MarkDisturbed() == 0 {
+		return
+	}
+	gain := load.Rate() / whole
+	load.Bits *= gain
+	for i := range load.Streams {
+		load.Streams[i].Rate *= gain
+	}
+	t.Note("Some slices in which other work held a core are left out of the samples. The ledgers and the rate over time keep them.")
 }
 
 // cut makes a turn's pieces. An unbroken turn is still counted in slices, so

@@ -178,6 +178,8 @@ type Slice struct {
 	Seconds  float64 `json:"seconds"` // Received / Seconds is the rate
 	Offered  int64   `json:"offered"`
 	Received int64   `json:"received"`
+	// Disturbed is set where other work held a core. The sample leaves the slice out.
+	Disturbed bool `json:"disturbed,omitempty"`
 }
 
 // Rate returns the packets received a second.

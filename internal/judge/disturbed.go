@@ -40,3 +40,19 @@ func (e *Evidence) MarkDisturbed() (marked int) {
 	}
 	return marked
 }
+
+// Spoilt reports whether other work took so much of the device's core, outside
+// the disturbed slices, that the rate is better measured again.
+func (e *Evidence) Spoilt() bool {
+	const tolerable = 0.03
+	waited := e.Generator.Waited.Seconds()
+	if e.Device != nil {
+		waited = e.Device.Waited.Seconds()
+	}
+	for _, s := range e.Slices {
+		if s.Disturbed {
+			waited -= s.Seconds - float64(s.Received)/e.Rate()
+		}
+	}
+	return waited > tolerable*e.Busy.Seconds()
+}

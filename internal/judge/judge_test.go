@@ -114,6 +114,16 @@ func TestOnlyAStallThatOtherWorkExplainsIsLeftOut(t *testing.T) {
 	}
 }
 
+func TestWaitingSpreadOverAllSlicesSpoilsTheLoad(t *testing.T) {
+	e := &Evidence{Slices: slices.Repeat([]results.Slice{{Seconds: 0.01, Received: 1000}}, 100), Busy: time.Second, Device: &CPU{Waited: 80 * time.Millisecond}}
+	if e.MarkDisturbed() != 0 || !e.Spoilt() {
+		t.Error("8% of waiting passed")
+	}
+	if e.Slices[7].Seconds = 0.09; e.MarkDisturbed() != 1 || e.Spoilt() {
+		t.Error("waiting that one slice accounts for spoilt the rest")
+	}
+}
+
 func TestStreamsGetOnlyThePlacesThatAreKnown(t *testing.T) {
 	places := func(p path, lostA, lostB int64) (a, b []string) {
 		e := p.evidence()

@@ -19,13 +19,15 @@ import (
 const defaultSlice = 10 * time.Millisecond
 
 // forwarding offers each stream's rate, and counts what arrives.
-type forwarding struct{}
+type forwarding struct {
+	repeats int // of turns that other work spoilt
+}
 
-func (forwarding) Plan(_ *experiment.Case, m experiment.Measure, _ lab.Info) (runner.Needs, error) {
+func (*forwarding) Plan(_ *experiment.Case, m experiment.Measure, _ lab.Info) (runner.Needs, error) {
 	return runner.Needs{Traffic: m.Duration, Sliced: true}, nil
 }
 
-func (k forwarding) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
+func (k *forwarding) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
 	first := trials[0]
 	slice := cmp.Or(first.Measure.Slice, defaultSlice)
 	var needs []plan.Need
@@ -51,13 +53,23 @@ func (k forwarding) Measure(ctx context.Context, trials []*runner.Trial, at cloc
 			t.Warm.Unbroken, again = true, true
 		}
 	}
+	// What decides is the scheduler's account, never the rates, so repeating
+	// favours no verdict. On a machine that stays busy it would not help.
+	spoilt := false
+	for i, t := range trials {
+		if len(trials) > 1 {
+			leaveOutDisturbed(t, loads[i])
+			spoilt = spoilt || loads[i].Spoilt()
+		}
+	}
+	if allowed := 2 + (first.Record.Round-1)/8*2; spoilt && !again && k.repeats < allowed {
+		k.repeats, again = k.repeats+1, true
+		first.Note("Other work spoilt the turns of a round, and they were measured again.")
+	}
 	if again {
 		return k.Measure(ctx, trials, 0)
 	}
 	for i, t := range trials {
-		if len(trials) > 1 {
-			leaveOutDisturbed(t, loads[i])
-		}
 		t.Keep(loads[i])
 		// Elsewhere, overload can't be told from intent.
 		if share := loads[i].Discarded(); t.Info.Kind == "local" && share > 0.005 {

@@ -11,7 +11,7 @@ import (
 func For(m experiment.Measure) (runner.Kind, error) {
 	switch m.Kind {
 	case "forwarding":
-		return forwarding{}, nil
+		return &forwarding{}, nil
 	case "throughput":
 		return throughput{}, nil
 	case "loss":

@@ -26,7 +26,7 @@ func BenchmarkVerdict(b *testing.B) {
 	for _, c := range []struct{ name, experiment string }{
 		{"12-against-10", "dut.rules = [10, 12]"},
 		{"10-against-10", "dut.rules = [10, 10]"},
-		{"11-against-10", "dut.rules = [10, 11]\nmeasure = { margin = '0.5%', rounds = 12 }"},
+		{"11-against-10", "dut.rules = [10, 11]\nmeasure = { margin = '0.5%', rounds = 9 }"},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			d := newDesk(b)

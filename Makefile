@@ -1,10 +1,10 @@
 export CGO_ENABLED := 0
 export GOFLAGS := $(GOFLAGS) -trimpath
 
-RELEASE := $(shell sed -n 's/^var Version = "\(.*\)"/\1/p' internal/version/version.go)
+RELEASE := $(shell sed -n 's/^var Version = "\(.*\)"/\1/p' internal/base/version/version.go)
 COMMIT := $(shell git rev-parse --short HEAD 2>/dev/null)
 VERSION := $(RELEASE)$(if $(COMMIT),+$(COMMIT))
-LDFLAGS := -s -w -X twice/internal/version.Version=$(VERSION)
+LDFLAGS := -s -w -X twice/internal/base/version.Version=$(VERSION)
 PLATFORMS := linux-amd64 linux-arm64 freebsd-amd64 freebsd-arm64 openbsd-amd64 darwin-amd64 darwin-arm64
 PREFIX ?= /usr/local
 

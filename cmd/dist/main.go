@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra/doc"
 
+	"twice/internal/base/version"
 	"twice/internal/cli"
 	"twice/internal/experiment"
-	"twice/internal/version"
 )
 
 func main() {

@@ -5,13 +5,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/agent"
 	"twice/internal/lab/guest"
+	"twice/internal/lab/host/agent"
 	"twice/internal/lab/local"
-	"twice/internal/measure"
-	"twice/internal/netconf"
-	"twice/internal/probe"
-	"twice/internal/traffic"
+	"twice/internal/lab/netconf"
+	"twice/internal/lab/probe"
+	"twice/internal/lab/traffic"
+	"twice/internal/trial/measure"
 )
 
 func agentCommand() *cobra.Command {

@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/bisect"
-	"twice/internal/explain"
-	"twice/internal/fault"
-	"twice/internal/runner"
-	"twice/internal/shell"
-	"twice/internal/trend"
+	"twice/internal/base/fault"
+	"twice/internal/base/shell"
+	"twice/internal/command/bisect"
+	"twice/internal/command/explain"
+	"twice/internal/command/trend"
+	"twice/internal/trial/runner"
 )
 
 // bisectFlags are the flags of bisect beside those of every session.

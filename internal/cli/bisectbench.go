@@ -11,13 +11,13 @@ import (
 	"slices"
 	"strings"
 
-	"twice/internal/bisect"
+	"twice/internal/base/fault"
+	"twice/internal/base/textfile"
+	"twice/internal/command/bisect"
+	"twice/internal/command/bisect/revision"
+	"twice/internal/command/trend"
 	"twice/internal/experiment"
-	"twice/internal/fault"
 	"twice/internal/results"
-	"twice/internal/revision"
-	"twice/internal/textfile"
-	"twice/internal/trend"
 )
 
 // What --resume reads in a bisection's folder, beside the trials.

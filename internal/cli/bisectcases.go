@@ -11,11 +11,11 @@ import (
 	"slices"
 	"strings"
 
-	"twice/internal/bisect"
+	"twice/internal/base/fault"
+	"twice/internal/command/bisect"
+	"twice/internal/command/bisect/revision"
+	"twice/internal/command/trend"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/revision"
-	"twice/internal/trend"
 )
 
 const (

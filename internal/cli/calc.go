@@ -11,10 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/ether"
-	"twice/internal/fault"
-	"twice/internal/foreign"
+	"twice/internal/base/fault"
+	"twice/internal/packet/ether"
 	"twice/internal/report"
+	"twice/internal/results/foreign"
 )
 
 func calcCommand() *cobra.Command {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/ether"
+	"twice/internal/packet/ether"
 )
 
 // calcCard is the flags that describe a card's receive-side scaling.

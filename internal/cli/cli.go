@@ -14,8 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/fault"
-	"twice/internal/version"
+	"twice/internal/base/fault"
+	"twice/internal/base/version"
 )
 
 // Exit statuses.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/compare"
 	"twice/internal/summary"
+	"twice/internal/summary/compare"
 )
 
 func compareCommand() *cobra.Command {

@@ -16,11 +16,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"twice/internal/conductor"
-	"twice/internal/conductor/cfg"
-	"twice/internal/conductor/wire"
-	"twice/internal/fault"
-	"twice/internal/version"
+	"twice/internal/base/fault"
+	"twice/internal/base/version"
+	"twice/internal/command/conductor"
+	"twice/internal/command/conductor/cfg"
+	"twice/internal/command/conductor/wire"
 )
 
 func conductorCommands() []*cobra.Command { return []*cobra.Command{conductCommand(), playerCommand()} }

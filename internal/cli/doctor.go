@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/doctor"
+	"twice/internal/base/fault"
+	"twice/internal/command/doctor"
 	"twice/internal/experiment"
-	"twice/internal/fault"
 	"twice/internal/results"
 )
 

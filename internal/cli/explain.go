@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/explain"
-	"twice/internal/fault"
-	"twice/internal/probe"
-	"twice/internal/runner"
+	"twice/internal/base/fault"
+	"twice/internal/command/explain"
+	"twice/internal/lab/probe"
 	"twice/internal/summary"
+	"twice/internal/trial/runner"
 )
 
 func explainCommands() []*cobra.Command { return []*cobra.Command{explainCommand(), flameCommand()} }

@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"twice/internal/fault"
-	"twice/internal/profile"
+	"twice/internal/base/fault"
+	"twice/internal/base/textfile"
 	"twice/internal/report"
-	"twice/internal/textfile"
+	"twice/internal/results/profile"
 )
 
 var flameEndings = map[string]string{

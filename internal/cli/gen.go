@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/ether"
-	"twice/internal/fault"
-	"twice/internal/generator"
+	"twice/internal/base/fault"
+	"twice/internal/packet/ether"
+	"twice/internal/packet/generator"
 	"twice/internal/results"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"twice/internal/port/porttest"
+	"twice/internal/packet/port/porttest"
 	"twice/internal/testenv"
 )
 

@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/ether"
+	"twice/internal/base/fault"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/frame"
-	"twice/internal/generator"
+	"twice/internal/packet/ether"
+	"twice/internal/packet/frame"
+	"twice/internal/packet/generator"
 )
 
 // genFlags holds the flags of gen as they were typed.

@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/fault"
-	"twice/internal/importer"
+	"twice/internal/base/fault"
+	"twice/internal/base/version"
 	"twice/internal/report"
 	"twice/internal/results"
+	"twice/internal/results/importer"
 	"twice/internal/summary"
-	"twice/internal/version"
 )
 
 func importCommand() *cobra.Command {

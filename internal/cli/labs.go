@@ -4,13 +4,13 @@ import (
 	"io"
 	"slices"
 
-	"twice/internal/device"
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/guest"
 	"twice/internal/lab/local"
 	"twice/internal/lab/remote"
-	"twice/internal/measure"
+	"twice/internal/plan/device"
+	"twice/internal/trial/measure"
 )
 
 // builtHere reports whether Twice makes the lab out of this machine's

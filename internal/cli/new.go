@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"twice/internal/base/fault"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/study"
+	"twice/internal/experiment/study"
 )
 
 func newCommand() *cobra.Command {

@@ -13,11 +13,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/conductor"
-	"twice/internal/conductor/cfg"
-	"twice/internal/conductor/player"
-	"twice/internal/conductor/wire"
-	"twice/internal/fault"
+	"twice/internal/base/fault"
+	"twice/internal/command/conductor"
+	"twice/internal/command/conductor/cfg"
+	"twice/internal/command/conductor/player"
+	"twice/internal/command/conductor/wire"
 )
 
 type playerFlags struct {

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"twice/internal/clock"
-	"twice/internal/fault"
-	"twice/internal/queues"
+	"twice/internal/base/clock"
+	"twice/internal/base/fault"
+	"twice/internal/packet/queues"
 )
 
 func queuesCommand() *cobra.Command {

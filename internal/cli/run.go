@@ -11,12 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/fault"
+	"twice/internal/base/fault"
+	"twice/internal/base/shell"
+	"twice/internal/experiment/study"
 	"twice/internal/results"
-	"twice/internal/runner"
-	"twice/internal/shell"
-	"twice/internal/study"
 	"twice/internal/summary"
+	"twice/internal/trial/runner"
 )
 
 func runCommands() []*cobra.Command {

@@ -17,16 +17,16 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"twice/internal/base/fault"
+	"twice/internal/base/textfile"
 	"twice/internal/experiment"
-	"twice/internal/fault"
+	"twice/internal/experiment/study"
 	"twice/internal/lab/local"
-	"twice/internal/measure"
 	"twice/internal/report"
 	"twice/internal/results"
-	"twice/internal/runner"
-	"twice/internal/study"
 	"twice/internal/summary"
-	"twice/internal/textfile"
+	"twice/internal/trial/measure"
+	"twice/internal/trial/runner"
 )
 
 // sessionFlags are the flags of every command that measures.

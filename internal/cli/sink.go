@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/clock"
+	"twice/internal/base/clock"
+	"twice/internal/base/fault"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/frame"
+	"twice/internal/packet/frame"
+	"twice/internal/packet/sink"
 	"twice/internal/results"
-	"twice/internal/sink"
 )
 
 func sinkCommand() *cobra.Command {

@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"twice/internal/fault"
-	"twice/internal/foreign"
-	"twice/internal/ministat"
-	"twice/internal/textfile"
+	"twice/internal/base/fault"
+	"twice/internal/base/textfile"
+	"twice/internal/report/ministat"
+	"twice/internal/results/foreign"
 )
 
 func dataCommands() []*cobra.Command {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/fault"
+	"twice/internal/base/fault"
+	"twice/internal/command/trend"
 	"twice/internal/results"
-	"twice/internal/trend"
 )
 
 func trendCommand() *cobra.Command {

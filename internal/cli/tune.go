@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/runner"
-	"twice/internal/tune"
+	"twice/internal/command/tune"
+	"twice/internal/trial/runner"
 )
 
 func tuneCommands() []*cobra.Command { return []*cobra.Command{tuneCommand()} }

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"twice/internal/ether"
-	"twice/internal/frame"
+	"twice/internal/packet/ether"
+	"twice/internal/packet/frame"
 )
 
 // MainStream is the name of the stream that [traffic] itself describes.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"twice/internal/fault"
-	"twice/internal/wording"
+	"twice/internal/base/fault"
+	"twice/internal/base/wording"
 )
 
 // key is one setting of a file. In its pattern, * is a name that the user

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"twice/internal/ether"
+	"twice/internal/packet/ether"
 )
 
 // The roles of a lab's hosts.

@@ -14,7 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
-	"twice/internal/fault"
+	"twice/internal/base/fault"
 )
 
 // folder holds the files that the examples name.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"twice/internal/ether"
+	"twice/internal/packet/ether"
 )
 
 // Limits of an experiment.

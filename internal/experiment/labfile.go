@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"twice/internal/textfile"
+	"twice/internal/base/textfile"
 )
 
 const maxHosts = 256

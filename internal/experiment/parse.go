@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"twice/internal/wording"
+	"twice/internal/base/wording"
 )
 
 // Parse reads an experiment and expands it into its cases. The text goes by

@@ -10,7 +10,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 
-	"twice/internal/fault"
+	"twice/internal/base/fault"
 )
 
 // node is a TOML value that remembers its line and the order of its keys.

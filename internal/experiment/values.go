@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"twice/internal/ether"
+	"twice/internal/packet/ether"
 )
 
 // valueType is one kind of value: how it is read, and its JSON Schema.

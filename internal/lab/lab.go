@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"twice/internal/experiment"
-	"twice/internal/host"
+	"twice/internal/lab/host"
 	"twice/internal/results"
 )
 

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"twice/internal/device"
 	"twice/internal/experiment"
+	"twice/internal/plan/device"
 )
 
 // Random returns the source of chance for one round of a run.

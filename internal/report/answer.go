@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"twice/internal/compare"
 	"twice/internal/results"
 	"twice/internal/summary"
+	"twice/internal/summary/compare"
 )
 
 // maxNamed is the most comparisons that one sentence names.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"twice/internal/compare"
 	"twice/internal/summary"
+	"twice/internal/summary/compare"
 )
 
 // machineTables has a table for each change, with a row for each machine.

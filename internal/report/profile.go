@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"twice/internal/flame"
-	"twice/internal/profile"
+	"twice/internal/report/flame"
 	"twice/internal/results"
+	"twice/internal/results/profile"
 	"twice/internal/summary"
 )
 

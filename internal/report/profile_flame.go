@@ -11,9 +11,9 @@ import (
 	"slices"
 	"strconv"
 
-	"twice/internal/fault"
-	"twice/internal/flame"
-	"twice/internal/profile"
+	"twice/internal/base/fault"
+	"twice/internal/report/flame"
+	"twice/internal/results/profile"
 )
 
 // FlameFormats lists what a Flame can write.

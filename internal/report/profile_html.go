@@ -3,7 +3,7 @@ package report
 import (
 	"html/template"
 
-	"twice/internal/flame"
+	"twice/internal/report/flame"
 	"twice/internal/summary"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"twice/internal/profile"
+	"twice/internal/results/profile"
 	"twice/internal/summary"
 )
 

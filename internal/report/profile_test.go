@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"twice/internal/profile"
+	"twice/internal/results/profile"
 	"twice/internal/summary"
 )
 

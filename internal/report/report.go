@@ -13,7 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"twice/internal/fault"
+	"twice/internal/base/fault"
 	"twice/internal/results"
 	"twice/internal/summary"
 )

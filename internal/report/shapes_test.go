@@ -8,10 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"twice/internal/compare"
-	"twice/internal/ether"
+	"twice/internal/packet/ether"
 	"twice/internal/results"
 	"twice/internal/summary"
+	"twice/internal/summary/compare"
 )
 
 // simulation makes up the trials of an experiment, with seeded noise.

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"twice/internal/compare"
 	"twice/internal/results"
 	"twice/internal/summary"
+	"twice/internal/summary/compare"
 )
 
 // table is what text, Markdown and HTML each draw in their own way. Its text is clean.

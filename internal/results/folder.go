@@ -14,8 +14,8 @@ import (
 	"syscall"
 	"time"
 
-	"twice/internal/fault"
-	"twice/internal/textfile"
+	"twice/internal/base/fault"
+	"twice/internal/base/textfile"
 )
 
 const (

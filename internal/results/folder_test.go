@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"twice/internal/fault"
+	"twice/internal/base/fault"
 )
 
 func check(t *testing.T, err error) {

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math"
 
-	"twice/internal/fault"
+	"twice/internal/base/fault"
 	"twice/internal/results"
 )
 

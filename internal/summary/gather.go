@@ -6,9 +6,9 @@ import (
 	"maps"
 	"slices"
 
-	"twice/internal/ether"
+	"twice/internal/base/stats"
+	"twice/internal/packet/ether"
 	"twice/internal/results"
-	"twice/internal/stats"
 )
 
 // Charts can show no more than this.

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"twice/internal/profile"
+	"twice/internal/base/textfile"
 	"twice/internal/results"
-	"twice/internal/textfile"
+	"twice/internal/results/profile"
 )
 
 // Profile is where a case's time went, over all its rounds. Times are samples

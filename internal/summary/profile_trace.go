@@ -6,9 +6,9 @@ import (
 	"math"
 	"slices"
 
-	"twice/internal/profile"
+	"twice/internal/base/stats"
 	"twice/internal/results"
-	"twice/internal/stats"
+	"twice/internal/results/profile"
 )
 
 // Path is the calls that lead from ingress to egress.

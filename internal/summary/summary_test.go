@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"twice/internal/fault"
+	"twice/internal/base/fault"
 	"twice/internal/plan"
 	"twice/internal/results"
 )

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"twice/internal/fault"
+	"twice/internal/base/fault"
+	"twice/internal/base/stats"
 	"twice/internal/results"
-	"twice/internal/stats"
 )
 
 // PilotRounds is the number of rounds from which measure.precision plans the rest.

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"twice/internal/bisect"
+	"twice/internal/command/bisect"
 	"twice/internal/testenv"
 	"twice/internal/testenv/gitrepo"
 )

@@ -12,12 +12,12 @@ import (
 	"strings"
 	"testing"
 
-	"twice/internal/bisect"
+	"twice/internal/command/bisect"
+	"twice/internal/command/trend"
 	"twice/internal/summary"
 	"twice/internal/testenv"
 	"twice/internal/testenv/gitrepo"
 	"twice/internal/testenv/sshlab"
-	"twice/internal/trend"
 )
 
 // user runs twice in a folder that holds the experiment e.toml.

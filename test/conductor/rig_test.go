@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"twice/internal/shell"
+	"twice/internal/base/shell"
 	"twice/internal/testenv"
 	"twice/internal/testenv/sshlab"
 )

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"twice/internal/shell"
+	"twice/internal/base/shell"
 	"twice/internal/testenv/sshlab"
 )
 

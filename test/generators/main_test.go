@@ -18,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"twice/internal/shell"
+	"twice/internal/base/shell"
 	"twice/internal/summary"
 	"twice/internal/testenv"
 	"twice/internal/testenv/sshlab"

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"twice/internal/initramfs"
+	"twice/internal/lab/guest/initramfs"
+	"twice/internal/lab/guest/qemu"
 	"twice/internal/lab/local"
-	"twice/internal/qemu"
 	"twice/internal/testenv"
 )
 

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"twice/internal/qemu"
+	"twice/internal/lab/guest/qemu"
 	"twice/internal/testenv"
 )
 

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"twice/internal/qemu"
+	"twice/internal/lab/guest/qemu"
 	"twice/internal/results"
 	"twice/internal/summary"
 	"twice/internal/testenv"

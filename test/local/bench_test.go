@@ -12,11 +12,11 @@ import (
 	"testing"
 	"time"
 
+	"twice/internal/base/stats"
 	"twice/internal/cli"
 	"twice/internal/experiment"
 	"twice/internal/lab/local"
 	"twice/internal/results"
-	"twice/internal/stats"
 	"twice/internal/summary"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"twice/internal/base/shell"
 	"twice/internal/results"
-	"twice/internal/shell"
 	"twice/internal/testenv"
 	"twice/internal/testenv/sshlab"
 )

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"twice/internal/experiment"
+	"twice/internal/experiment/study"
 	"twice/internal/report"
-	"twice/internal/study"
 	"twice/internal/summary"
 	"twice/internal/testenv"
 	"twice/internal/testenv/runs"

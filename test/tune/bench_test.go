@@ -5,7 +5,7 @@ import (
 	"maps"
 	"testing"
 
-	"twice/internal/tune"
+	"twice/internal/command/tune"
 )
 
 // forwarding has six settings. Five can't touch forwarded UDP; the sixth is the

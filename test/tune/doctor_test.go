@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"twice/internal/doctor"
-	"twice/internal/queues"
+	"twice/internal/command/doctor"
+	"twice/internal/packet/queues"
 	"twice/internal/testenv"
 	"twice/internal/testenv/sshlab"
 )

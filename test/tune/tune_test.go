@@ -14,9 +14,9 @@ import (
 	"strings"
 	"testing"
 
+	"twice/internal/command/tune"
 	"twice/internal/testenv"
 	"twice/internal/testenv/sshlab"
-	"twice/internal/tune"
 )
 
 // finish runs a command, and returns its output and its exit status.

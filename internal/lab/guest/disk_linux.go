@@ -14,14 +14,14 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"twice/internal/base/fault"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/host"
 	"twice/internal/lab"
+	"twice/internal/lab/guest/qemu"
+	"twice/internal/lab/host"
 	"twice/internal/lab/local"
+	"twice/internal/lab/netconf"
 	"twice/internal/lab/remote"
-	"twice/internal/netconf"
-	"twice/internal/qemu"
 )
 
 // sshLink is a remote lab of one host: the system on a guest's disk.

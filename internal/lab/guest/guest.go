@@ -16,12 +16,12 @@ import (
 	"slices"
 	"strings"
 
-	"twice/internal/device"
+	"twice/internal/base/fault"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/initramfs"
 	"twice/internal/lab"
-	"twice/internal/qemu"
+	"twice/internal/lab/guest/initramfs"
+	"twice/internal/lab/guest/qemu"
+	"twice/internal/plan/device"
 )
 
 // Options shape a guest lab.

@@ -5,7 +5,7 @@ package guest
 import (
 	"io"
 
-	"twice/internal/fault"
+	"twice/internal/base/fault"
 	"twice/internal/lab"
 )
 

@@ -15,8 +15,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"twice/internal/lab/guest/qemu"
 	"twice/internal/lab/local"
-	"twice/internal/qemu"
 )
 
 // Init does the work of a Linux guest's first process, and returns its

@@ -11,12 +11,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"twice/internal/device"
+	"twice/internal/base/fault"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/host"
-	"twice/internal/initramfs"
-	"twice/internal/qemu"
+	"twice/internal/lab/guest/initramfs"
+	"twice/internal/lab/guest/qemu"
+	"twice/internal/lab/host"
+	"twice/internal/plan/device"
 )
 
 // memoryFile returns a file that leaves nothing behind, however the run ends.

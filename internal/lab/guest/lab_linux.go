@@ -12,16 +12,16 @@ import (
 	"slices"
 	"time"
 
-	"twice/internal/device"
+	"twice/internal/base/fault"
+	"twice/internal/base/shell"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/host"
-	"twice/internal/initramfs"
 	"twice/internal/lab"
+	"twice/internal/lab/guest/initramfs"
+	"twice/internal/lab/guest/qemu"
+	"twice/internal/lab/host"
 	"twice/internal/lab/local"
-	"twice/internal/qemu"
+	"twice/internal/plan/device"
 	"twice/internal/results"
-	"twice/internal/shell"
 )
 
 // How long a guest has to come up, unless TWICE_BOOT_TIMEOUT says otherwise.

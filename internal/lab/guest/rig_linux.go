@@ -12,13 +12,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"twice/internal/base/fault"
+	"twice/internal/base/wording"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/host"
 	"twice/internal/lab"
+	"twice/internal/lab/guest/qemu"
+	"twice/internal/lab/host"
 	"twice/internal/lab/local"
-	"twice/internal/qemu"
-	"twice/internal/wording"
 )
 
 // rig is one trial's guest and its testers.

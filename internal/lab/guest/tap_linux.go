@@ -8,9 +8,9 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"twice/internal/fault"
+	"twice/internal/base/fault"
+	"twice/internal/lab/guest/qemu"
 	"twice/internal/lab/local"
-	"twice/internal/qemu"
 )
 
 const (

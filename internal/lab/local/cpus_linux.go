@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"twice/internal/clock"
+	"twice/internal/base/clock"
 	"twice/internal/experiment"
 )
 

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"twice/internal/device"
+	"twice/internal/base/fault"
 	"twice/internal/experiment"
-	"twice/internal/fault"
 	"twice/internal/lab"
+	"twice/internal/plan/device"
 )
 
 // maxLive caps the labs that are up at once. Each has three agents.

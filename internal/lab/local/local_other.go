@@ -6,7 +6,7 @@ import (
 	"context"
 	"io"
 
-	"twice/internal/fault"
+	"twice/internal/base/fault"
 	"twice/internal/lab"
 )
 

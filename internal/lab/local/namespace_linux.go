@@ -14,8 +14,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"twice/internal/fault"
-	"twice/internal/host"
+	"twice/internal/base/fault"
+	"twice/internal/lab/host"
 )
 
 // Namespace is a host of a lab: an agent that is the first process of its own

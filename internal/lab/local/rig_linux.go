@@ -13,12 +13,12 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sync/errgroup"
 
-	"twice/internal/device"
+	"twice/internal/base/fault"
+	"twice/internal/base/shell"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/host"
 	"twice/internal/lab"
-	"twice/internal/shell"
+	"twice/internal/lab/host"
+	"twice/internal/plan/device"
 )
 
 // rig is one trial's namespaces:

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"twice/internal/fault"
+	"twice/internal/base/fault"
 )
 
 // reexecuted marks the copy of Twice that Reexec started.

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"twice/internal/clock"
+	"twice/internal/base/clock"
 	"twice/internal/experiment"
-	"twice/internal/host"
+	"twice/internal/lab/host"
 	"twice/internal/testenv/sshlab"
 )
 

@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"twice/internal/clock"
+	"twice/internal/base/clock"
+	"twice/internal/base/fault"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/host"
+	"twice/internal/lab/host"
 )
 
 func (b *bench) stepRuns(machine string) bool {

@@ -14,10 +14,10 @@ import (
 	"sync"
 	"time"
 
+	"twice/internal/base/fault"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/host"
 	"twice/internal/lab"
+	"twice/internal/lab/host"
 )
 
 // defaultBootTimeout is how long a host has to come back, which servers with

@@ -9,12 +9,12 @@ import (
 	"testing"
 	"time"
 
-	"twice/internal/agent"
+	"twice/internal/base/fault"
+	"twice/internal/base/shell"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/host"
 	"twice/internal/lab"
-	"twice/internal/shell"
+	"twice/internal/lab/host"
+	"twice/internal/lab/host/agent"
 	"twice/internal/testenv/sshlab"
 )
 

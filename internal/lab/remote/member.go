@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"twice/internal/base/fault"
+	"twice/internal/base/shell"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/host"
-	"twice/internal/shell"
+	"twice/internal/lab/host"
 )
 
 // Time limits of the commands on the controller.

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"twice/internal/agent"
+	"twice/internal/base/fault"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/host"
+	"twice/internal/lab/host"
+	"twice/internal/lab/host/agent"
 )
 
 // machine is the members that share a kernel, and so go down together.

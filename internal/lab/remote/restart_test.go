@@ -6,10 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"twice/internal/base/fault"
 	"twice/internal/experiment"
-	"twice/internal/fault"
-	"twice/internal/host"
 	"twice/internal/lab"
+	"twice/internal/lab/host"
 )
 
 func TestTrialIsCarriedOverAReboot(t *testing.T) {

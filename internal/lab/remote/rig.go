@@ -8,10 +8,10 @@ import (
 	"os"
 	"time"
 
-	"twice/internal/host"
+	"twice/internal/base/shell"
+	"twice/internal/base/wording"
 	"twice/internal/lab"
-	"twice/internal/shell"
-	"twice/internal/wording"
+	"twice/internal/lab/host"
 )
 
 type rig struct {

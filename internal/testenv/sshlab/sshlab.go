@@ -22,7 +22,7 @@ import (
 	"testing"
 	"time"
 
-	"twice/internal/shell"
+	"twice/internal/base/shell"
 	"twice/internal/testenv"
 )
 

@@ -1,0 +1,37 @@
+package textfile
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+
+	"twice/internal/base/fault"
+)
+
+func TestClean(t *testing.T) {
+	for name, saved := range map[string]string{
+		"unix": "é\n\nb\n", "windows": "\ufeffé\r\n\r\nb\r\n", "old mac": "é\r\rb\r",
+		"utf-16le": "\xff\xfe\xe9\x00\r\x00\n\x00\n\x00b\x00\n\x00", "utf-16be": "\xfe\xff\x00\xe9\x00\n\x00\n\x00b\x00\n",
+	} {
+		if got := string(Clean([]byte(saved))); got != "é\n\nb\n" {
+			t.Errorf("%s: got %q", name, got)
+		}
+	}
+}
+
+func TestEndlessFileIsRefused(t *testing.T) {
+	_, err := Read("/dev/zero", 1<<20)
+	if fault.Of(err) != fault.Input || !strings.Contains(err.Error(), "limit of 1 MiB") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func FuzzClean(f *testing.F) {
+	f.Add([]byte("\xff\xfea\x00\r"))
+	f.Add([]byte("a\r\r\nb"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if got := Clean(data); bytes.ContainsRune(got, '\r') {
+			t.Errorf("%q became %q", data, got)
+		}
+	})
+}

@@ -1,0 +1,65 @@
+package doctor
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"twice/internal/base/shell"
+	"twice/internal/experiment"
+	"twice/internal/lab/host"
+)
+
+const visitTimeout = 2 * time.Minute
+
+// VisitThisHost takes this host's snapshot.
+func VisitThisHost(ctx context.Context, ports []string) Visit {
+	v := Visit{Host: "localhost"}
+	v.Snapshot, v.Err = Gather(ctx, localShell(nil), ports)
+	return v
+}
+
+func localShell(env map[string]string) Shell {
+	return func(ctx context.Context, script string) (string, error) {
+		var out bytes.Buffer
+		result, err := shell.Run(ctx, shell.Script{Text: script, Env: shell.Environ(env), Stdout: &out, Timeout: visitTimeout})
+		if err = errors.Join(err, result.Err()); err != nil {
+			return "", fmt.Errorf("reading this host's settings: %w", err)
+		}
+		return out.String(), nil
+	}
+}
+
+// VisitLab takes the snapshots of a lab's hosts, all at once.
+func VisitLab(ctx context.Context, lab *experiment.Lab) []Visit {
+	ctx, cancel := context.WithTimeoutCause(ctx, visitTimeout, fmt.Errorf("no answer within %v", visitTimeout))
+	defer cancel()
+	visits := make([]Visit, len(lab.Hosts))
+	var wg sync.WaitGroup
+	for i, spec := range lab.Hosts {
+		v := &visits[i]
+		switch v.Host = spec.Name; {
+		case spec.VM != nil:
+			v.Why, v.Fix = "it is a guest, which exists only during a run", "run 'twice doctor' inside the guest, or without --lab for the machine that holds it"
+		case !spec.Reachable():
+			v.Why, v.Fix = "the lab gives no way into it", "give it ssh or exec in the lab file, or run 'twice doctor' there"
+		default:
+			wg.Go(func() {
+				if v.Snapshot, v.Err = visit(ctx, spec); v.Err != nil {
+					v.Why, v.Fix = v.Err.Error(), "check that its ssh or exec in the lab file works without a prompt"
+				}
+			})
+		}
+	}
+	wg.Wait()
+	return visits
+}
+
+func visit(ctx context.Context, spec *experiment.Host) (Snapshot, error) {
+	ports := slices.Compact(slices.DeleteFunc([]string{spec.Port, spec.In, spec.Out}, func(p string) bool { return p == "" }))
+	return Gather(ctx, func(ctx context.Context, script string) (string, error) { return host.Peek(ctx, spec, script) }, ports)
+}

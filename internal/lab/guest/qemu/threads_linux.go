@@ -1,0 +1,94 @@
+package qemu
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"twice/internal/base/clock"
+)
+
+// CPUs is where on the controller a guest runs.
+type CPUs struct {
+	Guest []int // dealt out to the guest's CPUs in turn
+	IO    []int // for QEMU's other threads, which move the frames
+}
+
+func (m *Machine) threads() ([]int, error) {
+	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", m.Pid))
+	var threads []int
+	for _, e := range entries {
+		id, _ := strconv.Atoi(e.Name())
+		threads = append(threads, id)
+	}
+	return threads, err
+}
+
+func (m *Machine) pin() error {
+	threads, err := m.threads()
+	for _, thread := range threads {
+		cpus := m.cpus.IO
+		if i := slices.Index(m.vcpus, thread); i >= 0 {
+			cpus = m.cpus.Guest[i%len(m.cpus.Guest):][:1]
+		}
+		var set unix.CPUSet
+		for _, cpu := range cpus {
+			set.Set(cpu)
+		}
+		if err := unix.SchedSetaffinity(thread, &set); err != nil && !errors.Is(err, unix.ESRCH) {
+			return fmt.Errorf("pinning QEMU to CPUs %v: %w", cpus, err)
+		}
+	}
+	return err
+}
+
+// Time returns how long the guest's cores have run it, and how long other work
+// kept it waiting for them, as means over those cores.
+func (m *Machine) Time() (ran, waited time.Duration, err error) {
+	threads := slices.Compact(slices.Clone(m.vcpus))
+	cores := min(len(threads), len(m.cpus.Guest))
+	if slices.Contains(m.cpus.Guest, m.cpus.IO[0]) {
+		threads = append(threads, m.Pid)
+	}
+	for _, thread := range threads {
+		var r, w time.Duration
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/schedstat", m.Pid, thread))
+		if err == nil {
+			_, err = fmt.Sscan(string(stat), &r, &w)
+		}
+		if err != nil {
+			return 0, 0, err
+		}
+		ran, waited = ran+r, waited+w
+	}
+	if len(threads) > cores {
+		// Threads that share a core wait for each other, so ask what else it did.
+		busy, err := busyTime(m.cpus.Guest[:cores])
+		if err != nil {
+			return 0, 0, err
+		}
+		waited = busy - ran
+	}
+	return ran / time.Duration(cores), waited / time.Duration(cores), nil
+}
+
+// busyTime sums the time for which cpus were not idle, from an arbitrary start.
+func busyTime(cpus []int) (busy time.Duration, err error) {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return 0, err
+	}
+	stat, err := proc.Stat()
+	for _, cpu := range cpus {
+		c := stat.CPU[int64(cpu)]
+		// Idle time is measured, where the others may only be sampled.
+		busy += time.Duration(clock.Now()) - time.Duration((c.Idle+c.Iowait)*float64(time.Second))
+	}
+	return busy, err
+}

@@ -1,0 +1,160 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"twice/internal/lab/host/agent"
+)
+
+// Begin opens a trial.
+func (a *Agent) Begin(ctx context.Context, t Trial) error { return a.open(ctx, newOpenTrial(t)) }
+
+func (a *Agent) open(ctx context.Context, t *openTrial) error {
+	err := sendInput(t.Trial, func(name, tree string, input io.Reader) error {
+		opening := agent.Opening{ID: t.id, Env: t.Env, Reset: onWire(t.Reset), Input: name, Tree: tree, Load: t.Load}
+		_, err := agent.TrialBegin.Call(ctx, a.conn, opening, input, nil)
+		return err
+	})
+	if err != nil {
+		// A cancelled call may have opened the trial all the same.
+		if ctx.Err() != nil {
+			a.adopt(t)
+		}
+		return named(a.info.Name, err)
+	}
+	a.adopt(t)
+	return a.SyncClock(ctx)
+}
+
+func (a *Agent) adopt(t *openTrial) {
+	a.swap(t)
+	a.begin(t.Load)
+}
+
+func onWire(commands []Command) []agent.Command {
+	wire := make([]agent.Command, len(commands))
+	for i, c := range commands {
+		c.Timeout = c.limit()
+		wire[i] = agent.Command(c)
+	}
+	return wire
+}
+
+func (a *Agent) offWire(wire []agent.Outcome) (outcomes []Outcome) {
+	for _, o := range wire {
+		o.Started = a.FromHost(o.Started)
+		outcomes = append(outcomes, Outcome(o))
+	}
+	return outcomes
+}
+
+// Run runs a batch.
+func (a *Agent) Run(ctx context.Context, b Batch) ([]Outcome, error) {
+	if len(b.Commands) == 0 {
+		return nil, nil
+	}
+	steps := agent.Steps{Commands: onWire(b.Commands)}
+	if b.At != 0 {
+		steps.At = a.ToHost(b.At)
+	}
+	var log io.Writer = sharedLog{&a.logMu, b.Log}
+	if steps.Split = b.Stderr != nil; steps.Split {
+		log = splitLog{log, sharedLog{&a.logMu, b.Stderr}}
+	}
+	trial := a.current()
+	result, err := agent.StepsRun.Call(ctx, a.conn, steps, nil, log)
+	if result.Follow != 0 {
+		trial.follow(func() error {
+			_, err := agent.StepsFollow.Call(a.alive, a.conn, result.Follow, nil, log)
+			return err
+		})
+	}
+	return a.offWire(result.Outcomes), err
+}
+
+// Journal records an undo script.
+func (a *Agent) Journal(ctx context.Context, u Undo) error {
+	_, err := agent.TrialJournal.Call(ctx, a.conn, agent.Undo(u))
+	if err == nil {
+		a.current().remember(u, a.info.BootID)
+	}
+	return err
+}
+
+// End closes the trial. An undo script that fails is an error.
+func (a *Agent) End(ctx context.Context, log io.Writer, filesDir string) ([]Outcome, error) {
+	trial := a.current()
+	if trial == nil {
+		return nil, nil
+	}
+	// A full disk here must not cut the reset short, or hide how it went.
+	kept := &forgivingLog{to: sharedLog{&a.logMu, log}}
+	closing, err := agent.TrialEnd.Call(ctx, a.conn, struct{}{}, nil, kept)
+	if err != nil {
+		return nil, err
+	}
+	a.swap(nil)
+	a.end()
+	errs := []error{trial.followed(ctx), kept.err}
+	for _, failure := range closing.Failures {
+		errs = append(errs, errors.New(failure))
+	}
+	if closing.HasFiles && filesDir != "" {
+		errs = append(errs, receiveFiles(filesDir, kept, func(w io.Writer) error {
+			_, err := agent.TrialFiles.Call(ctx, a.conn, struct{}{}, nil, w)
+			return err
+		}))
+	}
+	return a.offWire(closing.Outcomes), named(a.info.Name, errors.Join(errs...))
+}
+
+// sharedLog lets a host's batches, which may overlap, write to one log or none.
+type sharedLog struct {
+	mu *sync.Mutex
+	to io.Writer
+}
+
+func (l sharedLog) Write(p []byte) (int, error) {
+	if l.to == nil {
+		return len(p), nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	n, err := l.to.Write(p)
+	if err != nil {
+		err = fmt.Errorf("storing its output on the controller: %w", err)
+	}
+	return n, err
+}
+
+// splitLog sorts the writes of agent.Steps.Split.
+type splitLog struct{ stdout, stderr io.Writer }
+
+func (l splitLog) Write(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	to := l.stdout
+	if p[0] == 2 {
+		to = l.stderr
+	}
+	n, err := to.Write(p[1:])
+	return n + 1, err
+}
+
+// forgivingLog keeps its first error for later.
+type forgivingLog struct {
+	to  io.Writer
+	err error
+}
+
+func (l *forgivingLog) Write(p []byte) (int, error) {
+	if l.err == nil {
+		_, l.err = l.to.Write(p)
+	}
+	return len(p), nil
+}

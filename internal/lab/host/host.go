@@ -1,0 +1,106 @@
+// Package host drives one machine of a lab from the controller: through
+// 'twice agent' where that runs, else through plain sh.
+package host
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"twice/internal/base/clock"
+)
+
+// Host is a machine that runs commands. Its methods may be called concurrently.
+// Errors name the host, and are about reaching it: a command that fails is an
+// Outcome. Every wait obeys ctx and has a deadline of its own.
+type Host interface {
+	// Info says what the host is. It does not block.
+	Info() Info
+	// Begin opens a trial. It journals the reset steps, makes the folder
+	// $TWICE_FILES, and sends the input. Later commands get the environment.
+	Begin(ctx context.Context, t Trial) error
+	// Run runs the batch's commands in turn and stops after one that fails and
+	// may not. It works outside a trial too.
+	Run(ctx context.Context, b Batch) ([]Outcome, error)
+	// Journal records a script that undoes a change, before the change is made.
+	Journal(ctx context.Context, u Undo) error
+	// End closes a trial: it ends the process groups that its commands left,
+	// runs the reset steps and then the undo scripts, newest first, and copies
+	// $TWICE_FILES, if it holds anything, to filesDir on the controller.
+	// It returns the outcomes of the reset steps. Without a trial it does nothing.
+	End(ctx context.Context, log io.Writer, filesDir string) ([]Outcome, error)
+	// Close lets the host go. A trial that is still open is reset.
+	Close() error
+}
+
+// Info identifies a host.
+type Info struct {
+	Name   string // in the lab
+	System string // as GOOS
+	Arch   string // as GOARCH
+	BootID string
+	// Disposable is set on a host that is thrown away after the trial, so that
+	// nothing needs undoing: a namespace of the local lab, or a guest.
+	Disposable bool
+}
+
+// Trial is what a host must know before a trial changes anything.
+type Trial struct {
+	Env   map[string]string
+	Reset []Command
+	Input string // a file or folder on the controller, to become $TWICE_INPUT
+	Tree  string // a folder on the controller, to become $TWICE_TREE
+	// Load is the longest time for which traffic may keep the host silent.
+	Load time.Duration
+}
+
+// Batch is commands that run one after another.
+type Batch struct {
+	Commands []Command
+	// At, by the controller's clock, is when the first starts; zero is at once.
+	At clock.Time
+	// Log receives stdout and stderr as they come; it may be nil. Background
+	// commands go on writing to it until End returns.
+	Log io.Writer
+	// Stderr, if set, receives stderr, and Log then only stdout.
+	Stderr io.Writer
+}
+
+// Command is a script for sh, in a process group of its own. Its PATH includes
+// the sbin folders.
+type Command struct {
+	Script  string
+	Env     map[string]string
+	Stdin   []byte
+	Timeout time.Duration // 0 is DefaultTimeout, or no limit in the background
+	// Interrupt makes the timeout a planned end: SIGINT first, and no failure.
+	Interrupt  bool
+	Background bool
+	MayFail    bool
+	// Capture keeps stdout in the Outcome, up to shell.MaxCapture; more is an error.
+	Capture bool
+}
+
+// DefaultTimeout limits a command that states no timeout.
+const DefaultTimeout = 5 * time.Minute
+
+// Outcome is how a command ended.
+type Outcome struct {
+	// Failure is empty, or the cause: "exit status 2", "timed out after 5s".
+	Failure  string
+	Exit     int
+	TimedOut bool       // it reached its time limit, also where that was planned
+	Started  clock.Time // by the controller's clock
+	Took     time.Duration
+	Stdout   []byte // with Capture
+	Tail     string // the last lines of output, for messages
+}
+
+// Undo is a script that takes back one change.
+type Undo struct {
+	What   string
+	Script string
+	// Lasting marks a change that survives a reboot, such as to loader.conf.
+	// The others are dropped once the host has rebooted.
+	Lasting bool
+}

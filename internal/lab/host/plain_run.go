@@ -1,0 +1,326 @@
+package host
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"twice/internal/base/clock"
+	"twice/internal/base/shell"
+)
+
+func (p *plain) Run(ctx context.Context, b Batch) (outcomes []Outcome, err error) {
+	var stdout, stderr io.Writer = &sharedLog{&p.logMu, b.Log}, &sharedLog{&p.logMu, b.Stderr}
+	if b.Stderr == nil {
+		stderr = stdout
+	}
+	at := b.At
+	for _, c := range b.Commands {
+		o, err := p.command(ctx, p.current(), c, at, stdout, stderr)
+		if err != nil {
+			return outcomes, p.failed(ctx, err)
+		}
+		if outcomes, at = append(outcomes, o), 0; o.Failure != "" && !c.MayFail {
+			break
+		}
+	}
+	return outcomes, nil
+}
+
+// job is one command in one session.
+type job struct {
+	session *session
+	group   int
+	tail    shell.Tail
+	// stdout is switched off before the job's logs may be closed.
+	stdout redirect
+
+	done   chan struct{} // closed once the fields below are set
+	status int
+	alive  bool // it left processes in its group
+	err    error
+
+	copied  chan struct{} // closed once a kept job's last output is in
+	copyErr error
+
+	logFailed chan struct{}
+	logErr    error
+	logOnce   sync.Once
+}
+
+// watched writes to the job's tail and to a log, and notices when that fails.
+type watched struct {
+	job *job
+	log io.Writer
+}
+
+func (w watched) Write(b []byte) (int, error) {
+	w.job.tail.Write(b)
+	if _, err := w.log.Write(b); err != nil {
+		w.job.logOnce.Do(func() {
+			w.job.logErr = err
+			close(w.job.logFailed)
+		})
+	}
+	return len(b), nil
+}
+
+func (j *job) logError() error {
+	select {
+	case <-j.logFailed:
+		return j.logErr
+	default:
+		return nil
+	}
+}
+
+// start arms a command, and releases it at the given time.
+func (p *plain) start(ctx context.Context, t *openTrial, c Command, at clock.Time, stdout, stderr io.Writer) (*job, error) {
+	s, err := p.take(ctx)
+	if err != nil {
+		return nil, err
+	}
+	j := &job{session: s, done: make(chan struct{}), logFailed: make(chan struct{})}
+	j.stdout.set(watched{j, stdout})
+	s.stderr.set(watched{j, stderr})
+	stop := s.obey(ctx)
+	if j.group, err = s.arm(commandScript(p.scope(t), c, stdout == stderr), &j.tail); err == nil && at != 0 {
+		err = clock.SleepUntil(ctx, at)
+	}
+	if !stop() || err != nil {
+		p.drop(s)
+		return nil, errors.Join(err, ctx.Err())
+	}
+	io.WriteString(s.out, "\n") // if this fails, so does the reading
+	go func() {
+		defer close(j.done)
+		var rest string
+		j.status, rest, j.err = s.finish(&j.stdout)
+		j.alive = rest == "alive"
+	}()
+	return j, nil
+}
+
+// arm sends a commandScript, and returns its process group.
+func (s *session) arm(script string, said *shell.Tail) (group int, err error) {
+	if s.send(script) != nil {
+		return 0, s.lost()
+	}
+	line, err := s.until(io.Discard)
+	if err != nil {
+		return 0, s.lost()
+	}
+	word, armed := strings.CutPrefix(line, "armed ")
+	if !armed {
+		<-s.synced
+	}
+	if group, err = strconv.Atoi(word); !armed || err != nil || group <= 1 {
+		return 0, fmt.Errorf("starting a command: %s", said)
+	}
+	return group, nil
+}
+
+func (p *plain) command(ctx context.Context, t *openTrial, c Command, at clock.Time, stdout, stderr io.Writer) (Outcome, error) {
+	var captured shell.Capture
+	if c.Capture && !c.Background {
+		stdout = io.MultiWriter(&captured, stdout)
+	}
+	j, err := p.start(ctx, t, c, at, stdout, stderr)
+	if err != nil {
+		return Outcome{}, err
+	}
+	o := Outcome{Started: clock.Now()}
+	if c.Background {
+		p.keep(t, j)
+		go p.await(p.alive, j, c) // for its time limit; retire reports the rest
+		return o, nil
+	}
+	if o.TimedOut, err = p.await(ctx, j, c); err != nil {
+		p.drop(j.session)
+		j.stdout.set(nil)
+		return o, err
+	}
+	if j.alive {
+		p.keep(t, j)
+	} else {
+		p.giveBack(j.session)
+	}
+	o.Exit, o.Took, o.Tail = j.status, clock.Now().Sub(o.Started), j.tail.String()
+	o.Stdout, err = captured.Bytes()
+	switch {
+	case o.TimedOut && !c.Interrupt:
+		o.Failure = "timed out after " + c.limit().String()
+	case !o.TimedOut && o.Exit != 0:
+		o.Failure = fmt.Sprint("exit status ", o.Exit)
+	case err != nil:
+		o.Failure = err.Error()
+	}
+	return o, nil
+}
+
+// await waits for a job, and stops it at its time limit or when it is not wanted.
+func (p *plain) await(ctx context.Context, j *job, c Command) (timedOut bool, err error) {
+	var limit <-chan time.Time
+	if c.limit() > 0 {
+		limit = time.After(c.limit())
+	}
+	signal := "TERM"
+	select {
+	case <-j.done:
+		return false, errors.Join(j.err, j.logError())
+	case <-limit:
+		if timedOut = true; c.Interrupt {
+			signal = "INT"
+		}
+	case <-j.logFailed:
+		err = j.logErr
+	case <-ctx.Done():
+		if err = context.Cause(ctx); p.holding.Load() {
+			return false, err // it may be restarting the host
+		}
+	}
+	patience := p.patience() + 2*shell.Grace
+	if ctx.Err() != nil {
+		patience = 2 * shell.Grace
+	}
+	stopping, cancel := context.WithTimeoutCause(p.alive, patience, errors.New("a command could not be ended"))
+	defer cancel()
+	stopErr := p.do(stopping, fmt.Sprintf("twice_stop %s %d", signal, j.group), io.Discard)
+	if stopErr == nil {
+		select {
+		case <-j.done:
+			stopErr = j.err
+		case <-stopping.Done():
+			stopErr = context.Cause(stopping)
+		}
+	}
+	if err == nil {
+		err = stopErr
+	}
+	return timedOut, err
+}
+
+// keep sets a job's session aside for the output of what the job leaves running.
+func (p *plain) keep(t *openTrial, j *job) {
+	p.poolMu.Lock()
+	defer p.poolMu.Unlock()
+	p.lingering[t] = append(p.lingering[t], j)
+	copied := make(chan struct{})
+	j.copied = copied
+	go func() {
+		defer close(copied)
+		if <-j.done; j.err == nil {
+			_, _, j.copyErr = j.session.finish(&j.stdout)
+		}
+	}()
+}
+
+// retire takes the last output of a trial's jobs, which have been ended.
+func (p *plain) retire(ctx context.Context, t *openTrial) (err error) {
+	p.poolMu.Lock()
+	jobs := p.lingering[t]
+	delete(p.lingering, t)
+	p.poolMu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, p.lease)
+	defer cancel()
+	for _, j := range jobs {
+		stop := j.session.obey(ctx)
+		if <-j.done; j.err == nil {
+			j.session.send("twice_done 0") // if this fails, so does the reading
+		}
+		if <-j.copied; stop() && j.err == nil && j.copyErr == nil {
+			p.giveBack(j.session)
+		} else {
+			p.drop(j.session)
+		}
+		if err == nil {
+			err = j.logError()
+		}
+	}
+	return err
+}
+
+// commandScript returns the text that runs c in a process group of its own, in
+// the scope whose quoted folder is dir. It says "armed" and the group, waits for
+// a line on its input, and ends with twice_done. With merge, all output goes to
+// stderr, so that nothing left running can get into a later command's stdout.
+func commandScript(dir string, c Command, merge bool) string {
+	const longestArgument = 100 << 10
+	scratch := dir + "/scratch." + rand.Text()
+	var prepare []string
+	stdin, text := "/dev/null", shell.Quote(c.Script)
+	if len(c.Stdin) > 0 {
+		stdin = scratch + ".in"
+		prepare = append(prepare, writeFile(stdin, c.Stdin))
+	}
+	if len(c.Script) > longestArgument || strings.Contains(c.Script, "\x00") {
+		prepare = append(prepare, writeFile(scratch+".sh", []byte(c.Script)))
+		text = shell.Quote(". " + scratch + ".sh")
+	}
+	cleanUp := ""
+	if len(prepare) > 0 {
+		cleanUp = "rm -f " + scratch + ".*\n"
+	}
+	outputs := ""
+	if merge {
+		outputs = " >&2"
+	}
+	gate := `echo "$2" >"$1/group.$$" && echo $$ >"$1/$4" && printf '%s armed %s\n' "$3" $$ && read -r go <&3 && exec sh -c "$0" 3<&-` + outputs
+	return fmt.Sprintf(`%s (
+. %s/env && %s
+exec $twice_setsid sh -c %s %s %[2]s "$twice_boot" "$twice_mark" leader.$$
+) 3<&0 <%[6]s
+twice_status=$? twice_alive= twice_group=
+%s[ -f %[2]s/leader.$$ ] && read -r twice_group <%[2]s/leader.$$
+if [ -n "$twice_group" ] && twice_signal 0 "$twice_group"; then twice_alive=alive; else rm -f %[2]s/group."$twice_group" %[2]s/leader.$$; fi
+twice_done $twice_status $twice_alive`,
+		strings.Join(append(prepare, ""), " &&\n"), dir, exports(c.Env)+":", shell.Quote(gate), text, stdin, cleanUp)
+}
+
+// exports returns lines that set the variables whose names sh can set.
+func exports(env map[string]string) string {
+	var b strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		const letters = "_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+		if strings.IndexAny(name, letters) == 0 && strings.Trim(name, letters+"0123456789") == "" {
+			fmt.Fprintf(&b, "export %s=%s\n", name, shell.Quote(env[name]))
+		}
+	}
+	return b.String()
+}
+
+// writeJob returns a command that journals c as the nth of its kind.
+func writeJob(kind string, n int, c Command, boot string) string {
+	text := fmt.Sprintf("# %d %s\n%s%s\n", seconds(c.limit()), boot, exports(c.Env), c.Script)
+	// Half a script must never run.
+	name := fmt.Sprintf("%s.%06d", kind, n)
+	part := fmt.Sprintf("%s-%06d", kind, n)
+	return writeFile(part, []byte(text)) + " && mv " + part + " " + name
+}
+
+// writeFile returns a command that puts any bytes in the file with the quoted
+// name. It goes through cat, which unlike some shells says why a write failed.
+func writeFile(name string, content []byte) string {
+	var b strings.Builder
+	b.WriteString("{ :\n")
+	for chunk := range slices.Chunk(content, 16<<10) { // printf may be a program
+		b.WriteString("printf '")
+		for _, c := range chunk {
+			if c != '\n' && (c < ' ' || c > '~' || strings.IndexByte(`'\%-`, c) >= 0) {
+				fmt.Fprintf(&b, `\%03o`, c)
+			} else {
+				b.WriteByte(c)
+			}
+		}
+		b.WriteString("'\n")
+	}
+	return b.String() + "} | cat >" + name
+}

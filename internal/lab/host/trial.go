@@ -1,0 +1,270 @@
+package host
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"twice/internal/base/clock"
+	"twice/internal/base/fault"
+	"twice/internal/base/shell"
+	"twice/internal/lab/host/bundle"
+)
+
+// Output runs one script and returns its stdout. If the script fails, so does
+// Output, with the host, the cause and the last lines printed.
+func Output(ctx context.Context, h Host, script string) ([]byte, error) {
+	outcomes, err := h.Run(ctx, Batch{Commands: []Command{{Script: script, Capture: true}}})
+	if err != nil {
+		return nil, err
+	}
+	if len(outcomes) != 1 {
+		return nil, named(h.Info().Name, errors.New("a command gave no outcome"))
+	}
+	return outcomes[0].Stdout, named(h.Info().Name, outcomes[0].Err())
+}
+
+// Err returns nil, or the failure with the last lines of output.
+func (o Outcome) Err() error { return shell.Result{Failure: o.Failure, Tail: o.Tail}.Err() }
+
+// limit returns the command's time limit, or 0 for none.
+func (c Command) limit() time.Duration {
+	if c.Timeout == 0 && !c.Background {
+		return DefaultTimeout
+	}
+	return c.Timeout
+}
+
+type hostError struct {
+	name string
+	error
+}
+
+func (e hostError) Error() string { return "host " + e.name + ": " + e.error.Error() }
+func (e hostError) Unwrap() error { return e.error }
+
+// named puts the host's name on an error, once. It keeps nil.
+func named(name string, err error) error {
+	if e, ok := errors.AsType[hostError](err); err == nil || ok && e.name == name {
+		return err
+	}
+	return hostError{name, err}
+}
+
+func namedNotes(name string, notes []string) (named []string) {
+	for _, note := range notes {
+		named = append(named, "host "+name+": "+note)
+	}
+	return named
+}
+
+// controller names this process to the next that wants its hosts.
+func controller() string {
+	name, _ := os.Hostname()
+	return fmt.Sprintf("process %d on %s", os.Getpid(), name)
+}
+
+// ErrBusy matches the error of a host whose role another controller holds.
+var ErrBusy = errors.New("in use")
+
+// awaitRole calls try until no one else holds the role. A controller that has
+// vanished loses it within a lease or so; one that is alive is not waited for.
+func awaitRole(ctx context.Context, name string, lease time.Duration, progress io.Writer, try func() (holder string, err error)) error {
+	began := time.Now()
+	for told := progress == nil; ; {
+		holder, err := try()
+		if err != nil || holder == "" {
+			return err
+		}
+		waited := time.Since(began)
+		if waited > 2*lease+shell.Grace {
+			return fmt.Errorf("%w by %q; run again when that has ended, or has been silent for its lease and load", ErrBusy, holder)
+		}
+		if !told && waited > time.Second {
+			fmt.Fprintf(progress, "host %s: waiting for %q to let go\n", name, holder)
+			told = true
+		}
+		if err := clock.Sleep(ctx, 100*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+// openTrial is the controller's copy of a trial, from which it can be opened
+// again on a host that lost its folders in a reboot.
+type openTrial struct {
+	Trial
+	id string
+
+	mu        sync.Mutex
+	undos     []journaled
+	followers []chan error
+}
+
+// journaled is an undo script, and the boot in which its change was made.
+type journaled struct {
+	Undo
+	boot string
+}
+
+// due returns the undo scripts whose changes are still there in the given boot.
+func (t *openTrial) due(boot string) (due []journaled) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, u := range t.undos {
+		if u.Lasting || u.boot == boot {
+			due = append(due, u)
+		}
+	}
+	return due
+}
+
+// remember returns the script's number in the trial, from 1. Outside a trial t is nil.
+func (t *openTrial) remember(u Undo, boot string) int {
+	if t == nil {
+		return 0
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.undos = append(t.undos, journaled{u, boot})
+	return len(t.undos)
+}
+
+// forget drops a script that the host could not journal, whose change is never made.
+func (t *openTrial) forget(n int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.undos[n-1] = journaled{boot: "never"}
+}
+
+func newOpenTrial(t Trial) *openTrial { return &openTrial{Trial: t, id: rand.Text()} }
+
+// follow runs f, which copies a background command's output. Outside a trial t is nil.
+func (t *openTrial) follow(f func() error) {
+	done := make(chan error, 1)
+	go func() { done <- f() }()
+	if t != nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.followers = append(t.followers, done)
+	}
+}
+
+// followed waits for the last of the background output.
+func (t *openTrial) followed(ctx context.Context) (first error) {
+	t.mu.Lock()
+	followers := t.followers
+	t.followers = nil
+	t.mu.Unlock()
+	for _, done := range followers {
+		select {
+		case err := <-done:
+			if first == nil {
+				first = err
+			}
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return first
+}
+
+// record holds a host's open trial.
+type record struct {
+	trialMu sync.Mutex
+	trial   *openTrial
+}
+
+func (r *record) current() *openTrial {
+	r.trialMu.Lock()
+	defer r.trialMu.Unlock()
+	return r.trial
+}
+
+func (r *record) swap(t *openTrial) {
+	r.trialMu.Lock()
+	defer r.trialMu.Unlock()
+	r.trial = t
+}
+
+var errUnread = errors.New("the other end stopped reading")
+
+// sendInput gives send the trial's Input and Tree as a bundle, with the names
+// of their entries. Those are empty for what the trial lacks, and with neither
+// there is no bundle.
+func sendInput(t Trial, send func(input, tree string, bundle io.Reader) error) error {
+	var input, tree string
+	paths := map[string]string{}
+	if t.Input != "" {
+		abs, err := filepath.Abs(t.Input)
+		if err == nil {
+			_, err = os.Stat(abs)
+		}
+		if err != nil {
+			return fault.Inputf("reading its files: %w", err)
+		}
+		input = filepath.Base(abs)
+		paths[input] = abs
+	}
+	if t.Tree != "" {
+		tree = input + "_tree" // never the input's name
+		paths[tree] = t.Tree
+	}
+	if len(paths) == 0 {
+		return send("", "", nil)
+	}
+	r, w := io.Pipe()
+	packed := make(chan error, 1)
+	go func() {
+		buffered := bufio.NewWriterSize(w, 64<<10)
+		err := bundle.PackAll(buffered, paths, bundle.Follow)
+		if err == nil {
+			err = buffered.Flush()
+		}
+		if err != nil {
+			// Half a header: an end that no tar takes for a whole bundle's.
+			w.Write([]byte("cut short"))
+		}
+		w.Close()
+		packed <- err
+	}()
+	err := send(input, tree, r)
+	r.CloseWithError(errUnread)
+	if packErr := <-packed; packErr != nil && !errors.Is(packErr, errUnread) {
+		return fault.Inputf("reading its files: %w", packErr)
+	}
+	return err
+}
+
+// receiveFiles unpacks into dir the bundle that fetch writes.
+func receiveFiles(dir string, log io.Writer, fetch func(io.Writer) error) error {
+	r, w := io.Pipe()
+	fetched := make(chan error, 1)
+	go func() {
+		err := fetch(w)
+		w.CloseWithError(err)
+		fetched <- err
+	}()
+	skipped, err := bundle.Unpack(r, dir)
+	if err == nil {
+		io.Copy(io.Discard, r) // tar's padding
+	}
+	r.CloseWithError(errUnread)
+	if fetchErr := <-fetched; err == nil {
+		err = fetchErr
+	}
+	for _, name := range skipped {
+		fmt.Fprintf(log, "twice: %q in $TWICE_FILES is neither a file nor a folder, and was left out\n", name)
+	}
+	if err != nil {
+		return fmt.Errorf("fetching $TWICE_FILES: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,308 @@
+package netconf
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"twice/internal/base/shell"
+	"twice/internal/lab/netconf/fastpath"
+	"twice/internal/plan/device"
+)
+
+// failure is an error that has its status already.
+type failure struct {
+	status  int
+	message string
+}
+
+func (f failure) Error() string { return f.message }
+
+func statusOf(err error) int {
+	if f, ok := errors.AsType[failure](err); ok {
+		return f.status
+	}
+	switch {
+	case errors.Is(err, errors.ErrUnsupported):
+		return device.StatusAbsent
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, unix.EROFS):
+		return device.StatusDenied
+	}
+	return device.StatusFailed
+}
+
+func (s *service) apply(ctx context.Context, changes []device.Change) (applied, error) {
+	var result applied
+	for i, c := range changes {
+		if err := ctx.Err(); err != nil {
+			return result, err
+		}
+		do := func() error { return s.change(ctx, c, &result) }
+		var err error
+		if c.Outside {
+			err = do()
+		} else {
+			err = s.inJail(do)
+		}
+		if err != nil {
+			result.Failures = append(result.Failures, device.Failure{Index: i, Status: statusOf(err), Message: err.Error()})
+			if !c.Tolerates(statusOf(err)) {
+				break
+			}
+		}
+	}
+	return result, nil
+}
+
+func (s *service) change(ctx context.Context, c device.Change, result *applied) error {
+	switch c.Kind {
+	case device.Sysctl:
+		return setSysctl(c)
+	case device.Command:
+		return command(ctx, c)
+	case device.Jail:
+		return s.makeJail(c.Ports)
+	case device.FastPath:
+		return s.attach(c.Ports, result)
+	case device.VLAN:
+		return addVLAN(c)
+	case device.Bridge:
+		return addBridge(c)
+	}
+	link, err := find(c.Link)
+	if err != nil {
+		return err
+	}
+	switch c.Kind {
+	case device.Up:
+		return netlink.LinkSetUp(link)
+	case device.MTU:
+		if link.Attrs().MTU == c.Number {
+			return nil
+		}
+		return netlink.LinkSetMTU(link, c.Number)
+	case device.Address:
+		return netlink.AddrReplace(link, &netlink.Addr{IPNet: ipNet(c.Prefix), Flags: noDAD(c.Prefix)})
+	case device.Neighbour:
+		mac, err := net.ParseMAC(c.Value)
+		if err != nil {
+			return err
+		}
+		return netlink.NeighSet(&netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT,
+			IP: c.Via.AsSlice(), HardwareAddr: mac})
+	case device.Route:
+		return netlink.RouteReplace(&netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(c.Prefix), Gw: c.Via.AsSlice(),
+			Protocol: device.RouteProtocol, Priority: c.RouteMetric()})
+	case device.Routes:
+		return addRoutes(ctx, link, c)
+	case device.NIC:
+		return setNIC(c)
+	}
+	return fmt.Errorf("the agent knows no change %q", c.Kind)
+}
+
+func find(name string) (netlink.Link, error) {
+	link, err := netlink.LinkByName(name)
+	if _, ok := errors.AsType[netlink.LinkNotFoundError](err); ok {
+		return nil, failure{device.StatusRefused, "the host has no port " + name}
+	}
+	return link, err
+}
+
+func ipNet(p netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
+}
+
+// noDAD makes an IPv6 address usable at once.
+func noDAD(p netip.Prefix) int {
+	if p.Addr().Is6() {
+		return unix.IFA_F_NODAD
+	}
+	return 0
+}
+
+func addVLAN(c device.Change) error {
+	port, err := find(c.Ports[0])
+	if err != nil {
+		return err
+	}
+	attrs := netlink.NewLinkAttrs()
+	attrs.Name, attrs.ParentIndex = c.Link, port.Attrs().Index
+	if err := netlink.LinkAdd(&netlink.Vlan{LinkAttrs: attrs, VlanId: c.Number}); !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	return nil
+}
+
+func addBridge(c device.Change) error {
+	bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}
+	bridge.Name = c.Link
+	for i, name := range c.Ports {
+		port, err := find(name)
+		if err == nil && i == 0 {
+			// The source sends to the port's address, and the bridge must keep it.
+			bridge.HardwareAddr = port.Attrs().HardwareAddr
+			err = netlink.LinkAdd(bridge)
+		}
+		if err == nil {
+			err = netlink.LinkSetMaster(port, bridge)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func addRoutes(ctx context.Context, link netlink.Link, c device.Change) error {
+	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE) // one socket for them all
+	if err != nil {
+		return err
+	}
+	defer handle.Close()
+	route := netlink.Route{LinkIndex: link.Attrs().Index, Gw: c.Via.AsSlice(), Protocol: device.ExtraRouteProtocol}
+	for prefix := range c.Prefixes() {
+		route.Dst = ipNet(prefix)
+		if err := errors.Join(handle.RouteAdd(&route), ctx.Err()); err != nil {
+			return fmt.Errorf("%s: %w", prefix, err)
+		}
+	}
+	return nil
+}
+
+func setSysctl(c device.Change) error {
+	place, ok := device.SysctlPath(c.Name)
+	path := "/proc/sys/" + place
+	if info, err := os.Stat(path); !ok || err != nil || info.IsDir() {
+		return failure{device.StatusAbsent, "the host has no such sysctl"}
+	}
+	if text, err := os.ReadFile(path); err == nil { // some can only be written
+		old := strings.TrimSpace(string(text))
+		have, _ := strconv.Atoi(old)
+		want, _ := strconv.Atoi(c.Value)
+		if old == c.Value || c.AtLeast && have >= want {
+			return nil
+		}
+	}
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return failure{statusOf(err), "it is read-only here"}
+	}
+	defer unix.Close(fd)
+	// One write, since the kernel shows with a short one that it ignored the rest.
+	n, err := unix.Write(fd, []byte(c.Value+"\n"))
+	if errors.Is(err, fs.ErrPermission) {
+		return err
+	} else if err != nil || n < len(strings.TrimRight(c.Value, " \t")) {
+		return errors.New("the kernel rejects the value")
+	}
+	return nil
+}
+
+func command(ctx context.Context, c device.Change) error {
+	argv := c.Argv
+	if argv == nil {
+		argv = []string{"sh", "-c", c.Standalone()}
+	}
+	err := execute(ctx, argv, c.Stdin)
+	if err == nil || !c.Divisible || !strings.Contains(err.Error(), "Message too long") {
+		return err
+	}
+	// Without root, nft can't grow its socket's buffer to fit a large transaction.
+	const part = 16 << 10
+	for rest := c.Stdin; len(rest) > 0; {
+		n := min(part, len(rest)-1)
+		n += bytes.IndexByte(rest[n:], '\n') + 1
+		if err := execute(ctx, argv, rest[:n]); err != nil {
+			return err
+		}
+		rest = rest[n:]
+	}
+	return nil
+}
+
+func execute(ctx context.Context, argv []string, stdin []byte) error {
+	path, err := shell.Look(argv[0])
+	if err != nil {
+		return failure{device.StatusNoTool, err.Error()}
+	}
+	cmd := exec.CommandContext(ctx, path, argv[1:]...)
+	cmd.Args[0], cmd.Stdin, cmd.WaitDelay = argv[0], bytes.NewReader(stdin), time.Second
+	cmd.Env = shell.Environ(map[string]string{"LC_ALL": "C"})
+	output, err := cmd.CombinedOutput()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		const enough = 16 << 10
+		return failure{exit.ExitCode(), string(output[:min(len(output), enough)])}
+	}
+	return err
+}
+
+func (s *service) makeJail(ports []string) error {
+	var jail *os.File
+	err := elsewhere(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() error {
+		lo, err := find("lo")
+		if err == nil {
+			err = netlink.LinkSetUp(lo)
+		}
+		if err == nil {
+			jail, err = os.Open("/proc/thread-self/ns/net")
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	s.jail = jail
+	s.mu.Unlock()
+	for _, name := range ports {
+		port, err := find(name)
+		if err == nil {
+			err = netlink.LinkSetNsFd(port, int(jail.Fd()))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// attach uses XDP between physical ports. Between virtual ones it uses tc: there
+// XDP must copy each packet, and can send only to a peer that runs XDP too.
+func (s *service) attach(links []string, result *applied) error {
+	ports, err := readPorts()
+	if err != nil {
+		return err
+	}
+	var f *fastpath.Forwarder
+	note := "the fast path runs at tc, since XDP is for physical ports"
+	if !slices.ContainsFunc(links, func(name string) bool { return !ports[name].Physical }) {
+		note = "the fast path runs at XDP"
+		if f, err = fastpath.Attach(fastpath.XDP, links); err != nil {
+			note = fmt.Sprintf("the fast path runs at tc, since XDP failed: %v", err)
+		}
+	}
+	if f == nil {
+		if f, err = fastpath.Attach(fastpath.TC, links); err != nil {
+			return err
+		}
+	}
+	result.Notes = append(result.Notes, note)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.forwarders = append(s.forwarders, f)
+	return nil
+}

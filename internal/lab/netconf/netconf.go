@@ -1,0 +1,154 @@
+// Package netconf makes the changes of package device on a host, and reads the
+// host's ports, counters and facts.
+//
+// An agent on Linux does that with system calls. But only sh can record how to
+// undo a change, so a host that outlives the trial is changed through sh.
+package netconf
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"twice/internal/base/fault"
+	"twice/internal/base/shell"
+	"twice/internal/experiment"
+	"twice/internal/lab/host"
+	"twice/internal/lab/host/rpc"
+	"twice/internal/plan/device"
+)
+
+// The agent's methods.
+const (
+	applyMethod rpc.Method[[]device.Change, applied]         = "netconf.apply"
+	portsMethod rpc.Method[struct{}, map[string]device.Port] = "netconf.ports"
+	countMethod rpc.Method[countRequest, device.Counters]    = "netconf.count"
+)
+
+// applied lists the changes that failed. Only the last can have stopped the rest.
+type applied struct {
+	Failures []device.Failure
+	Notes    []string
+}
+
+type countRequest struct {
+	Ports []string
+	State bool
+}
+
+// linuxAgent returns the connection to a host's agent, if it has one on Linux.
+func linuxAgent(h host.Host) *rpc.Conn {
+	if agent, ok := h.(interface{ Conn() *rpc.Conn }); ok && h.Info().System == device.Linux {
+		return agent.Conn()
+	}
+	return nil
+}
+
+// named puts the host's name before an error that came from it.
+func named(h host.Host, err error) error {
+	prefix := "host " + h.Info().Name + ": "
+	if err == nil || strings.HasPrefix(err.Error(), prefix) {
+		return err
+	}
+	return fmt.Errorf("%s%w", prefix, err)
+}
+
+// Apply makes the changes in order, and lists them in log, which may be nil.
+// Unless the host is disposable, it first journals how to undo them, so a trial
+// must be open. The notes name each knob that was skipped and each fallback.
+func Apply(ctx context.Context, h host.Host, changes []device.Change, log io.Writer) (notes []string, err error) {
+	if len(changes) == 0 {
+		return nil, nil
+	}
+	a := &applier{host: h, log: log}
+	if log == nil {
+		a.log = io.Discard
+	}
+	for _, c := range changes {
+		if c.Lasting && h.Info().Disposable {
+			// The local lab shares its files with the machine.
+			return nil, named(h, fault.Unsupportedf("cannot %s: the host has no boot loader of its own; "+
+				"use a lab whose host is a machine that reboots", c))
+		}
+	}
+	if linuxAgent(h) != nil && h.Info().Disposable {
+		err = a.call(ctx, changes)
+		return a.notes, err
+	}
+	for _, batch := range device.Batches(h.Info().System, changes) {
+		if err := a.script(ctx, batch); err != nil {
+			return a.notes, err
+		}
+	}
+	return a.notes, nil
+}
+
+// Ports returns the host's interfaces by name.
+func Ports(ctx context.Context, h host.Host) (map[string]device.Port, error) {
+	if conn := linuxAgent(h); conn != nil {
+		ctx, cancel := context.WithTimeout(ctx, readTimeout)
+		defer cancel()
+		ports, err := portsMethod.Call(ctx, conn, struct{}{})
+		return ports, named(h, err)
+	}
+	output, err := run(ctx, h, device.PortsScript(h.Info().System), nil, readTimeout)
+	if err != nil {
+		return nil, err
+	}
+	ports, err := device.ParsePorts(h.Info().System, output)
+	return ports, named(h, err)
+}
+
+// Count reads the counters of the host and its ports, also in a jail. d is nil
+// on a host that is not the device.
+func Count(ctx context.Context, h host.Host, ports []string, d *experiment.Device) (device.Counters, error) {
+	if conn := linuxAgent(h); conn != nil {
+		ctx, cancel := context.WithTimeout(ctx, readTimeout)
+		defer cancel()
+		counters, err := countMethod.Call(ctx, conn, countRequest{ports, d != nil})
+		return counters, named(h, err)
+	}
+	output, err := run(ctx, h, device.CountScript(h.Info().System, ports, d), nil, readTimeout)
+	if err != nil {
+		return nil, err
+	}
+	counters, err := device.ParseCount(h.Info().System, ports, output)
+	return counters, named(h, err)
+}
+
+// Facts describes the host, with the keys of device.ParseFacts.
+func Facts(ctx context.Context, h host.Host) (map[string]string, error) {
+	output, err := run(ctx, h, device.FactsScript(h.Info().System), nil, readTimeout)
+	if err != nil {
+		return nil, err
+	}
+	return device.ParseFacts(h.Info().System, output), nil
+}
+
+// Missing names the tools that the host lacks, and their packages, in an error
+// that matches errors.ErrUnsupported.
+func Missing(ctx context.Context, h host.Host, tools []device.Tool) error {
+	if len(tools) == 0 {
+		return nil
+	}
+	var script strings.Builder
+	for _, tool := range tools {
+		fmt.Fprintf(&script, "command -v %s >/dev/null || printf '%%s\\n' %s\n", shell.Quote(tool.Name), shell.Quote(tool.Lacking()))
+	}
+	output, err := run(ctx, h, script.String(), nil, readTimeout)
+	if lacks := strings.TrimSpace(string(output)); err == nil && lacks != "" {
+		return named(h, fault.Unsupportedf("%s", strings.ReplaceAll(lacks, "\n", "; ")))
+	}
+	return err
+}
+
+// ParseCounters reads the output of a lab file's counters command: lines of a
+// name and a whole number.
+func ParseCounters(text []byte) (device.Counters, error) {
+	counters, err := device.ParseCounters(text)
+	if err != nil {
+		return nil, fault.Inputf("the output of the counters command: %w", err)
+	}
+	return counters, nil
+}

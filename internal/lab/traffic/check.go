@@ -1,0 +1,183 @@
+package traffic
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"time"
+
+	"twice/internal/base/fault"
+	"twice/internal/experiment"
+	"twice/internal/lab/traffic/netmap"
+	"twice/internal/packet/frame"
+)
+
+// shortest is the least measure.duration in which tally.Blur is 1% at most.
+const shortest = time.Second
+
+const useOwn = `use generator = "twice"`
+
+// Check says why a lab's generators can't do what a case asks. It touches no
+// host. l is nil for the local lab.
+func Check(l *experiment.Lab, m experiment.Measure, c *experiment.Case) error {
+	if l == nil {
+		l = &experiment.Lab{}
+	}
+	receiver := l.Host(experiment.Sink)
+	if c.Device.Mode == experiment.Receive {
+		receiver = l.Host(experiment.DUT)
+	}
+	var problems []error
+	for _, s := range c.Streams {
+		k := check{l, m, c, s, l.Host(s.From), receiver}
+		switch {
+		case !m.SendsFrames():
+			for _, h := range []*experiment.Host{k.sender, receiver} {
+				if h != nil && OwnsPort(h) {
+					return k.refuse(h, "keeps its port from the kernel, which the kind %q needs; %s", m.Kind, useOwn)
+				}
+			}
+			continue
+		case s.Args != "" && !outside(k.sender):
+			return fault.Inputf("%s is for an outside generator, and this lab uses Twice's own; remove it", c.At("traffic.args"))
+		case k.sender == nil || receiver == nil || !Outside(k.sender, receiver):
+			continue
+		}
+		if err := k.shape(); err != nil {
+			return err
+		}
+		problems = append(problems, k.sends(k.sender, s), k.counts(receiver))
+		if s.Both {
+			s.Src, s.Dst, s.SrcPort, s.DstPort, s.VLAN = s.Dst, s.Src, s.DstPort, s.SrcPort, s.VLANOut
+			problems = append(problems, k.sends(receiver, s), k.counts(k.sender))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// check is a stream that has an outside generator at one end or both.
+type check struct {
+	lab              *experiment.Lab
+	measure          experiment.Measure
+	c                *experiment.Case
+	stream           experiment.Stream
+	sender, receiver *experiment.Host
+}
+
+// refuse says what another generator could do.
+func (k check) refuse(h *experiment.Host, format string, args ...any) error {
+	return fault.As(fault.Input, fault.Unsupportedf("%s: %s on host %s %s", h.Place, h.Generator, h.Name, fmt.Sprintf(format, args...)))
+}
+
+// shape checks what holds for either end.
+func (k check) shape() error {
+	for _, h := range []*experiment.Host{k.sender, k.receiver} {
+		p, known := programs[h.Generator]
+		_, notNumber := strconv.ParseUint(h.Port, 10, 8)
+		switch {
+		case !outside(h):
+		case !known:
+			return k.refuse(h, "is unknown to this version of Twice; %s", useOwn)
+		case !slices.Contains([]string{"forwarding", "throughput", "loss"}, k.measure.Kind):
+			return k.refuse(h, `serves the kinds "forwarding", "throughput" and "loss", not %q; %s on both testers`, k.measure.Kind, useOwn)
+		case h.SSH == "" && len(h.Exec) == 0 || h.Name == experiment.DUT:
+			return k.refuse(h, "needs a tester of your own, with ssh or exec; give it one, or %s", useOwn)
+		case len(k.c.Streams) > 1 || k.stream.Drop:
+			return k.refuse(h, "can't tell streams apart; send only the main stream, or %s on all testers", useOwn)
+		case k.stream.Both && !p.duplex:
+			return k.refuse(h, `can't send and count on one port; set %s to "one-way", or %s or %q`, k.c.At("traffic.direction"), useOwn, tRex)
+		case k.measure.Duration != 0 && k.measure.Duration < shortest:
+			return k.refuse(h, "can't time a load of %v well enough; set measure.duration to %v or more", k.measure.Duration, shortest)
+		case p.ownsPort && h.NoAgent:
+			return k.refuse(h, "is reached through Twice's agent; remove agent = false")
+		case p.ownsPort && notNumber != nil:
+			return k.refuse(h, `numbers its ports; write port = "0" or the like, not %q`, h.Port)
+		case p.ownsPort && len(h.CPUs) > 0:
+			return k.refuse(h, "got its cores when it was started; remove cpus")
+		case !p.ownsPort && h.Control != "":
+			return k.refuse(h, "has no control port; remove control")
+		case len(h.CPUs) > 0 && h.CPUs[len(h.CPUs)-1]-h.CPUs[0] != len(h.CPUs)-1 || !slices.IsSorted(h.CPUs):
+			return k.refuse(h, `takes only CPUs in a row; write cpus like "2-5"`)
+		}
+	}
+	return nil
+}
+
+func (k check) counts(h *experiment.Host) error {
+	dut, mode := k.lab.Host(experiment.DUT), k.c.Device.Mode
+	// A device that Twice doesn't set up has its neighbours from the user.
+	addressed := mode != experiment.Custom && (dut == nil || dut.Reachable() || mode == experiment.Wire || mode == experiment.Bridge)
+	switch p := programs[h.Generator]; {
+	case !outside(h):
+	case p.sink == nil:
+		return k.refuse(h, "is only a source; %s, %q or %q to count", useOwn, pktGen, tRex)
+	case p.ownsPort && h.MAC == "" && addressed:
+		return k.refuse(h, "hides its port's MAC address from the kernel, and frames must be sent to it; give it as mac")
+	case len(h.CPUs) > 1:
+		return k.refuse(h, "counts all queues with one thread; write cpus = %d", h.CPUs[0])
+	}
+	return nil
+}
+
+func (k check) sends(h *experiment.Host, s experiment.Stream) error {
+	if !outside(h) {
+		return nil
+	}
+	p, at := programs[h.Generator], k.c.At
+	dut, oneLink := k.lab.Host(experiment.DUT), k.c.Device.Mode == experiment.Wire || k.c.Device.Mode == experiment.Bridge
+	lacksMAC := dut != nil && !dut.Reachable() && !oneLink && (h == k.sender && dut.MAC == "" || h != k.sender && dut.MACOut == "")
+	switch {
+	case s.TCP && !p.tcp:
+		return k.refuse(h, `sends no TCP; set %s to "udp", or %s or %q`, at("traffic.protocol"), useOwn, tRex)
+	case s.IP == 6 && !p.ipv6:
+		return k.refuse(h, "sends no IPv6 for Twice; set %s to 4, or %s or %q", at("traffic.ip"), useOwn, tRex)
+	case s.VLAN != 0 && !p.vlan:
+		return k.refuse(h, "sends no VLAN tags; remove %s, or %s or %q", at("traffic.vlan"), useOwn, tRex)
+	case slices.Min(s.Sizes) != slices.Max(s.Sizes) && !p.mixes:
+		return k.refuse(h, "sends one size; set %s to the mix's mean, %.0f, or %s or %q", at("traffic.size"), s.Sizes.Mean(), useOwn, tRex)
+	case slices.Max(s.Sizes) > p.maxSize:
+		return k.refuse(h, "sends frames of at most %d bytes; lower %s, or %s", p.maxSize, at("traffic.size"), useOwn)
+	case s.Flows > p.maxFlows:
+		return k.refuse(h, "sends at most %d flows; lower %s, or %s or %q", p.maxFlows, at("traffic.flows"), useOwn, tRex)
+	case s.Trains:
+		return k.refuse(h, "sends no trains; remove %s, or %s", at("traffic.trains"), useOwn)
+	case s.Args != "" && h.Generator != pktGen:
+		return k.refuse(h, "got its arguments when it was started; remove %s", at("traffic.args"))
+	case lacksMAC && (p.ownsPort || h.NoAgent):
+		return k.refuse(h, "can't ask for the gateway's MAC address; give the device's mac (and mac_out for the way back)")
+	}
+	if _, err := netmap.ParseArgs(s.Args); err != nil {
+		return fault.Inputf("%s: %w", at("traffic.args"), err)
+	}
+	frames := k.frames(h, s)
+	if frames.Check() != nil { // it says why when the trial opens, with the real addresses
+		return nil
+	}
+	grid, err := frames.Grid(p.counting(s.IP))
+	if err != nil {
+		return k.refuse(h, "can't send %s: %v", at("traffic.flows"), err)
+	}
+	if d := k.c.Device; h.Generator == pktGen && !netmap.SumsHold(s.IP, grid) && (d.Stateful || d.NAT || d.Ruleset != "") {
+		remedy := fmt.Sprintf(`give traffic.src a prefix with %d addresses or more, such as "198.18.128.0/17"`, s.Flows)
+		if s.IP == 6 {
+			remedy = "set traffic.ip to 4"
+		}
+		return k.refuse(h, "gets UDP checksums wrong for these flows, and a firewall keeps no state for such frames; %s, or %s", remedy, useOwn)
+	}
+	return nil
+}
+
+// frames describes what h sends, with as many addresses as the lab will choose.
+func (k check) frames(h *experiment.Host, s experiment.Stream) frame.Stream {
+	src, dst := experiment.DefaultRanges(s.IP)
+	if k.sender.Name != experiment.Source || slices.ContainsFunc(k.sender.Address, func(p netip.Prefix) bool { return p.Addr().Is6() == (s.IP == 6) }) {
+		src = dst // one address
+	}
+	if h != k.sender {
+		src, dst = dst, src
+	}
+	return s.Frames(cmp.Or(s.Src, src), cmp.Or(s.Dst, dst))
+}

@@ -1,0 +1,151 @@
+package traffic
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"twice/internal/lab/host"
+	"twice/internal/lab/host/agent"
+	"twice/internal/lab/host/rpc"
+	"twice/internal/packet/generator"
+	"twice/internal/packet/sink"
+)
+
+var (
+	openSource = rpc.Method[generator.Config, Mode]("source/open")
+	send       = rpc.Method[[]generator.Slice, []generator.Sent]("source/send")
+	openSink   = rpc.Method[sink.Config, Mode]("sink/open")
+	read       = rpc.Method[reading, sink.Counts]("sink/read")
+)
+
+type reading struct {
+	IDs  []uint16
+	Take bool
+}
+
+type ownSource struct {
+	agent *host.Agent
+	mode  Mode
+}
+
+func (s ownSource) Mode() Mode { return s.mode }
+
+func (s ownSource) Send(ctx context.Context, plan []generator.Slice) ([]generator.Sent, error) {
+	plan = slices.Clone(plan)
+	for i := range plan {
+		if plan[i].Start != 0 {
+			plan[i].Start = s.agent.ToHost(plan[i].Start)
+		}
+	}
+	sent, err := send.Call(ctx, s.agent.Conn(), plan)
+	for i := range sent {
+		sent[i].Start, sent[i].End = s.agent.FromHost(sent[i].Start), s.agent.FromHost(sent[i].End)
+		for p, at := range sent[i].Probes {
+			sent[i].Probes[p] = s.agent.FromHost(at)
+		}
+	}
+	return sent, err
+}
+
+type ownSink struct {
+	agent   *host.Agent
+	mode    Mode
+	streams int
+}
+
+func (s ownSink) Mode() Mode { return s.mode }
+
+func (s ownSink) Read(ctx context.Context, ids []uint16, take bool) (sink.Counts, error) {
+	counts, err := read.Call(ctx, s.agent.Conn(), reading{ids, take})
+	for _, row := range counts.Slices {
+		for i := range row {
+			if row[i].Last != 0 {
+				row[i].Last = s.agent.FromHost(row[i].Last)
+			}
+		}
+	}
+	for i, p := range counts.Probes {
+		counts.Probes[i].At = s.agent.FromHost(p.At)
+	}
+	return counts, err
+}
+
+// Service is the agent's end: one generator and one sink for a trial.
+func Service() agent.Service { return &service{} }
+
+type service struct {
+	server    serverService
+	mu        sync.Mutex
+	generator *generator.Generator
+	sink      *sink.Sink
+}
+
+var errNotOpen = errors.New("the generator or sink is not open, or is open twice")
+
+func (s *service) parts() (*generator.Generator, *sink.Sink) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.generator, s.sink
+}
+
+func (s *service) Register(mux *rpc.Mux) {
+	resolve.Handle(mux, resolveHere)
+	s.server.register(mux)
+	openSource.Handle(mux, func(_ context.Context, c generator.Config) (_ Mode, err error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.generator != nil {
+			return Mode{}, errNotOpen
+		}
+		if s.generator, err = generator.Open(c); err != nil {
+			return Mode{}, err
+		}
+		return Mode{s.generator.Mode(), s.generator.Fallback()}, nil
+	})
+	openSink.Handle(mux, func(_ context.Context, c sink.Config) (_ Mode, err error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.sink != nil {
+			return Mode{}, errNotOpen
+		}
+		if s.sink, err = sink.Open(c); err != nil {
+			return Mode{}, err
+		}
+		return Mode{s.sink.Mode(), s.sink.Fallback()}, nil
+	})
+	send.Handle(mux, func(ctx context.Context, plan []generator.Slice) ([]generator.Sent, error) {
+		if g, _ := s.parts(); g != nil {
+			return g.Send(ctx, plan)
+		}
+		return nil, errNotOpen
+	})
+	read.Handle(mux, func(_ context.Context, r reading) (sink.Counts, error) {
+		switch _, k := s.parts(); {
+		case k == nil:
+			return sink.Counts{}, errNotOpen
+		case r.Take:
+			return k.Take(r.IDs)
+		default:
+			return k.Peek(r.IDs)
+		}
+	})
+}
+
+func (s *service) Reset() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var closing errgroup.Group // each waits for the kernel
+	closing.Go(s.server.reset)
+	if s.generator != nil {
+		closing.Go(s.generator.Close)
+	}
+	if s.sink != nil {
+		closing.Go(s.sink.Close)
+	}
+	s.generator, s.sink = nil, nil
+	return closing.Wait()
+}

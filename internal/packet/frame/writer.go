@@ -1,0 +1,216 @@
+package frame
+
+import (
+	"slices"
+
+	"twice/internal/packet/ether"
+)
+
+// Head is the start of a frame's buffer. A Writer writes nothing beyond it, and
+// counts on the rest of the buffer being zeros.
+type Head = [128]byte
+
+// template is the headers and the marker of a frame of one size. The fields that
+// vary hold zeros, and the checksums hold the sum of everything else.
+type template struct {
+	head   [6][16]byte
+	length uint16 // without FCS
+}
+
+// Writer writes a stream's frames one after another, cycling through its flows
+// and sizes. It keeps nothing for each flow and never allocates.
+type Writer struct {
+	space
+	offsets [fields]uint64
+	left    uint64 // flows before the next call to turn
+	size    int    // index into templates
+
+	templates           []template
+	ipv4                bool
+	zeroSum             uint16 // how the transport writes a checksum of 0
+	srcAt, dstAt, sumAt uint8
+
+	stream     Stream
+	layout     layout
+	marker     Marker
+	first, end uint64 // this writer's flows
+	next       uint64 // the flow at which left runs out
+	// Where flows and sizes would fall into step, the sizes slip by one
+	// after every so many passes over the flows.
+	passes, slipAfter uint64
+}
+
+// NewWriter returns a writer for one of so many parts of a stream that passed
+// Check. The parts divide the flows among them as Share does.
+func NewWriter(s Stream, trial uint32, part, parts int) *Writer {
+	l := layoutOf(s.IP(), s.TCP, s.VLAN != 0)
+	w := &Writer{
+		space: s.space(), stream: s, layout: l, marker: Marker{Trial: trial, Stream: s.ID},
+		templates: make([]template, len(s.Sizes)),
+		ipv4:      s.IP() == 4, zeroSum: 0xffff, // to UDP, 0 means no checksum
+		srcAt: uint8(l.transport - 20), dstAt: uint8(l.transport - 4), sumAt: uint8(l.transport + 6),
+	}
+	if w.ipv4 {
+		w.srcAt = uint8(l.transport - 8)
+	}
+	if s.TCP {
+		w.sumAt, w.zeroSum = uint8(l.transport+16), 0
+	}
+	flows := uint64(s.Flows)
+	for earlier := range part {
+		w.first += Share(flows, earlier, parts)
+	}
+	if w.first == flows { // more parts than flows
+		w.first = uint64(part) % flows
+	}
+	w.end = w.first + max(1, Share(flows, part, parts))
+	if common := gcd(w.end-w.first, uint64(len(s.Sizes))); common > 1 {
+		w.slipAfter = uint64(len(s.Sizes)) / common
+	}
+	w.seek(w.first)
+	w.SetSlice(0)
+	return w
+}
+
+// SetSlice sets the slice id of the frames to come.
+func (w *Writer) SetSlice(id uint16) {
+	w.marker.Slice = id
+	for i, size := range w.stream.Sizes {
+		w.templates[i] = w.build(size-ether.FCS, w.marker)
+	}
+}
+
+func (w *Writer) build(length int, m Marker) template {
+	var head Head
+	s, l, b := &w.stream, w.layout, head[:]
+	copy(b, s.DstMAC[:])
+	copy(b[6:], s.SrcMAC[:])
+	if s.VLAN != 0 {
+		be.PutUint16(b[12:], typeVLAN)
+		be.PutUint16(b[14:], uint16(s.VLAN))
+	}
+	ip, transport, carried := b[l.network:l.transport], b[l.transport:], length-l.transport
+	proto := byte(protoUDP)
+	if s.TCP {
+		proto = protoTCP
+		be.PutUint32(transport[4:], 1) // sequence number
+		transport[12], transport[13] = tcpLen/4<<4, 0x02
+		be.PutUint16(transport[14:], 0xffff) // window
+	} else {
+		be.PutUint16(transport[4:], uint16(carried))
+	}
+	m.put(b[l.payload:])
+	total := uint64(proto) + uint64(carried) + sum(transport)
+
+	const hops = 64
+	if w.ipv4 {
+		be.PutUint16(b[l.network-2:], typeIPv4)
+		ip[0], ip[6], ip[8], ip[9] = 0x45, 0x40, hops, proto // don't fragment, so the id may stay 0
+		be.PutUint16(ip[2:], uint16(length-l.network))
+		be.PutUint16(ip[10:], fold(sum(ip)))
+	} else {
+		be.PutUint16(b[l.network-2:], typeIPv6)
+		ip[0], ip[6], ip[7] = 0x60, proto, hops
+		be.PutUint16(ip[4:], uint16(carried))
+		src, dst := s.Src.Masked().Addr().As16(), s.Dst.Masked().Addr().As16()
+		copy(ip[8:], src[:12])
+		copy(ip[24:], dst[:12])
+		total += sum(ip[8:])
+	}
+	be.PutUint16(b[w.sumAt:], fold(total))
+	t := template{length: uint16(length)}
+	for i := range t.head {
+		t.head[i] = [16]byte(b[16*i:])
+	}
+	return t
+}
+
+func (w *Writer) seek(flow uint64) {
+	w.offsets, w.left = w.locate(flow)
+	w.left = min(w.left, w.end-flow)
+	w.next = flow + w.left
+}
+
+// turn starts the next run of flows, or the next pass over them.
+func (w *Writer) turn() {
+	if w.next < w.end {
+		w.seek(w.next)
+		return
+	}
+	if w.first == 0 { // spare a short cycle the divisions
+		w.offsets, w.left = [fields]uint64{}, min(w.end, w.spans[w.widest].count)
+		w.next = w.left
+	} else {
+		w.seek(w.first)
+	}
+	if w.passes++; w.passes == w.slipAfter {
+		w.passes, w.size = 0, (w.size+1)%len(w.templates)
+	}
+}
+
+// Next writes the next frame and returns its length without FCS.
+func (w *Writer) Next(b *Head) int {
+	var length [1]uint16
+	w.Fill(b[:], len(b), length[:])
+	return int(length[0])
+}
+
+// Probe is Next for a frame that is marked as latency probe number seq.
+func (w *Writer) Probe(b *Head, seq uint32) int {
+	t, m := &w.templates[w.size], w.marker
+	load := *t
+	m.Probe, m.Seq = true, seq
+	*t = w.build(int(load.length), m)
+	length := w.Next(b)
+	*t = load
+	return length
+}
+
+// Cut tells segmentation offload how to cut a train into frames.
+type Cut struct {
+	Transport int // where the UDP header starts
+	Headers   int // bytes that each frame repeats
+	Data      int // bytes of data in each frame
+}
+
+// Cut describes the trains of a UDP stream of one size.
+func (w *Writer) Cut() Cut {
+	return Cut{w.layout.transport, w.layout.payload, int(w.templates[0].length) - w.layout.payload}
+}
+
+// Train writes n frames of the next flow as one long UDP datagram, whose
+// checksum covers only the pseudo-header, and returns its length. Unlike Next
+// it needs no zeros in b.
+func (w *Writer) Train(b []byte, n int) int {
+	l, cut := w.layout, w.Cut()
+	length := cut.Headers + n*cut.Data
+	clear(b[:length])
+	w.Next((*Head)(b))
+	for i := 1; i < n; i++ {
+		copy(b[cut.Headers+i*cut.Data:], b[cut.Headers:][:MarkerLen])
+	}
+	ip, udp, carried := b[l.network:l.transport], b[l.transport:], length-l.transport
+	addresses := ip[8:]
+	if w.ipv4 {
+		addresses = ip[12:]
+		be.PutUint16(ip[2:], uint16(length-l.network))
+		be.PutUint16(ip[10:], 0)
+		be.PutUint16(ip[10:], ^fold(sum(ip)))
+	} else {
+		be.PutUint16(ip[4:], uint16(carried))
+	}
+	be.PutUint16(udp[4:], uint16(carried))
+	be.PutUint16(udp[6:], fold(sum(addresses)+protoUDP+uint64(carried)))
+	return length
+}
+
+// Sample returns one marked frame, without FCS, of a stream that passed Check.
+// flow counts from 0, and also picks the size from a mix.
+func Sample(s Stream, trial uint32, slice uint16, flow int) []byte {
+	w := NewWriter(s, trial, 0, 1)
+	w.SetSlice(slice)
+	w.seek(uint64(flow) % w.end)
+	w.size = flow % len(s.Sizes)
+	b := make([]byte, max(len(Head{}), slices.Max(s.Sizes)))
+	return b[:w.Next((*Head)(b))]
+}

@@ -1,0 +1,312 @@
+package generator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"twice/internal/base/fault"
+	"twice/internal/packet/frame"
+	"twice/internal/packet/port"
+)
+
+// Generator sends from one port. Its methods may be called from any goroutine.
+type Generator struct {
+	config         Config
+	port           *port.Port
+	mode, fallback string
+	workers        []*worker
+	undo           []func() error // changes to the port
+
+	closed atomic.Bool
+	stop   atomic.Bool // ends the Send in progress
+	busy   sync.Mutex  // held by Send and Close
+}
+
+// Open prepares a generator on a port of the calling thread's network namespace.
+func Open(c Config) (*Generator, error) {
+	if err := c.Check(); err != nil {
+		return nil, err
+	}
+	p, err := port.Open(c.Port)
+	if err != nil {
+		return nil, err
+	}
+	c.Streams = slices.Clone(c.Streams)
+	for i := range c.Streams {
+		if c.Streams[i].SrcMAC == (frame.MAC{}) {
+			c.Streams[i].SrcMAC = p.MAC
+		}
+	}
+	g := &Generator{config: c, port: p}
+	if err := g.open(); err != nil {
+		return nil, errors.Join(err, g.Close())
+	}
+	return g, nil
+}
+
+func (g *Generator) open() error {
+	c, p := g.config, g.port
+	if err := c.checkMTU(p.MTU); err != nil {
+		return err
+	}
+	if !c.Unguarded && !c.DefaultRouteOK {
+		if carries, err := p.CarriesDefaultRoute(); err != nil {
+			return err
+		} else if carries {
+			return fault.Inputf("port %s carries a default route, so the load could cut this host off or reach a real network; "+
+				"use a port set aside for tests, or pass --default-route", p.Name)
+		}
+	}
+	for _, cpu := range c.CPUs {
+		unpin, err := port.Pin(cpu)
+		if err != nil {
+			return err
+		}
+		unpin()
+	}
+	if err := g.chooseMode(); err != nil {
+		return err
+	}
+	// A card takes seconds to regain its link after a change of its queues.
+	limit := 10 * time.Second
+	if virtual(p) {
+		limit = time.Second
+	}
+	for wait := (patience{}); ; time.Sleep(5 * time.Millisecond) {
+		if err := g.checkCarrier(); err == nil || wait.over(false, limit) {
+			return err
+		}
+	}
+}
+
+// virtual reports whether the port is done with a frame once it has taken it,
+// and drops and counts frames that it has no room for.
+func virtual(p *port.Port) bool { return p.Kind == "veth" || p.Kind == "tuntap" }
+
+func (g *Generator) chooseMode() error {
+	c, p := g.config, g.port
+	if c.Trains {
+		if err := g.cutTrainsEarly(); err != nil {
+			return err
+		}
+		return g.openQueues("trains", func(int) (queue, error) { return openTrains(p) })
+	}
+	// A tap spreads flows over a guest's queues as a card would, unless the sender
+	// picks the queue, which AF_XDP does.
+	spreads := p.Kind == "tuntap" && p.Queues > 1 && c.Backend != "af_xdp"
+	if c.Backend != "af_packet" && !spreads {
+		err := g.openXDP()
+		if err == nil {
+			return nil
+		}
+		if c.Backend == "af_xdp" {
+			return fault.Unsupportedf("AF_XDP on %s: %v; the backend af_packet may work", p.Name, err)
+		}
+		g.fallback = "no AF_XDP: " + err.Error()
+	}
+	return g.openQueues("af_packet", func(int) (queue, error) { return openPacket(p, c.longest()) })
+}
+
+func (g *Generator) openXDP() error {
+	p, longest := g.port, g.config.longest()
+	if longest > chunk {
+		return fmt.Errorf("it takes frames of up to %d bytes", chunk)
+	}
+	if !virtual(p) {
+		err := g.openQueues("af_xdp zero-copy", func(id int) (queue, error) { return openXDP(p, id, longest, true) })
+		if err == nil {
+			if err = g.enableXDP(); err == nil {
+				return nil
+			}
+			err = errors.Join(err, g.closeQueues())
+			g.workers = nil
+		}
+		g.fallback = "no zero-copy: " + err.Error()
+	}
+	return g.openQueues("af_xdp copy", func(id int) (queue, error) { return openXDP(p, id, longest, false) })
+}
+
+// openQueues opens a queue for every thread, or none.
+func (g *Generator) openQueues(mode string, open func(id int) (queue, error)) error {
+	threads := max(1, len(g.config.CPUs))
+	for id := range threads {
+		q, err := open(id)
+		if err != nil {
+			err = errors.Join(err, g.closeQueues())
+			g.workers = nil
+			return err
+		}
+		g.workers = append(g.workers, newWorker(g.config, q, id, threads))
+	}
+	g.mode = mode
+	return nil
+}
+
+// closeQueues closes them side by side, as each waits for an RCU grace period.
+func (g *Generator) closeQueues() error {
+	var group errgroup.Group
+	for _, w := range g.workers {
+		group.Go(w.queue.close)
+	}
+	return group.Wait()
+}
+
+// checkCarrier matters because a port with no link takes frames and drops them.
+func (g *Generator) checkCarrier() error {
+	state, err := g.port.State()
+	if err == nil && !state.Carrier {
+		err = fmt.Errorf("port %s has no link, so its frames go nowhere; check the cable, and that the far end is up", g.port.Name)
+	}
+	return err
+}
+
+// Mode is "af_xdp zero-copy", "af_xdp copy", "af_packet" or "trains".
+func (g *Generator) Mode() string { return g.mode }
+
+// Fallback says why the mode is not the best for this kind of port, or is empty.
+func (g *Generator) Fallback() string { return g.fallback }
+
+// Speed returns the link's speed in bits a second, or 0 where none is known to bind it.
+func (g *Generator) Speed() float64 { return g.port.Speed() }
+
+// Dropped returns the port's count of frames that it took and could not send.
+func (g *Generator) Dropped() (uint64, error) {
+	state, err := g.port.State()
+	return state.Dropped, err
+}
+
+// Progress returns the frames and bytes sent since Open.
+func (g *Generator) Progress() (frames, bytes uint64) {
+	for _, w := range g.workers {
+		frames, bytes = frames+w.frames.Load(), bytes+w.bytes.Load()
+	}
+	return frames, bytes
+}
+
+// Send sends the slices in order, and returns when their frames have left. Each
+// stream carries on with the flow after its last. If ctx ends first, Send
+// returns what it has sent so far along with the cause.
+func (g *Generator) Send(ctx context.Context, plan []Slice) ([]Sent, error) {
+	for _, s := range plan {
+		if err := s.check(len(g.config.Streams)); err != nil {
+			return nil, err
+		}
+	}
+	g.busy.Lock()
+	defer g.busy.Unlock()
+	if g.stop.Store(ctx.Err() != nil); g.closed.Load() {
+		return nil, os.ErrClosed
+	}
+	stopped := make(chan struct{})
+	cancel := context.AfterFunc(ctx, func() { g.stop.Store(true); close(stopped) })
+	defer func() {
+		if !cancel() {
+			<-stopped // or it could stop the next call
+		}
+	}()
+
+	parts := make([][]Sent, len(g.workers))
+	var group errgroup.Group
+	for i, w := range g.workers {
+		group.Go(func() (err error) {
+			if parts[i], err = g.run(w, plan); err != nil {
+				g.stop.Store(true)
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, fmt.Errorf("sending on %s: %w", g.port.Name, err)
+	}
+	sent := parts[0]
+	for _, part := range parts[1:] {
+		for i := range min(len(sent), len(part)) {
+			sent[i].merge(part[i])
+		}
+	}
+	switch {
+	case ctx.Err() != nil:
+		return sent, context.Cause(ctx)
+	case g.closed.Load():
+		return sent, os.ErrClosed
+	}
+	return sent, g.checkCarrier()
+}
+
+// run is one thread's part of Send.
+func (g *Generator) run(w *worker, plan []Slice) ([]Sent, error) {
+	var cpus []int
+	if len(g.config.CPUs) > 0 {
+		cpus = g.config.CPUs[w.part:][:1]
+	}
+	unpin, err := port.Pin(cpus...)
+	if err != nil {
+		return nil, err
+	}
+	defer unpin()
+	// Sleeps may otherwise run 50 µs over. Zero restores the default.
+	unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0)
+	defer unix.Prctl(unix.PR_SET_TIMERSLACK, 0, 0, 0, 0)
+	stat := openSchedstat()
+	defer stat.close()
+
+	sent := make([]Sent, len(plan))
+	for i, s := range plan {
+		if w.part != 0 {
+			s.Probes = 0
+		}
+		sent[i] = emptySent(len(w.lanes), s.Probes)
+	}
+	t := threadTimer{&g.stop}
+	for i := range plan {
+		if t.sleep(plan[i].Start); t.stopped() {
+			return sent[:i], nil
+		}
+		queued, ran := stat.waited(), cpuTime()
+		if err := w.send(&plan[i], t, &sent[i]); err != nil {
+			return nil, err
+		}
+		// The scheduler may book an earlier wait late, and the time off the CPU includes sleep.
+		sent[i].Waited = max(0, min(stat.waited()-queued, sent[i].End.Sub(sent[i].Start)-(cpuTime()-ran)))
+	}
+	return sent, nil
+}
+
+// Close ends any Send, and puts the port back as it was.
+func (g *Generator) Close() error {
+	if g.closed.Swap(true) {
+		return nil
+	}
+	g.stop.Store(true)
+	g.busy.Lock()
+	defer g.busy.Unlock()
+	err := g.closeQueues()
+	for _, undo := range g.undo {
+		err = errors.Join(err, undo())
+	}
+	g.port.Close()
+	return err
+}
+
+// growSendBuffer keeps the socket from capping the frames in flight, as far as
+// this user may, and returns the buffer's size.
+func growSendBuffer(fd int) (int, error) {
+	const size = 32 << 20
+	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, size) != nil {
+		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, size); err != nil {
+			return 0, fmt.Errorf("setting the send buffer: %w", err)
+		}
+	}
+	return unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF)
+}
+
+var errStuck = fmt.Errorf("the port took no frame for %v; check its link, and whether the far end sends pause frames", stuck)

@@ -1,0 +1,100 @@
+package generator
+
+import (
+	"bytes"
+	"strconv"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"twice/internal/base/clock"
+)
+
+const (
+	// spin is how long before a frame is due the thread stops sleeping.
+	spin = 150 * time.Microsecond
+	// nap is the longest sleep, and so the longest that a stop goes unnoticed.
+	nap = 50 * time.Millisecond
+)
+
+// threadTimer sleeps in the kernel, as the runtime's timers are a millisecond coarse.
+type threadTimer struct{ stop *atomic.Bool }
+
+func (threadTimer) now() clock.Time { return clock.Now() }
+
+func (t threadTimer) stopped() bool { return t.stop.Load() }
+
+func (t threadTimer) wait(until clock.Time) {
+	t.sleep(until.Add(-spin))
+	for clock.Now() < until && !t.stopped() {
+	}
+}
+
+// sleep is wait without the spinning, so it returns a little late.
+func (t threadTimer) sleep(until clock.Time) {
+	for !t.stopped() {
+		left := until.Sub(clock.Now())
+		if left <= 0 {
+			return
+		}
+		// An interrupted sleep just goes round again.
+		ts := unix.NsecToTimespec(int64(min(left, nap)))
+		if left < 2*time.Millisecond {
+			// Unannounced, or the runtime would wake threads on other cores to take over.
+			unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&ts)), 0, 0)
+		} else {
+			unix.Nanosleep(&ts, nil)
+		}
+	}
+}
+
+// schedstat is the scheduler's account of the thread that opened it.
+type schedstat int
+
+func openSchedstat() schedstat {
+	fd, _ := unix.Open("/proc/thread-self/schedstat", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	return schedstat(fd)
+}
+
+// waited returns how long the thread has waited for a CPU, or 0 if unknown.
+func (s schedstat) waited() time.Duration {
+	var buf [80]byte
+	n, err := unix.Pread(int(s), buf[:], 0)
+	if err != nil {
+		return 0
+	}
+	_, rest, _ := bytes.Cut(buf[:n], []byte(" "))
+	field, _, _ := bytes.Cut(rest, []byte(" "))
+	ns, _ := strconv.ParseInt(string(field), 10, 64)
+	return time.Duration(ns)
+}
+
+func (s schedstat) close() { unix.Close(int(s)) }
+
+// cpuTime returns how long the calling thread has run.
+func cpuTime() time.Duration {
+	var ts unix.Timespec
+	unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &ts) // on failure, zero
+	return time.Duration(ts.Nano())
+}
+
+// patience bounds a wait for the port.
+type patience struct{ since clock.Time }
+
+// stuck is how long a port may take no frame before that is an error.
+const stuck = 2 * time.Second
+
+// over reports whether limit has passed since the first call after the last progress.
+func (p *patience) over(progress bool, limit time.Duration) bool {
+	if progress {
+		p.since = 0
+		return false
+	}
+	now := clock.Now()
+	if p.since == 0 {
+		p.since = now
+	}
+	return now.Sub(p.since) > limit
+}

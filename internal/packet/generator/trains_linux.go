@@ -1,0 +1,85 @@
+package generator
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/safchain/ethtool"
+	"golang.org/x/sys/unix"
+
+	"twice/internal/packet/ether"
+	"twice/internal/packet/frame"
+	"twice/internal/packet/port"
+)
+
+const (
+	trainFrames = 64
+	trainBytes  = 65000 // of data, so that the datagram's length fits its header
+	// vnetLen is the size of struct virtio_net_hdr, which precedes each message.
+	vnetLen = 10
+)
+
+// trainQueue sends long UDP datagrams that the card, or else the kernel, cuts
+// into frames. Only the last steps of sending are then paid for each frame.
+type trainQueue struct{ *packetQueue }
+
+func openTrains(p *port.Port) (queue, error) {
+	q, err := newPacketQueue(p, vnetLen+len(frame.Head{})+trainBytes, unix.PACKET_VNET_HDR)
+	return trainQueue{q}, err
+}
+
+func (q trainQueue) batch() int { return trainFrames }
+
+func (q trainQueue) put(w *frame.Writer, n int) uint64 {
+	cut := w.Cut()
+	for left := n; left > 0; {
+		frames, b := min(left, trainBytes/cut.Data), q.slot()
+		left -= frames
+		b[0], b[1] = unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, unix.VIRTIO_NET_HDR_GSO_UDP_L4
+		if frames == 1 {
+			b[1] = unix.VIRTIO_NET_HDR_GSO_NONE
+		}
+		const checksumAt = 6
+		for i, field := range [...]int{cut.Headers, cut.Data, cut.Transport, checksumAt} {
+			binary.NativeEndian.PutUint16(b[2+2*i:], uint16(field))
+		}
+		q.commit(vnetLen + w.Train(b[vnetLen:], frames))
+	}
+	return uint64(n * (cut.Headers + cut.Data + ether.FCS))
+}
+
+func (q trainQueue) putProbe(w *frame.Writer, seq uint32) uint64 {
+	cut, b := w.Cut(), q.slot()
+	clear(b[:vnetLen+cut.Headers+cut.Data])
+	return q.commit(vnetLen+w.Probe((*frame.Head)(b[vnetLen:]), seq)) - vnetLen
+}
+
+// cutTrainsEarly turns a virtual port's own segmentation off until Close. It
+// would pass a train on whole, and the device would forward it as one packet.
+func (g *Generator) cutTrainsEarly() error {
+	if !virtual(g.port) {
+		return nil
+	}
+	const feature = "tx-udp-segmentation"
+	tool, err := ethtool.NewEthtool()
+	if err != nil {
+		return fmt.Errorf("opening ethtool: %w", err)
+	}
+	features, err := tool.Features(g.port.Name)
+	if err == nil && features[feature] {
+		if err = tool.Change(g.port.Name, map[string]bool{feature: false}); err == nil {
+			g.undo = append(g.undo, func() error {
+				if err := tool.Change(g.port.Name, map[string]bool{feature: true}); err != nil && !errors.Is(err, unix.ENODEV) {
+					return fmt.Errorf("turning %s on again on %s: %w", feature, g.port.Name, err)
+				}
+				return nil
+			})
+		}
+	}
+	g.undo = append(g.undo, func() error { tool.Close(); return nil })
+	if err != nil {
+		return fmt.Errorf("trains need %s off on %s: %w", feature, g.port.Name, err)
+	}
+	return nil
+}

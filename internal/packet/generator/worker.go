@@ -1,0 +1,229 @@
+package generator
+
+import (
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"twice/internal/base/clock"
+	"twice/internal/packet/frame"
+)
+
+// queue is one thread's way into the port. At most batch frames are put
+// between two flushes. Bytes include the FCS.
+type queue interface {
+	batch() int
+	put(w *frame.Writer, n int) (bytes uint64)
+	putProbe(w *frame.Writer, seq uint32) (bytes uint64)
+	// flush hands the frames to the port, and waits for room for the next batch.
+	flush() error
+	// drain waits until the frames have left the port.
+	drain() error
+	close() error
+}
+
+// timer is a thread's time.
+type timer interface {
+	now() clock.Time
+	// wait returns at t, or earlier if the generator is stopped.
+	wait(t clock.Time)
+	stopped() bool
+}
+
+// worker sends one thread's part of every stream.
+type worker struct {
+	queue       queue
+	part, parts int
+	lanes       []lane
+	// frames and bytes are the totals since Open, for other threads to read.
+	frames, bytes atomic.Uint64
+}
+
+// lane is a worker's part of one stream.
+type lane struct {
+	writer *frame.Writer
+	// fraction is the part of a frame that earlier slices left over, so that
+	// short slices at a low rate still keep the mean.
+	fraction float64
+
+	// In the current slice:
+	left  uint64
+	paced bool
+	pacer pacer
+}
+
+func newWorker(c Config, q queue, part, parts int) *worker {
+	w := &worker{queue: q, part: part, parts: parts}
+	for _, s := range c.Streams {
+		// With nearly a whole frame in hand, even the lowest rate sends one.
+		w.lanes = append(w.lanes, lane{writer: frame.NewWriter(s, c.Trial, part, parts), fraction: 0.999})
+	}
+	return w
+}
+
+// arm prepares the lanes for a slice, and counts those that are paced and not.
+func (w *worker) arm(s *Slice) (paced, unpaced int) {
+	for _, rate := range s.Rates {
+		if rate > 0 {
+			paced++
+		} else if rate == Max {
+			unpaced++
+		}
+	}
+	for i, rate := range s.Rates {
+		l := &w.lanes[i]
+		l.writer.SetSlice(s.ID)
+		l.paced, rate = rate > 0, rate/float64(w.parts)
+		switch {
+		case rate == 0:
+			l.left = 0
+		case s.Count > 0:
+			l.left = frame.Share(s.Count, w.part, w.parts)
+		case l.paced:
+			whole, fraction := math.Modf(rate*s.Duration.Seconds() + l.fraction)
+			l.left, l.fraction = uint64(whole), fraction
+		default:
+			l.left = math.MaxUint64
+		}
+		if l.paced {
+			l.pacer = newPacer(rate, l.left, s.Count > 0, max(maxBurst/paced, maxBurst/4))
+		}
+	}
+	return paced, unpaced
+}
+
+const (
+	// longestBatch bounds the time of a batch. A frame costs from nanoseconds on
+	// a card to tens of microseconds where the device runs inside the system call.
+	longestBatch = 500 * time.Microsecond
+	// shortBatch bounds the frames of streams with no rate, where another
+	// stream's frame or a probe may fall due meanwhile.
+	shortBatch = 32
+	// grace is how long after its end a slice may send what it owes.
+	grace = 50 * time.Microsecond
+	// firstCost is what a slice's first frames are assumed to cost.
+	firstCost = 20 * time.Microsecond
+)
+
+// batch is what one round over the lanes put in the queue.
+type batch struct {
+	frames, bytes uint64
+	paced         uint64 // of those frames
+	probe         bool   // the last frame is one
+	open          bool   // some lane has frames left
+	wake          time.Duration
+}
+
+// send sends a slice from now on, into an emptySent.
+func (w *worker) send(s *Slice, t timer, out *Sent) error {
+	paced, unpaced := w.arm(s)
+	alone := paced == 0 && unpaced == 1 && s.Probes == 0
+	out.Start = t.now()
+	origin := out.Start
+	if s.Start != 0 && s.Count == 0 {
+		origin = min(origin, s.Start)
+	}
+	var b batch
+	cost := firstCost // of a frame, lately
+	for round, now := 0, out.Start; !t.stopped(); round++ {
+		elapsed := now.Sub(origin)
+		over := elapsed >= s.Duration
+		// Batches shrink towards the end, so that the last one ends with the slice.
+		room := uint64(min(max(1, int(min(max(grace, (s.Duration-elapsed)/2), longestBatch)/cost)), w.queue.batch()))
+		// Streams with no rate share what the paced ones leave.
+		var share uint64
+		switch short := min(shortBatch, (room+1)/2); {
+		case over && round > 0 || unpaced == 0 || b.paced >= short:
+		case alone:
+			share = room
+		default:
+			share = max(1, (short-b.paced)/uint64(unpaced))
+		}
+		if b = w.fill(s, out, round, min(elapsed, s.Duration), room, share); b.frames == 0 {
+			if over || s.Count > 0 && !b.open {
+				break
+			}
+			t.wait(origin.Add(b.wake))
+			now = t.now()
+			continue
+		}
+		if b.probe {
+			out.Probes = append(out.Probes, t.now())
+		}
+		if err := w.queue.flush(); err != nil {
+			return err
+		}
+		w.frames.Add(b.frames)
+		w.bytes.Add(b.bytes)
+		before := now
+		now = t.now()
+		cost = max(1, now.Sub(before)/time.Duration(b.frames))
+		if over && now.Sub(origin) >= s.Duration+grace {
+			break
+		}
+	}
+	err := w.queue.drain()
+	out.End = t.now()
+	for i := range w.lanes {
+		if l := &w.lanes[i]; l.paced {
+			if !t.stopped() {
+				l.pacer.finish()
+			}
+			out.Stalls, out.Stalled = max(out.Stalls, l.pacer.stalls), max(out.Stalled, l.pacer.stalled)
+		}
+	}
+	return err
+}
+
+// fill puts up to room frames in the queue: what is due of the paced lanes, and
+// share of each other. They take turns to go first, as a full ring favours the first.
+func (w *worker) fill(s *Slice, out *Sent, round int, elapsed time.Duration, room, share uint64) batch {
+	b := batch{wake: s.Duration}
+	probed := slices.IndexFunc(s.Rates, func(rate float64) bool { return rate != 0 })
+	for turn := 0; turn < len(w.lanes) && !b.probe; turn++ {
+		i := (round + turn) % len(w.lanes)
+		l := &w.lanes[i]
+		if l.left == 0 {
+			continue
+		}
+		b.open = true
+		n := share
+		if l.paced {
+			n = l.pacer.due(elapsed)
+			b.wake = min(b.wake, l.pacer.next())
+		} else {
+			b.wake = 0
+		}
+		if n = min(n, l.left, room-b.frames); n == 0 {
+			continue
+		}
+		var unsent, bytes uint64
+		if i == probed {
+			unsent = uint64(cap(out.Probes) - len(out.Probes))
+		}
+		if b.probe = unsent > 0 && (l.left <= unsent || probeDue(s, len(out.Probes), elapsed, out.Frames[i], l.left)); b.probe {
+			n, bytes = 1, w.queue.putProbe(l.writer, s.Seq+uint32(len(out.Probes)))
+		} else {
+			n = min(n, l.left-unsent)
+			bytes = w.queue.put(l.writer, int(n))
+		}
+		if l.left -= n; l.paced {
+			l.pacer.sent(n)
+			b.paced += n
+		}
+		out.Frames[i], out.Bytes[i] = out.Frames[i]+n, out.Bytes[i]+bytes
+		b.frames, b.bytes = b.frames+n, b.bytes+bytes
+	}
+	return b
+}
+
+// probeDue reports whether the slice has come as far as probe number n, in
+// frames if it has a count and else in time.
+func probeDue(s *Slice, n int, elapsed time.Duration, sent, left uint64) bool {
+	progress := float64(elapsed) / float64(s.Duration)
+	if s.Count > 0 {
+		progress = float64(sent) / float64(sent+left)
+	}
+	return progress*float64(s.Probes) >= float64(n)
+}

@@ -1,0 +1,149 @@
+package port
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"strings"
+
+	"github.com/safchain/ethtool"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"twice/internal/base/fault"
+	"twice/internal/packet/frame"
+)
+
+// Port is an Ethernet port in the network namespace in which it was opened.
+type Port struct {
+	Name  string
+	Index int
+	MTU   int
+	MAC   frame.MAC
+	Kind  string // "veth", "tuntap", "device" and so on
+	// Queues is the most transmit queues that it can have.
+	Queues int
+
+	netlink *netlink.Handle
+}
+
+// Open finds a port that is up.
+func Open(name string) (*Port, error) {
+	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, fmt.Errorf("opening netlink: %w", err)
+	}
+	link, err := find(handle, name)
+	if err != nil {
+		handle.Close()
+		return nil, err
+	}
+	a := link.Attrs()
+	return &Port{Name: name, Index: a.Index, MTU: a.MTU, MAC: frame.MAC(a.HardwareAddr), Kind: link.Type(), Queues: a.NumTxQueues, netlink: handle}, nil
+}
+
+func find(handle *netlink.Handle, name string) (netlink.Link, error) {
+	link, err := handle.LinkByName(name)
+	if err != nil {
+		links, listErr := handle.LinkList()
+		if listErr != nil {
+			return nil, fmt.Errorf("looking for port %q: %w", name, err)
+		}
+		var names []string
+		for _, l := range links {
+			names = append(names, l.Attrs().Name)
+		}
+		return nil, fault.Inputf("there is no port %q; this host has %s", name, strings.Join(names, ", "))
+	}
+	switch a := link.Attrs(); {
+	case a.EncapType != "ether" || len(a.HardwareAddr) != len(frame.MAC{}):
+		return nil, fault.Inputf("%s is no Ethernet port; name a network card or a veth", name)
+	case a.RawFlags&unix.IFF_UP == 0:
+		return nil, fault.Inputf("port %s is down; bring it up with 'ip link set %[1]s up'", name)
+	}
+	return link, nil
+}
+
+// Close releases the port.
+func (p *Port) Close() { p.netlink.Close() }
+
+// State is what may change about a port while it is open.
+type State struct {
+	Carrier bool
+	XDP     bool   // a program is attached
+	Dropped uint64 // frames that it took and could not send
+}
+
+// State reads the port's state.
+func (p *Port) State() (State, error) {
+	link, err := p.netlink.LinkByIndex(p.Index)
+	if err != nil {
+		return State{}, fmt.Errorf("port %s: %w", p.Name, err)
+	}
+	a := link.Attrs()
+	state := State{Carrier: a.RawFlags&unix.IFF_LOWER_UP != 0, XDP: a.Xdp != nil && a.Xdp.Attached}
+	if a.Statistics != nil {
+		state.Dropped = a.Statistics.TxDropped
+	}
+	return state, nil
+}
+
+// Speed returns a card's link speed in bits a second, or 0 if unknown. Other
+// ports state a speed that does not bind them.
+func (p *Port) Speed() float64 {
+	if p.Kind != "device" && p.Kind != "bond" {
+		return 0
+	}
+	megabits, err := new(ethtool.EthtoolCmd).CmdGet(p.Name)
+	if err != nil || megabits == math.MaxUint32 || megabits == math.MaxUint16 {
+		return 0
+	}
+	return float64(megabits) * 1e6
+}
+
+// Socket opens a packet socket that receives nothing until Bind asks for it.
+func (p *Port) Socket() (int, error) {
+	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if errors.Is(err, os.ErrPermission) {
+		return -1, fault.Unsupportedf("raw frames on %s need the capability CAP_NET_RAW; run as root", p.Name)
+	}
+	return fd, os.NewSyscallError("opening a packet socket", err)
+}
+
+// Bind ties a packet socket to the port. It receives frames of the given
+// Ethernet type: all with unix.ETH_P_ALL, none with 0.
+func (p *Port) Bind(fd int, kind uint16) error {
+	kind = binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, kind))
+	return os.NewSyscallError("binding to "+p.Name, unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: p.Index, Protocol: kind}))
+}
+
+// Pin keeps the calling goroutine on one thread, and that on the given CPUs if
+// there are any, until unpin is called.
+func Pin(cpus ...int) (unpin func(), err error) {
+	runtime.LockOSThread()
+	if len(cpus) == 0 {
+		return runtime.UnlockOSThread, nil
+	}
+	var before, set unix.CPUSet
+	for _, cpu := range cpus {
+		if cpu >= 0 {
+			set.Set(cpu)
+		}
+	}
+	if err = unix.SchedGetaffinity(0, &before); err == nil {
+		err = unix.SchedSetaffinity(0, &set)
+	}
+	if err != nil {
+		runtime.UnlockOSThread()
+		return nil, fault.Inputf("can't run on CPU %s (%v); name one that is online and open to this process", strings.Trim(fmt.Sprint(cpus), "[]"), err)
+	}
+	return func() {
+		// A thread that stays pinned stays locked too, and ends with its goroutine.
+		if unix.SchedSetaffinity(0, &before) == nil {
+			runtime.UnlockOSThread()
+		}
+	}, nil
+}

@@ -1,0 +1,89 @@
+// Package sink counts the marked frames that arrive at a port, by slice and stream.
+package sink
+
+import (
+	"net/netip"
+	"time"
+
+	"twice/internal/base/clock"
+	"twice/internal/base/fault"
+)
+
+// Slices bounds the slice ids. An id can be used again after Take.
+const Slices = 4096
+
+const (
+	maxStreams = 256
+	maxProbes  = 1 << 22
+)
+
+// Config describes a sink.
+type Config struct {
+	Port  string
+	Trial uint32
+	// AnyTrial counts the frames of every trial, so that none is late.
+	AnyTrial bool
+	// Streams bounds the stream ids.
+	Streams int
+	// Merge counts every marked frame as slice 0 and stream 0.
+	Merge bool
+	// Probes is how many probes may arrive between two calls of Take.
+	Probes int
+	// Backend is "bpf", "af_packet", or "" for the best that works.
+	Backend string
+	// CPUs are where the AF_PACKET backend's thread may run.
+	CPUs []int
+	// Answer has the addresses for which ARP and neighbour solicitations are answered.
+	Answer []netip.Prefix
+	// Untagged promises that those requests have no VLAN tag. Answering then
+	// adds nothing to the cost of the marked frames.
+	Untagged bool
+	// Learn, if set, is how often the sink sends a learning frame, starting at
+	// Open, so that switches keep its address. LearnVLAN is that frame's tag.
+	Learn     time.Duration
+	LearnVLAN int
+}
+
+// Count is what arrived of one stream in one slice.
+type Count struct {
+	Frames uint64
+	Bytes  uint64 // with FCS and tags
+	// First and Last are when those frames arrived. Unless it merges, the BPF
+	// backend reads the clock only for the first and every eighth.
+	First, Last clock.Time
+}
+
+// Counts is what a sink has seen.
+type Counts struct {
+	// Slices has a row for each id that was asked for, and in it a Count for each stream.
+	Slices [][]Count
+	// Since Open: frames with no marker, frames of another trial, and frames
+	// that the sink had no room for.
+	Foreign, Late, Drops uint64
+	// Probes came since the last Take, in this order. ProbesLost came too, but
+	// Config.Probes left no room for their times.
+	Probes     []Arrival
+	ProbesLost uint64
+}
+
+// Arrival is the arrival of a latency probe.
+type Arrival struct {
+	Seq uint32
+	At  clock.Time
+}
+
+func (c Config) check() error {
+	switch {
+	case c.Backend != "" && c.Backend != "bpf" && c.Backend != "af_packet":
+		return fault.Inputf(`the sink has no backend %q; choose "bpf" or "af_packet"`, c.Backend)
+	case c.Streams < 1 || c.Streams > maxStreams:
+		return fault.Inputf("the sink got %d streams; give it 1 to %d", c.Streams, maxStreams)
+	case c.Probes < 0 || c.Probes > maxProbes:
+		return fault.Inputf("the sink can't keep %d probes; the most is %d", c.Probes, maxProbes)
+	case c.Learn != 0 && c.Learn < time.Millisecond:
+		return fault.Inputf("a learning frame every %v is too often; the least is 1ms", c.Learn)
+	case c.LearnVLAN < 0 || c.LearnVLAN > 4094:
+		return fault.Inputf("there is no VLAN %d; ids run from 1 to 4094", c.LearnVLAN)
+	}
+	return nil
+}

@@ -1,0 +1,102 @@
+package sink
+
+import (
+	"errors"
+	"os"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"twice/internal/base/fault"
+	"twice/internal/packet/port"
+)
+
+// backend counts frames into a table.
+type backend interface {
+	read(ids []uint16, take bool) (Counts, error)
+	close() error
+}
+
+// Sink counts at one port. Its methods may be called from any goroutine.
+type Sink struct {
+	mode, fallback string
+
+	mu         sync.Mutex
+	backend    backend // nil once closed
+	responders []*responder
+}
+
+// Open starts to count at a port of the calling thread's network namespace.
+func Open(c Config) (*Sink, error) {
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	p, err := port.Open(c.Port)
+	if err != nil {
+		return nil, err
+	}
+	defer p.Close()
+	s := &Sink{mode: "bpf"}
+	if c.Backend != "af_packet" {
+		if s.backend, err = openBPF(p, c); err != nil {
+			if c.Backend == "bpf" {
+				return nil, fault.Unsupportedf("BPF on %s: %v; the backend af_packet may work", p.Name, err)
+			}
+			s.fallback = "no BPF: " + err.Error()
+		}
+	}
+	if s.backend == nil {
+		s.mode = "af_packet"
+		if s.backend, err = openRing(p, c); err != nil {
+			return nil, err
+		}
+	}
+	for _, kind := range listenFor(c) {
+		r, err := openResponder(p, c, kind)
+		if err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
+		s.responders = append(s.responders, r)
+		c.Learn = 0 // the first sends the learning frames
+	}
+	return s, nil
+}
+
+// Mode is "bpf" or "af_packet".
+func (s *Sink) Mode() string { return s.mode }
+
+// Fallback says why the mode is not the best, or is empty.
+func (s *Sink) Fallback() string { return s.fallback }
+
+// Peek returns the counts of the given slices. They include every frame that
+// the kernel has delivered.
+func (s *Sink) Peek(ids []uint16) (Counts, error) { return s.read(ids, false) }
+
+// Take is Peek, and then starts those slices and the probes from zero.
+func (s *Sink) Take(ids []uint16) (Counts, error) { return s.read(ids, true) }
+
+func (s *Sink) read(ids []uint16, take bool) (Counts, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.backend == nil {
+		return Counts{}, os.ErrClosed
+	}
+	return s.backend.read(ids, take)
+}
+
+// Close stops counting and answering.
+func (s *Sink) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.backend == nil {
+		return nil
+	}
+	// Side by side, as each waits for an RCU grace period.
+	var group errgroup.Group
+	group.Go(s.backend.close)
+	for _, r := range s.responders {
+		group.Go(r.close)
+	}
+	s.backend = nil
+	return group.Wait()
+}

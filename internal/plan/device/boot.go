@@ -1,0 +1,114 @@
+package device
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"twice/internal/base/fault"
+	"twice/internal/base/shell"
+)
+
+// Cmdline returns boot settings as words of Linux's command line. "true" and an
+// empty value give the bare name, as in nosmt, and "false" gives nothing.
+func Cmdline(settings map[string]string) (string, error) {
+	var words []string
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		if err := checkBoot(name, settings[name], ""); err != nil {
+			return "", err
+		}
+		switch value := settings[name]; value {
+		case "false":
+		case "true", "":
+			words = append(words, name)
+		default:
+			words = append(words, name+"="+value)
+		}
+	}
+	return strings.Join(words, " "), nil
+}
+
+// checkBoot lets through only what no boot loader's language gives a meaning:
+// their files are read by several programs, each with its own quoting.
+func checkBoot(name, value, more string) error {
+	if !plainName(name) {
+		return fault.Inputf("%q is not a boot setting's name: use letters, digits, dots, dashes and underscores", name)
+	}
+	odd := func(r rune) bool { return !plainName("x"+string(r)) && !strings.ContainsRune(",:=/"+more, r) }
+	if len(value) > maxValue || strings.ContainsFunc(value, odd) {
+		return fault.Inputf("the boot setting %s can't be given %.80q safely: use letters, digits and marks of _.+@%%-,:=/",
+			name, value)
+	}
+	return nil
+}
+
+// Boot returns the changes that give a host settings at its next boot.
+func Boot(system string, settings map[string]string) ([]Change, error) {
+	if len(settings) == 0 {
+		return nil, nil
+	}
+	c := Change{Kind: Command, Lasting: true, Outside: true}
+	switch system {
+	case Linux:
+		words, err := Cmdline(settings)
+		if err != nil || words == "" {
+			return nil, err
+		}
+		head := "words=" + shell.Quote(words) + " file=/etc/default/grub.d/zz-twice.cfg\n"
+		c.Name = "add " + words + " to the kernel's command line"
+		c.Save, c.Script = head+saveCmdline, head+setCmdline
+	case FreeBSD:
+		lines := "# For one trial of Twice, which removes these lines afterwards.\n"
+		for _, name := range slices.Sorted(maps.Keys(settings)) {
+			if err := checkBoot(name, settings[name], " "); err != nil {
+				return nil, err
+			}
+			value := settings[name]
+			if value == "true" || value == "false" {
+				value = digit(value == "true")
+			}
+			lines += name + `="` + value + "\"\n"
+		}
+		// The loader reads this file after loader.conf, so its values win.
+		const head = "file=/boot/loader.conf.local\n"
+		c.Name = "add settings to loader.conf.local"
+		c.Script = head + `[ -z "$(tail -c 1 "$file" 2>/dev/null)" ] || echo >>"$file"
+printf %s ` + shell.Quote(lines) + ` >>"$file"
+sync`
+		c.Save = head + `if [ -e "$file" ]; then
+	old=$(cat "$file"; echo .)
+	echo "old=$(quote "$old")"
+	printf '%s\n' 'printf %s "${old%.}" >'"$file"
+else
+	echo "rm -f $file"
+fi
+echo sync`
+	default:
+		return nil, fault.Unsupportedf("Twice gives boot settings to Linux and FreeBSD, not %s: use a prepare step", system)
+	}
+	return []Change{c}, nil
+}
+
+const setCmdline = `if command -v grubby >/dev/null; then
+	grubby --update-kernel="$(grubby --default-kernel)" --args="$words"
+elif command -v update-grub >/dev/null; then
+	mkdir -p "${file%/*}"
+	echo "GRUB_CMDLINE_LINUX_DEFAULT=\"\$GRUB_CMDLINE_LINUX_DEFAULT $words\"" >"$file"
+	update-grub
+else
+	absent 'the host has neither grubby nor update-grub; change its boot loader in a prepare step'
+fi
+sync`
+
+// grubby replaces a word of the same name, so the old ones are put back too.
+const saveCmdline = `if command -v grubby >/dev/null; then
+	kernel=$(grubby --default-kernel)
+	old=$(grubby --info="$kernel" | sed -n 's/^args="\(.*\)"$/\1/p' | head -n 1)
+	echo "grubby --update-kernel=$(quote "$kernel") --remove-args=$(quote "$words")"
+	[ -z "$old" ] || echo "grubby --update-kernel=$(quote "$kernel") --args=$(quote "$old")"
+elif command -v update-grub >/dev/null; then
+	echo "rm -f $file"
+	[ -d "${file%/*}" ] || echo "rmdir ${file%/*} 2>/dev/null || :"
+	echo update-grub
+fi
+echo sync`

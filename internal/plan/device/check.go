@@ -1,0 +1,146 @@
+package device
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"twice/internal/base/fault"
+	"twice/internal/experiment"
+)
+
+// firewalls lists each system's, its own first.
+var firewalls = map[string][]string{
+	Linux:   {"nftables", "iptables", "iptables-legacy"},
+	FreeBSD: {"pf", "ipfw", "ipf"},
+	OpenBSD: {"pf"},
+}
+
+// Firewall returns the firewall that d loads on a system, or "none".
+func Firewall(system string, d experiment.Device) string {
+	switch {
+	case d.Mode == experiment.Wire:
+		return "none"
+	case d.Firewall != "":
+		return d.Firewall
+	case !generates(d) && d.Ruleset == "":
+		return "none"
+	case system == Linux:
+		return "nftables"
+	}
+	return "pf"
+}
+
+// generates reports whether d asks for rules of Twice's making.
+func generates(d experiment.Device) bool { return d.Rules > 0 || d.Table > 0 || d.Stateful || d.NAT }
+
+func known(system string) error {
+	if firewalls[system] == nil {
+		return fault.Unsupportedf("Twice configures Linux, FreeBSD and OpenBSD, not %s: "+
+			`set dut.mode = "custom" and configure the host in steps`, system)
+	}
+	return nil
+}
+
+// Check says why a system can't be the device d, and what would work instead.
+// The error matches errors.ErrUnsupported.
+func Check(system string, d experiment.Device) error {
+	firewall := Firewall(system, d)
+	filters := firewall != "none"
+	switch {
+	case d.Mode == experiment.Wire:
+		return nil
+	case d.Mode == experiment.Custom && (filters || d.Routes > 0 || d.Jail):
+		return fault.Unsupportedf(`with dut.mode = "custom" Twice configures nothing, so no firewall, routes or jail: ` +
+			`set them up in a startup step, or use "route"`)
+	case d.Mode == experiment.Custom:
+		return nil
+	}
+	if err := known(system); err != nil {
+		return err
+	}
+	switch {
+	case filters && !slices.Contains(firewalls[system], firewall):
+		return fault.Unsupportedf(`%s has no %s: set dut.firewall to "%s"`,
+			title(system), firewall, strings.Join(firewalls[system], `" or "`))
+	case !filters && (generates(d) || d.Ruleset != ""):
+		return fault.Unsupportedf(`dut.firewall = "none" loads no rules: leave it out, or name %q`, firewalls[system][0])
+	case d.Mode == experiment.Fast && system == OpenBSD:
+		return fault.Unsupportedf(`OpenBSD has no separate fast path: use dut.mode = "route"`)
+	case d.Mode == experiment.Fast && system == Linux && filters:
+		return fault.Unsupportedf(`Linux's fast path forwards before %s sees a packet: use dut.mode = "route"`, firewall)
+	case d.NAT && (d.Mode == experiment.Bridge || d.Mode == experiment.Receive):
+		return fault.Unsupportedf(`dut.nat needs a router, and dut.mode is %q: use "route" or "bridge-route"`, d.Mode)
+	case d.Routes > 0 && d.Mode == experiment.Bridge:
+		return fault.Unsupportedf(`a bridge looks up no routes: leave dut.routes out, or use dut.mode = "bridge-route"`)
+	case d.Jail && system == OpenBSD:
+		return fault.Unsupportedf("OpenBSD has no jails: leave dut.jail out")
+	case d.Jail && d.Mode == experiment.Receive:
+		return fault.Unsupportedf(`the sink can't follow its port into a jail: leave dut.jail out, or use dut.mode = "route"`)
+	case d.Cores > 0 && system == OpenBSD:
+		return fault.Unsupportedf("OpenBSD's drivers choose their own queues: leave dut.cores out")
+	}
+	return nil
+}
+
+func title(system string) string {
+	return map[string]string{Linux: "Linux", FreeBSD: "FreeBSD", OpenBSD: "OpenBSD"}[system]
+}
+
+// Tool is a program, and the package that has it on Debian. Programs of a
+// BSD's base system have no package.
+type Tool struct{ Name, Package string }
+
+// Lacking says that the tool is missing, and how to get it.
+func (t Tool) Lacking() string {
+	if t.Package == "" {
+		return fmt.Sprintf("the program %s is missing: install it from the base system", t.Name)
+	}
+	return fmt.Sprintf("the program %s is missing: install the package %s", t.Name, t.Package)
+}
+
+func toolNamed(name string) Tool {
+	switch {
+	case name == "nft":
+		return Tool{name, "nftables"}
+	case name == "ip":
+		return Tool{name, "iproute2"}
+	case name == "ipset", name == "ethtool", name == "conntrack":
+		return Tool{name, name}
+	case strings.Contains(name, "tables-"):
+		return Tool{name, "iptables"}
+	}
+	return Tool{Name: name}
+}
+
+// Tools returns the programs that d needs on any host of a system. A Linux
+// host that outlives the trial also needs ip, and some cases ethtool or
+// conntrack; the change that uses one names it when it is missing.
+func Tools(system string, d experiment.Device) []Tool {
+	if d.Mode == experiment.Custom {
+		return nil
+	}
+	var tools []Tool
+	need := func(wanted bool, name string) {
+		if wanted {
+			tools = append(tools, toolNamed(name))
+		}
+	}
+	switch firewall := Firewall(system, d); firewall {
+	case "nftables":
+		need(true, "nft")
+	case "iptables", "iptables-legacy":
+		need(true, iptables(firewall, 4)+"-restore")
+		need(true, iptables(firewall, 6)+"-restore")
+		need(d.Table > 0, "ipset")
+	case "pf":
+		need(true, "pfctl")
+	case "ipfw":
+		need(true, "ipfw")
+	case "ipf":
+		need(true, "ipf")
+		need(d.Table > 0, "ippool")
+		need(d.NAT, "ipnat")
+	}
+	return tools
+}

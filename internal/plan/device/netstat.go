@@ -1,0 +1,210 @@
+package device
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"twice/internal/base/shell"
+	"twice/internal/experiment"
+	"twice/internal/packet/queues"
+)
+
+// mediaSpeed finds 10 and G in 10Gbase-SR, 2.5 and G in 2.5GbaseT, 1000 in 1000baseT.
+var mediaSpeed = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)(\d+(?:\.\d+)?)(G?)base`) })
+
+// ParseIfconfig reads the ifconfig of FreeBSD or OpenBSD.
+func ParseIfconfig(text string) map[string]Port {
+	ports, name := map[string]Port{}, ""
+	for line := range strings.Lines(text) {
+		f := strings.Fields(line)
+		if len(f) < 2 {
+			continue
+		}
+		if strings.HasSuffix(f[0], ":") && strings.HasPrefix(f[1], "flags=") && strings.HasPrefix(line, f[0]) {
+			name = strings.TrimSuffix(f[0], ":")
+			driver, _ := splitUnit(name)
+			up := hasFlag(f[1], "UP")
+			ports[name] = Port{MTU: int(number(after(f, "mtu"))), Up: up, Carrier: up, Driver: driver}
+			continue
+		}
+		port, ok := ports[name]
+		if !ok {
+			continue
+		}
+		switch _, media, hasMedia := strings.Cut(line, "media: Ethernet"); {
+		case f[0] == "ether", f[0] == "lladdr":
+			port.MAC = f[1]
+		case f[0] == "status:":
+			port.Carrier = port.Up && f[1] == "active"
+		case hasMedia && !software(name) && !Virtual(port.Driver):
+			port.Physical = true
+			// What was negotiated stands last, in brackets.
+			if all := mediaSpeed().FindAllStringSubmatch(media, -1); all != nil {
+				m := all[len(all)-1]
+				speed, _ := strconv.ParseFloat(m[1], 64)
+				if port.Speed = speed * 1e6; m[2] != "" {
+					port.Speed = speed * 1e9
+				}
+			}
+		}
+		ports[name] = port
+	}
+	return ports
+}
+
+// software reports whether a port only pretends to have a medium.
+func software(name string) bool {
+	return strings.Contains(name, ".") || slices.ContainsFunc([]string{"epair", "pair", "tap", "vlan", "vether", "ngeth"},
+		func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+func countBSD(q *query, system string, ports []string, d *experiment.Device) {
+	if system == OpenBSD {
+		q.add("netstat", "netstat -ndi")
+	} else {
+		q.add("netstat", "netstat -ndiW")
+		names := []string{"sysctl", "-i", "kern.cp_times", "kern.clockrate", "net.inet.ip.intr_queue_drops"}
+		for _, port := range ports {
+			names = append(names, queues.SysctlRoots(port)...)
+		}
+		q.add("sysctl", shell.Join(names...))
+	}
+	if d == nil {
+		return
+	}
+	switch Firewall(system, *d) {
+	case "pf":
+		q.add("pf", "pfctl -si; pfctl -sm")
+		if system == FreeBSD {
+			q.add("zones", "vmstat -z | grep '^pf state'")
+		}
+	case "ipfw":
+		q.add("ipfw", "sysctl net.inet.ip.fw.dyn_count net.inet.ip.fw.dyn_max")
+		q.add("zones", "vmstat -z | grep '^IPFW.* dynamic'")
+	case "ipf":
+		q.add("ipf", "ipfstat -s; ipf -T state_max")
+	}
+}
+
+func (c Counters) addBSD(s map[string]string, ports []string) {
+	all, sysctls := ParseNetstat(s["netstat"]), queues.ParseSysctl(s["sysctl"])
+	for _, port := range ports {
+		for _, key := range netstatColumns {
+			if n, ok := all[port+"."+key]; ok {
+				c[port+"."+key] = n
+			}
+		}
+		c.addDriver(port, sysctls)
+	}
+	c.setNumber("backlog_dropped", sysctls["net.inet.ip.intr_queue_drops"])
+	c.addCPUTimes(sysctls["kern.cp_times"], sysctls["kern.clockrate"])
+	c.addPF(s["pf"])
+	c.addIPF(s["ipf"])
+	ipfw := queues.ParseSysctl(s["ipfw"])
+	c.setNumber("state.entries", ipfw["net.inet.ip.fw.dyn_count"])
+	c.setNumber("state.limit", ipfw["net.inet.ip.fw.dyn_max"])
+	for line := range strings.Lines(s["zones"]) {
+		// The columns are size, limit, used, free, requests and failures.
+		name, rest, _ := strings.Cut(line, ":")
+		if f := strings.Split(rest, ","); len(f) >= 6 {
+			c["state.bytes"] += number(f[0]) * number(f[2])
+			if strings.HasPrefix(name, "IPFW") {
+				c["state.refused"] += number(f[5])
+			}
+		}
+	}
+}
+
+// netstatColumns has the keys of FreeBSD's and OpenBSD's columns.
+var netstatColumns = map[string]string{
+	"Ipkts": "rx_packets", "Ierrs": "rx_errors", "Idrop": "rx_missed",
+	"Opkts": "tx_packets", "Drop": "tx_dropped", "Odrop": "tx_dropped",
+}
+
+// ParseNetstat reads 'netstat -ndi' of FreeBSD or OpenBSD.
+func ParseNetstat(text string) Counters {
+	c := Counters{}
+	var names []string
+	for line := range strings.Lines(text) {
+		f := strings.Fields(line)
+		if i := slices.Index(f, "Ipkts"); i >= 0 {
+			names = f[i:]
+		} else if len(f) >= 3+len(names) && strings.HasPrefix(f[2], "<Link") {
+			// Count from the right, as a link may lack an address. A star marks one that is down.
+			port, values := strings.TrimSuffix(f[0], "*"), f[len(f)-len(names):]
+			for i, name := range names {
+				if key, ok := netstatColumns[name]; ok {
+					c.setNumber(port+"."+key, values[i])
+				}
+			}
+		}
+	}
+	return c
+}
+
+func (c Counters) addDriver(port string, sysctls map[string]string) {
+	c.addQueues(port, queues.FromSysctl(port, sysctls))
+	node := deviceNode(port) + "."
+	for _, name := range []string{"mac_stats.xoff_txd", "mac_stats.xoff_recvd", "mac.xoff_txd", "mac.xoff_recvd",
+		"stats.rx_pause", "stats.tx_pause"} {
+		if text, ok := sysctls[node+name]; ok {
+			c[port+".pause_frames"] += number(text)
+		}
+	}
+	// em and igb give netstat their missed frames as errors.
+	if text, ok := sysctls[node+"mac_stats.missed_packets"]; ok {
+		c[port+".rx_missed"] += number(text)
+	}
+}
+
+// addCPUTimes reads FreeBSD's ticks, five a CPU: user, nice, system, interrupt and idle.
+func (c Counters) addCPUTimes(times, clockrate string) {
+	_, rest, _ := strings.Cut(clockrate, "stathz =")
+	hz := number(strings.Trim(rest, " }"))
+	f := strings.Fields(times)
+	for i := 0; hz > 0 && 5*i+5 <= len(f); i++ {
+		t, cpu := f[5*i:], "cpu."+strconv.Itoa(i)
+		busy := number(t[0]) + number(t[1]) + number(t[2]) + number(t[3])
+		c[cpu+".busy"], c[cpu+".softirq"] = busy*1000/hz, number(t[3])*1000/hz
+		c[cpu+".total"] = (busy + number(t[4])) * 1000 / hz
+	}
+}
+
+// addPF reads 'pfctl -si' and 'pfctl -sm'. A full table counts under "memory";
+// "state-limit" is for the limits of single rules.
+func (c Counters) addPF(text string) {
+	for line := range strings.Lines(text) {
+		switch f := strings.Fields(line); {
+		case len(f) < 2:
+		case f[0] == "current":
+			if _, seen := c["state.entries"]; !seen {
+				c.setNumber("state.entries", after(f, "entries"))
+			}
+		case f[0] == "memory", f[0] == "state-limit":
+			c["state.refused"] += number(f[1])
+		case f[0] == "states":
+			c.setNumber("state.limit", after(f, "limit"))
+		}
+	}
+}
+
+// addIPF reads 'ipfstat -s' and 'ipf -T state_max'.
+func (c Counters) addIPF(text string) {
+	for line := range strings.Lines(text) {
+		f := strings.Fields(line)
+		if len(f) < 2 {
+			continue
+		}
+		switch label := strings.Join(f[1:], " "); {
+		case f[0] == "state_max":
+			c.setNumber("state.limit", after(f, "current"))
+		case label == "active state table entries":
+			c.setNumber("state.entries", f[0])
+		case label == "state table maximum reached", label == "no memory", label == "bucket full":
+			c["state.refused"] += number(f[0])
+		}
+	}
+}

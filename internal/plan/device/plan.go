@@ -1,0 +1,365 @@
+package device
+
+import (
+	"cmp"
+	"fmt"
+	"hash/crc32"
+	"net"
+	"net/netip"
+	"slices"
+
+	"twice/internal/base/fault"
+	"twice/internal/experiment"
+	"twice/internal/plan/ruleset"
+)
+
+// MaxRoutes bounds dut.routes.
+const MaxRoutes = 10_000_000
+
+// Side is one port in one family and VLAN.
+type Side struct {
+	Port    string
+	Address netip.Prefix // its own, with the link's length; invalid leaves the port's alone
+	VLAN    int
+	Peer    netip.Addr
+	PeerMAC string         // makes Peer a static neighbour
+	Behind  []netip.Prefix // routed through Peer
+}
+
+// Setup is a case as the device sees it.
+type Setup struct {
+	System  string
+	Device  experiment.Device
+	Ruleset []byte // the text of Device.Ruleset
+	// In and Out have a Side for each family and VLAN in use, all on one port.
+	// Out is empty where the device is the sink.
+	In, Out []Side
+	MTU     int // 0 leaves it alone
+	Flows   int // of all streams
+	CPUs    []int
+	// Disposable is set where the host is thrown away after the trial.
+	Disposable bool
+	// Namespace is set in the local lab. Host-wide settings are off limits
+	// there, and the lab sets queues and GRO itself.
+	Namespace bool
+}
+
+// plan is a list of changes in the making.
+type plan struct {
+	Setup
+	changes []Change
+	// in and out are the interfaces that hold the addresses of In and Out.
+	in, out []string
+}
+
+func (p *plan) add(changes ...Change) { p.changes = append(p.changes, changes...) }
+
+func (p *plan) set(name, value string) { p.add(sysctl(p.System, name, value)) }
+
+func (p *plan) sides() []Side { return slices.Concat(p.In, p.Out) }
+
+func (p *plan) links() []string { return distinct(slices.Concat(p.in, p.out)) }
+
+// Plan returns the changes that make a host the device of a case.
+func Plan(s Setup) ([]Change, error) {
+	d := s.Device
+	if d.Mode == experiment.Custom || d.Mode == experiment.Wire {
+		return nil, nil
+	}
+	p := &plan{Setup: s}
+	if err := p.check(); err != nil {
+		return nil, err
+	}
+	ports := portsOf(p.sides())
+	p.loadModules()
+	if d.Cores > 0 && !s.Namespace {
+		p.cores(ports)
+	}
+	if d.Jail {
+		p.add(Change{Kind: Jail, Ports: ports, Outside: true, Reveals: true,
+			Remedy: "dut.jail needs network namespaces, or a FreeBSD kernel with VIMAGE"})
+	}
+	p.raise(ports)
+	if d.Mode == experiment.Bridge {
+		p.bridgeSides()
+	} else {
+		p.in, p.out = p.tag(s.In), p.tag(s.Out)
+		if d.Mode == experiment.BridgeRoute {
+			p.bridgeIngress()
+		}
+		if d.Mode != experiment.Receive {
+			p.forward()
+		}
+		p.address(s.In, p.in)
+		p.address(s.Out, p.out)
+		if err := p.extraRoutes(); err != nil {
+			return nil, err
+		}
+	}
+	if err := p.firewall(); err != nil {
+		return nil, err
+	}
+	if d.Mode == experiment.Fast && s.System == Linux {
+		p.add(Change{Kind: FastPath, Ports: p.links(), Remedy: `dut.mode = "fast" needs root and a kernel with BPF`})
+	}
+	return p.changes, nil
+}
+
+// Tester returns the changes that prepare the port of a source or a sink.
+func Tester(system string, sides []Side, mtu int) ([]Change, error) {
+	if err := cmp.Or(known(system), checkSides(sides)); err != nil {
+		return nil, err
+	}
+	p := &plan{Setup: Setup{System: system, In: sides, MTU: mtu}}
+	p.raise(portsOf(sides))
+	p.address(sides, p.tag(sides))
+	return p.changes, nil
+}
+
+func (p *plan) check() error {
+	d := p.Device
+	if err := cmp.Or(Check(p.System, d), checkSides(p.sides())); err != nil {
+		return err
+	}
+	switch {
+	case len(p.In) == 0 || len(p.Out) == 0 && d.Mode != experiment.Receive:
+		return fault.Inputf("the device's ports are not known: give hosts.dut.in and hosts.dut.out in the lab file")
+	case d.Jail && p.Namespace:
+		return fault.Unsupportedf("the local lab's device is a namespace already, so dut.jail has no host to be " +
+			"compared with: use a lab whose device is a guest or a machine")
+	case d.Mode == experiment.BridgeRoute && slices.ContainsFunc(p.In, func(s Side) bool { return !s.Address.IsValid() }):
+		return fault.Unsupportedf(`dut.mode = "bridge-route" puts the address on a bridge: give it in hosts.dut.address`)
+	case d.Routes > MaxRoutes:
+		return fault.Inputf("dut.routes is %d: give at most %d", d.Routes, MaxRoutes)
+	case !p.Namespace && len(p.CPUs) > 0 && d.Cores > len(p.CPUs):
+		return fault.Unsupportedf("dut.cores is %d, and the lab gives the device %d: add to hosts.dut.cpus",
+			d.Cores, len(p.CPUs))
+	}
+	return nil
+}
+
+func checkPort(port string) error {
+	if !plainName(port) || len(port) > maxLinkName {
+		return fault.Inputf("%q is not a port's name: give up to %d letters, digits and marks of _.+@%%-", port, maxLinkName)
+	}
+	return nil
+}
+
+func checkSides(sides []Side) error {
+	for _, s := range sides {
+		if err := checkPort(s.Port); err != nil {
+			return err
+		}
+		if mac, err := net.ParseMAC(s.PeerMAC); s.PeerMAC != "" && (err != nil || len(mac) != 6) {
+			return fault.Inputf("%q is not a MAC address: write it like 02:00:00:00:00:01", s.PeerMAC)
+		}
+		if s.VLAN < 0 || s.VLAN > 4094 {
+			return fault.Inputf("%d is not a VLAN id: give 1 to 4094", s.VLAN)
+		}
+		for _, prefix := range s.Behind {
+			if s.Peer.IsValid() && family(prefix.Addr()) != family(s.Peer) {
+				return fault.Inputf("%s can't be routed through %s: give %s an address of each family", prefix, s.Peer, s.Port)
+			}
+		}
+	}
+	return nil
+}
+
+func portsOf(sides []Side) []string {
+	var ports []string
+	for _, s := range sides {
+		ports = append(ports, s.Port)
+	}
+	return distinct(ports)
+}
+
+// distinct drops repeats and keeps the order.
+func distinct[T comparable](all []T) []T {
+	var kept []T
+	for _, v := range all {
+		if !slices.Contains(kept, v) {
+			kept = append(kept, v)
+		}
+	}
+	return kept
+}
+
+// families returns those in use, the main stream's first. Sides that name no
+// address could carry either.
+func (p *plan) families() []int {
+	var all []int
+	for _, prefix := range p.traffic() {
+		all = append(all, family(prefix.Addr()))
+	}
+	if all == nil {
+		return []int{4, 6}
+	}
+	return distinct(all)
+}
+
+// traffic returns the prefixes that the traffic's addresses come from.
+func (p *plan) traffic() []netip.Prefix {
+	var all []netip.Prefix
+	for _, s := range p.sides() {
+		if s.Address.IsValid() {
+			all = append(all, s.Address.Masked())
+		} else if s.Peer.IsValid() {
+			all = append(all, netip.PrefixFrom(s.Peer, s.Peer.BitLen()))
+		}
+		all = append(all, s.Behind...)
+	}
+	return distinct(all)
+}
+
+func (p *plan) raise(ports []string) {
+	for _, port := range ports {
+		if p.MTU > 0 {
+			p.add(Change{Kind: MTU, Link: port, Number: p.MTU, Remedy: "use a smaller traffic.size"})
+		}
+		p.add(Change{Kind: Up, Link: port})
+	}
+}
+
+const maxLinkName = 15
+
+// LinkName returns the interface that carries a port's VLAN, or the port itself for VLAN 0.
+func LinkName(system, port string, vlan int) string {
+	name, sum := fmt.Sprintf("%s.%d", port, vlan), crc32.ChecksumIEEE([]byte(port))
+	switch {
+	case vlan == 0:
+		return port
+	case system == OpenBSD: // only its unit number is free to choose
+		return fmt.Sprintf("vlan%d%04d", 1+sum%9999, vlan)
+	case len(name) > maxLinkName:
+		return fmt.Sprintf("tw%08x.%d", sum, vlan)
+	}
+	return name
+}
+
+// tag makes the sides' VLAN interfaces, and returns each side's interface.
+func (p *plan) tag(sides []Side) []string {
+	var links []string
+	for _, s := range sides {
+		link := LinkName(p.System, s.Port, s.VLAN)
+		made := slices.ContainsFunc(p.changes, func(c Change) bool { return c.Kind == VLAN && c.Link == link })
+		if s.VLAN != 0 && !made {
+			p.add(Change{Kind: VLAN, Link: link, Ports: []string{s.Port}, Number: s.VLAN,
+				Remedy: "VLAN interfaces need a kernel with 802.1Q (on Linux the module 8021q), such as a guest's"})
+			p.open(link)
+		}
+		links = append(links, link)
+	}
+	return links
+}
+
+// open brings a new interface up. Without IPv6 in use, it must not add router
+// solicitations and the like to the counters.
+func (p *plan) open(link string) {
+	if p.System == Linux && (p.Device.Mode == experiment.Bridge || !slices.Contains(p.families(), 6)) {
+		p.add(quiet(linkSysctl("ipv6", link, "disable_ipv6", "1")))
+	}
+	p.add(Change{Kind: Up, Link: link})
+}
+
+func (p *plan) address(sides []Side, links []string) {
+	add := func(c Change) {
+		if !slices.ContainsFunc(p.changes, func(old Change) bool {
+			return old.Kind == c.Kind && old.Link == c.Link && old.Prefix == c.Prefix && old.Via == c.Via
+		}) {
+			p.add(c)
+		}
+	}
+	for i, s := range sides {
+		if s.Address.IsValid() {
+			if p.System == Linux && s.Address.Addr().Is6() {
+				p.add(linkSysctl("ipv6", links[i], "disable_ipv6", "0"))
+			}
+			add(Change{Kind: Address, Link: links[i], Prefix: s.Address})
+		}
+		if !s.Peer.IsValid() {
+			continue
+		}
+		if mac, err := net.ParseMAC(s.PeerMAC); err == nil {
+			add(Change{Kind: Neighbour, Link: links[i], Via: s.Peer, Value: mac.String()})
+		}
+		for _, prefix := range s.Behind {
+			// The link's own prefix has its route, and the peer can't lie behind itself.
+			if prefix = prefix.Masked(); prefix != s.Address.Masked() && !(prefix.IsSingleIP() && prefix.Addr() == s.Peer) {
+				add(Change{Kind: Route, Link: links[i], Prefix: prefix, Via: s.Peer})
+			}
+		}
+	}
+}
+
+func (p *plan) forward() {
+	for _, family := range p.families() {
+		switch {
+		case p.System == Linux && family == 4:
+			p.set("net.ipv4.ip_forward", "1")
+			// Linux sends redirects if either the interface or "all" says so.
+			p.set("net.ipv4.conf.all.send_redirects", "0")
+			for _, link := range p.links() {
+				p.add(linkSysctl("ipv4", link, "forwarding", "1"), linkSysctl("ipv4", link, "send_redirects", "0"))
+			}
+		case p.System == Linux:
+			if !p.Disposable {
+				p.add(keepRouters)
+			}
+			p.set("net.ipv6.conf.all.forwarding", "1")
+		case family == 4:
+			p.set("net.inet.ip.forwarding", "1")
+			p.set("net.inet.ip.redirect", "0")
+			if p.System == FreeBSD {
+				// The switch of FreeBSD 10 and older. Later ones have no slow path to choose.
+				p.add(quiet(sysctl(FreeBSD, "net.inet.ip.fastforwarding", digit(p.Device.Mode == experiment.Fast))))
+			}
+		default:
+			p.set("net.inet6.ip6.forwarding", "1")
+			p.set("net.inet6.ip6.redirect", "0")
+		}
+	}
+}
+
+func digit(on bool) string {
+	if on {
+		return "1"
+	}
+	return "0"
+}
+
+// extraRoutes adds dut.routes in each family. As many as fit are host routes
+// to the traffic's own destinations, so that look-ups really pass through
+// them. The rest lead to reserved addresses, where they mislead no real packet.
+func (p *plan) extraRoutes() error {
+	sides, links := p.Out, p.out
+	if len(sides) == 0 {
+		sides, links = p.In, p.in
+	}
+	for _, version := range p.families() {
+		left := p.Device.Routes
+		if left == 0 {
+			break
+		}
+		i := slices.IndexFunc(sides, func(s Side) bool { return s.Peer.IsValid() && family(s.Peer) == version })
+		spare := ruleset.Unused(version, p.traffic())
+		if i < 0 || !spare.IsValid() {
+			return fault.Inputf("dut.routes needs the sink's IPv%d address, and traffic outside 240.0.0.0/4 and 3fff::/20",
+				version)
+		}
+		add := func(block netip.Prefix, bits int) {
+			if n := min(left, 1<<min(bits-block.Bits(), 30)); n > 0 {
+				first := netip.PrefixFrom(block.Masked().Addr(), bits)
+				p.add(Change{Kind: Routes, Link: links[i], Prefix: first, Number: n, Via: sides[i].Peer})
+				left -= n
+			}
+		}
+		for _, block := range sides[i].Behind {
+			shared := func(other netip.Prefix) bool { return other != block && other.Overlaps(block) }
+			if !block.IsSingleIP() && !block.Contains(sides[i].Peer) && !slices.ContainsFunc(p.traffic(), shared) {
+				add(block, block.Addr().BitLen())
+			}
+		}
+		add(spare, spare.Bits()+24)
+	}
+	return nil
+}

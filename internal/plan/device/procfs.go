@@ -1,0 +1,167 @@
+package device
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"twice/internal/base/shell"
+	"twice/internal/packet/queues"
+)
+
+// parseLinks reads 'ip -o link show', and lines of a port's name, driver and Mb/s.
+func parseLinks(links, devices string) map[string]Port {
+	ports := map[string]Port{}
+	for line := range strings.Lines(links) {
+		f := strings.Fields(line)
+		if len(f) < 3 || !strings.HasPrefix(f[2], "<") {
+			continue
+		}
+		name, _, _ := strings.Cut(strings.TrimSuffix(f[1], ":"), "@")
+		ports[name] = Port{MAC: after(f, "link/ether"), MTU: int(number(after(f, "mtu"))),
+			Up: hasFlag(f[2], "UP"), Carrier: hasFlag(f[2], "LOWER_UP")}
+	}
+	for line := range strings.Lines(devices) {
+		f := append(strings.Fields(line), "", "", "")
+		if port, ok := ports[f[0]]; ok {
+			if port.Driver, port.Physical = f[1], !Virtual(f[1]); port.Physical {
+				port.Speed = float64(number(f[2])) * 1e6
+			}
+			ports[f[0]] = port
+		}
+	}
+	return ports
+}
+
+func countLinux(q *query, ports []string, state bool) {
+	// Unlike /sys, /proc/net always shows the namespace of its reader.
+	q.add("dev", "cat /proc/net/dev")
+	q.add("softnet", "cat /proc/net/softnet_stat")
+	q.add("stat", "grep '^cpu' /proc/stat")
+	for _, port := range ports {
+		q.add("link "+port, shell.Join("ip", "-s", "-s", "link", "show", "dev", port))
+		q.add("qdisc "+port, shell.Join("tc", "-s", "qdisc", "show", "dev", port))
+		q.add("ethtool "+port, shell.Join("ethtool", "-S", port))
+	}
+	if state {
+		q.add("entries", "cat /proc/sys/net/netfilter/nf_conntrack_count")
+		q.add("limit", "cat /proc/sys/net/netfilter/nf_conntrack_max")
+		q.add("conntrack", "cat /proc/net/stat/nf_conntrack || conntrack -S")
+		q.add("slabs", "grep '^nf_conntrack ' /proc/slabinfo")
+	}
+}
+
+func (c Counters) addLinux(s map[string]string, ports []string) {
+	for line := range strings.Lines(s["dev"]) {
+		name, rest, _ := strings.Cut(line, ":")
+		port, f := strings.TrimSpace(name), strings.Fields(rest)
+		if len(f) < 16 || !slices.Contains(ports, port) {
+			continue
+		}
+		for key, i := range map[string]int{"rx_packets": 1, "rx_errors": 2, "rx_dropped": 3, "tx_packets": 9, "tx_dropped": 11} {
+			c.setNumber(port+"."+key, f[i])
+		}
+		// That file adds missed frames to the dropped ones. ip keeps them apart.
+		if rx := receiveColumns(s["link "+port]); rx["missed"] != "" {
+			c.setNumber(port+".rx_dropped", rx["dropped"])
+			c[port+".rx_missed"] = number(rx["missed"]) + number(rx["fifo"])
+		}
+		c.addQdisc(port, s["qdisc "+port])
+		c.AddEthtool(port, queues.ParseEthtool(s["ethtool "+port]))
+	}
+	c.AddSoftnet(s["softnet"])
+	c.AddProcStat(s["stat"])
+	c.AddConntrack(s["entries"], s["limit"], s["conntrack"], s["slabs"])
+}
+
+// receiveColumns reads the RX tables of 'ip -s -s link', whose columns vary by version.
+func receiveColumns(text string) map[string]string {
+	columns, lines := map[string]string{}, strings.Split(text, "\n")
+	for i := 1; i < len(lines); i++ {
+		title, rest, _ := strings.Cut(strings.TrimSpace(lines[i-1]), ":")
+		names, values := strings.Fields(rest), strings.Fields(lines[i])
+		if title == "TX" { // the tables of virtual functions follow
+			break
+		}
+		if (title == "RX" || title == "RX errors") && len(names) == len(values) {
+			for j, name := range names {
+				columns[name] = values[j]
+			}
+		}
+	}
+	return columns
+}
+
+// addQdisc reads the root of 'tc -s qdisc', which sums those below it.
+func (c Counters) addQdisc(port, text string) {
+	for qdisc := range strings.SplitSeq(text, "qdisc ") {
+		if f := strings.Fields(qdisc); slices.Contains(f, "root") {
+			c.setNumber(port+".qdisc_dropped", strings.TrimSuffix(after(f, "(dropped"), ","))
+			if i := slices.Index(f, "backlog"); i >= 0 && i+2 < len(f) {
+				c.setNumber(port+".qdisc_backlog", strings.TrimSuffix(f[i+2], "p"))
+			}
+		}
+	}
+}
+
+// AddSoftnet reads /proc/net/softnet_stat.
+func (c Counters) AddSoftnet(text string) {
+	for line := range strings.Lines(text) {
+		if f := strings.Fields(line); len(f) > 1 {
+			c.add32("backlog_dropped", f[1], 16)
+		}
+	}
+}
+
+// add32 sums counters of 32 bits so that the sum wraps as they do.
+func (c Counters) add32(key, text string, base int) {
+	if n, err := strconv.ParseUint(text, base, 32); err == nil {
+		c[key] = uint64(uint32(c[key] + n))
+	}
+}
+
+// AddProcStat reads /proc/stat.
+func (c Counters) AddProcStat(text string) {
+	const tick = 10 // milliseconds
+	for line := range strings.Lines(text) {
+		if !strings.HasPrefix(line, "cpu") {
+			break
+		}
+		f := strings.Fields(line)
+		if len(f) < 9 || f[0] == "cpu" {
+			continue
+		}
+		ms := func(i int) uint64 { return number(f[i]) * tick }
+		cpu, busy := "cpu."+f[0][3:], ms(1)+ms(2)+ms(3)+ms(6)+ms(7)
+		c[cpu+".busy"], c[cpu+".softirq"], c[cpu+".steal"] = busy, ms(7), ms(8)
+		c[cpu+".total"] = busy + ms(4) + ms(5) + ms(8)
+	}
+}
+
+// AddConntrack reads nf_conntrack_count, nf_conntrack_max, the text of
+// /proc/net/stat/nf_conntrack or of 'conntrack -S', and that of /proc/slabinfo.
+func (c Counters) AddConntrack(entries, limit, stats, slabs string) {
+	c.setNumber("state.entries", entries)
+	c.setNumber("state.limit", limit)
+	full := func(name string) bool { return name == "drop" || name == "early_drop" }
+	var names []string
+	for line := range strings.Lines(stats) {
+		f := strings.Fields(line)
+		if slices.Contains(f, "entries") {
+			names = f
+			continue
+		}
+		for i, field := range f {
+			if name, value, ok := strings.Cut(field, "="); ok && full(name) {
+				c.add32("state.refused", value, 10)
+			} else if i < len(names) && full(names[i]) {
+				c.add32("state.refused", field, 16)
+			}
+		}
+	}
+	for line := range strings.Lines(slabs) {
+		if f := strings.Fields(line); len(f) > 3 && f[0] == "nf_conntrack" && entries != "" {
+			c["state.bytes"] = c["state.entries"] * number(f[3])
+		}
+	}
+}

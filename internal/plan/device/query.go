@@ -1,0 +1,122 @@
+package device
+
+import (
+	"fmt"
+	"strings"
+
+	"twice/internal/base/shell"
+	"twice/internal/experiment"
+)
+
+// Port is a network interface.
+type Port struct {
+	MAC      string
+	MTU      int
+	Up       bool // switched on
+	Carrier  bool // and has a link
+	Driver   string
+	Speed    float64 // in bits a second; 0 where unknown or not physical
+	Physical bool
+}
+
+// Virtual reports whether a driver's ports are a hypervisor's.
+func Virtual(driver string) bool {
+	switch driver {
+	case "virtio_net", "vmxnet3", "hv_netvsc", "vif", "vtnet", "vio", "vmx", "hn", "hvn", "xn", "xnf":
+		return true
+	}
+	return false
+}
+
+// query builds a script that prints the output of several commands, each under
+// a heading. A command that fails or is missing leaves its section empty.
+type query struct{ strings.Builder }
+
+const heading = "\n@twice "
+
+func (q *query) add(name, command string) {
+	fmt.Fprintf(q, "printf '\\n@twice %%s\\n' %s\n{ %s; } 2>/dev/null\n", shell.Quote(name), command)
+}
+
+// script returns the whole script, which follows the ports into their jail.
+func (q *query) script(system string) string {
+	return findJail(system) + "$enter sh -c " + shell.Quote("export LC_ALL=C\n"+q.String()+":") + "\n"
+}
+
+func sections(output []byte) map[string]string {
+	all := map[string]string{}
+	for _, section := range strings.Split(string(output), heading)[1:] {
+		name, text, _ := strings.Cut(section, "\n")
+		all[name] = text
+	}
+	return all
+}
+
+// PortsScript returns a script whose output is for ParsePorts.
+func PortsScript(system string) string {
+	var q query
+	if system == Linux {
+		q.add("links", "ip -o link show")
+		q.add("devices", `for dir in /sys/class/net/*; do [ ! -e "$dir/device" ] ||
+	echo "${dir##*/} $(basename "$(readlink "$dir/device/driver")") $(cat "$dir/speed")"; done`)
+	} else {
+		q.add("links", "ifconfig -a")
+	}
+	return q.script(system)
+}
+
+// ParsePorts reads the output of PortsScript.
+func ParsePorts(system string, output []byte) (map[string]Port, error) {
+	s := sections(output)
+	ports, tool := ParseIfconfig(s["links"]), "ifconfig"
+	if system == Linux {
+		ports, tool = parseLinks(s["links"], s["devices"]), "ip"
+	}
+	if len(ports) == 0 { // every host has a loopback
+		return nil, fmt.Errorf("no ports are listed, so %s", toolNamed(tool).Lacking())
+	}
+	return ports, nil
+}
+
+// CountScript returns a script whose output is for ParseCount. d is nil on a
+// host that is not the device, whose state table is then left out.
+func CountScript(system string, ports []string, d *experiment.Device) string {
+	var q query
+	if system == Linux {
+		countLinux(&q, ports, d != nil)
+	} else {
+		countBSD(&q, system, ports, d)
+	}
+	return q.script(system)
+}
+
+// ParseCount reads the output of CountScript.
+func ParseCount(system string, ports []string, output []byte) (Counters, error) {
+	c, s := Counters{}, sections(output)
+	if system == Linux {
+		c.addLinux(s, ports)
+	} else {
+		c.addBSD(s, ports)
+	}
+	for _, port := range ports {
+		if _, ok := c[port+".rx_packets"]; !ok {
+			return nil, fmt.Errorf("there are no counters for a port %s: check its name in the lab file", port)
+		}
+	}
+	return c, nil
+}
+
+// after returns the word that follows key in fields.
+func after(fields []string, key string) string {
+	for i := 1; i < len(fields); i++ {
+		if fields[i-1] == key {
+			return fields[i]
+		}
+	}
+	return ""
+}
+
+// hasFlag looks in a list such as <UP,BROADCAST>.
+func hasFlag(list, flag string) bool {
+	return strings.Contains(strings.NewReplacer("<", ",", ">", ",").Replace(list), ","+flag+",")
+}

@@ -1,0 +1,58 @@
+package judge
+
+import (
+	"cmp"
+	"slices"
+
+	"twice/internal/base/stats"
+)
+
+// MarkDisturbed takes slices out of the rate where other work held a core, and
+// returns how many. One such moment falls on one case alone, and would swamp a
+// small difference. A slice goes only if it is far below the others and the
+// scheduler's own account covers its lost time, so a device's stall stays in.
+func (e *Evidence) MarkDisturbed() (marked int) {
+	const (
+		farBelow = 0.6 // of the median; a shared machine's two levels lie closer
+		most     = 0.2 // of the slices
+	)
+	excuse := e.Generator.Waited.Seconds()
+	if e.Device != nil {
+		// A slice waits for its drain while later ones find the ring full, so the time counts twice.
+		excuse += 2 * e.Device.Waited.Seconds()
+	}
+	var rates []float64
+	var order []int
+	for i, s := range e.Slices {
+		rates, order = append(rates, s.Rate()), append(order, i)
+	}
+	if len(rates) == 0 {
+		return 0
+	}
+	usual := stats.Median(rates)
+	lost := func(i int) float64 { return e.Slices[i].Seconds * (1 - rates[i]/usual) }
+	order = slices.DeleteFunc(order, func(i int) bool { return rates[i] >= farBelow*usual })
+	slices.SortFunc(order, func(a, b int) int { return cmp.Compare(lost(b), lost(a)) })
+	for _, i := range order {
+		if lost(i) <= 1.1*excuse && float64(marked+1) <= most*float64(len(rates)) {
+			e.Slices[i].Disturbed, excuse, marked = true, excuse-lost(i), marked+1
+		}
+	}
+	return marked
+}
+
+// Spoilt reports whether other work took so much of the device's core, outside
+// the disturbed slices, that the rate is better measured again.
+func (e *Evidence) Spoilt() bool {
+	const tolerable = 0.03
+	waited := e.Generator.Waited.Seconds()
+	if e.Device != nil {
+		waited = e.Device.Waited.Seconds()
+	}
+	for _, s := range e.Slices {
+		if s.Disturbed {
+			waited -= s.Seconds - float64(s.Received)/e.Rate()
+		}
+	}
+	return waited > tolerable*e.Busy.Seconds()
+}

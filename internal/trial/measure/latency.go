@@ -1,0 +1,190 @@
+package measure
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"twice/internal/base/clock"
+	"twice/internal/base/fault"
+	"twice/internal/experiment"
+	"twice/internal/lab"
+	"twice/internal/lab/host"
+	"twice/internal/results"
+	"twice/internal/trial/judge"
+	"twice/internal/trial/runner"
+)
+
+// latency times probes inside a load: the streams' own or, where one is "max",
+// the throughput.
+type latency struct{}
+
+const (
+	// probeRate keeps the cost of probes small: each is a system call of its own.
+	// A round one would lock step with a queue that drops every second frame.
+	probeRate = 7919
+	// fewProbes can't show a 99.9th percentile.
+	fewProbes = 1000
+)
+
+// leadIn is the load before the probes, in which queues come to their level.
+func leadIn(m experiment.Measure) time.Duration {
+	if m.RFC2544 {
+		return max(rfcLoad, m.Warmup)
+	}
+	return max(m.Duration/2, m.Warmup)
+}
+
+func (latency) Plan(c *experiment.Case, m experiment.Measure, info lab.Info) (needs runner.Needs, err error) {
+	if c.Streams[0].Drop {
+		return needs, fault.Inputf(`%s: the main stream carries the probes, so it must pass; put expect = "drop" in a [traffic.streams.NAME]`, c.At("traffic.expect"))
+	}
+	if unpaced(c.Streams[0]) {
+		needs = searchNeeds(goals(m)[:1], m, info)
+	}
+	runs, load := time.Duration(repeats(m, 1, rfcLatencyRuns)), leadIn(m)+loadLength(m, rfcLoad)
+	needs.Traffic += runs * (load + betweenLoads(m, info))
+	needs.Longest += runs * (load + longestBetweenLoads)
+	return needs, nil
+}
+
+func (latency) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
+	s := newSeries(ctx, trials[0], at)
+	source, sourceOK := s.Streams[0].Sender.Host.(*host.Agent)
+	sink, sinkOK := s.Streams[0].Receiver.Host.(*host.Agent)
+	if !sourceOK || !sinkOK {
+		return fault.Unsupportedf("latency needs Twice's agent on the source and the sink, to time the probes; install Twice there")
+	}
+	rates, total := s.Rates(), 0.0
+	planned, met := gaps{"the load is traffic.rate, not the throughput"}, gaps{}
+	if unpaced(s.Streams[0].Stream) {
+		all, err := s.search(goals(s.Measure)[:1])
+		if err != nil {
+			return err
+		}
+		f := all[0]
+		if f.Lower == 0 {
+			return fault.Devicef("no rate was carried with at most %s lost, so there is no throughput to measure latency at; "+
+				"give traffic.rate, or tolerate more in measure.loss", percent(f.Loss))
+		}
+		s.doubtSearch(f)
+		rates, total = s.rates(f.Lower), f.Lower
+		planned, met = s.searchGaps(f)
+	} else if s.ceiling != results.LimitGenerator {
+		total = s.top
+	}
+
+	full, first := loadLength(s.Measure, rfcLoad), len(s.loads)
+	probes := max(1, int(min(min(rates[0], probeRate)*full.Seconds(), runner.MaxProbes)))
+	d, clockError := newDelays(), time.Duration(0)
+	for range repeats(s.Measure, 1, rfcLatencyRuns) {
+		before, err := compareClocks(ctx, source, sink)
+		if err != nil {
+			return err
+		}
+		o, err := s.send(total, 0,
+			runner.Piece{Duration: leadIn(s.Measure), Rates: rates, LeadIn: true},
+			runner.Piece{Follows: true, Duration: full, Rates: rates, Probes: probes})
+		if err != nil {
+			return err
+		}
+		after, err := compareClocks(ctx, source, sink)
+		if err != nil {
+			return err
+		}
+		d.add(o.Sent, o.Arrivals, skew(before, after))
+		clockError = max(clockError, before.err, after.err)
+	}
+	if d.TotalCount() == 0 {
+		return fault.Devicef("none of %d latency probes arrived: %s", d.sent, judge.WhereLost(s.last().Ledger()))
+	}
+
+	probed := s.loads[first:]
+	s.describe(d, clockError, probed)
+	met.add(slices.ContainsFunc(probed, func(o offered) bool { return o.Behind }), "the generator fell behind")
+	if err := s.keep(s.last(), probed); err != nil {
+		return err
+	}
+	s.conform(planned, met, fmt.Sprintf("latency of %s, with %d repeats in each trial and software timestamps", s.protocols(), len(probed)))
+	var table strings.Builder
+	if _, err := d.PercentilesPrint(&table, 5, 1000); err != nil {
+		return err
+	}
+	return s.save("latency.hgrm", table.String())
+}
+
+// describe records the probes' metrics, curve and doubts.
+func (s *series) describe(d *delays, clockError time.Duration, probed []offered) {
+	s.metric("latency", "ns", d.percentile(50), results.Lower)
+	for _, p := range []float64{50, 90, 99, 99.9} {
+		s.metric(fmt.Sprint("p", p), "ns", d.percentile(p), results.Lower)
+	}
+	s.metric("min", "ns", float64(d.Min()), "")
+	s.metric("mean", "ns", d.Mean(), "")
+	s.metric("max", "ns", float64(d.Max()), "")
+	s.metric("jitter", "ns", d.jitter(), results.Lower)
+	s.metric("lost-probes", "%", d.lostPercent(), "")
+	s.metric("reordered-probes", "%", d.reorderedPercent(), "")
+	var frames, seconds float64
+	for _, o := range probed {
+		frames, seconds = frames+float64(o.Offered), seconds+o.Busy.Seconds()
+		if o.Behind {
+			s.doubt("generator-limited", moreGenerator, "the generator fell behind, so the probes met less load than was asked for")
+		}
+	}
+	s.metric("load", "pps", frames/seconds, "")
+
+	curve := results.Curve{Name: "latency", XLabel: "percentile", XUnit: "percentile", YUnit: "ns"}
+	for _, p := range []float64{1, 10, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.8, 99.9, 100} {
+		curve.Points = append(curve.Points, [2]float64{p, d.percentile(p)})
+	}
+	s.Record.Curves = []results.Curve{curve}
+
+	s.Record.Facts["latency"] = "one-way, store-and-forward (RFC 1242); an upper bound, as it includes the links and the testers' own drivers"
+	s.Record.Facts["clock"] = "source and sink share one clock"
+	if clockError > 0 {
+		s.Record.Facts["clock"] = "source and sink have two clocks, so each delay may be off by clock-error"
+		s.metric("clock-error", "ns", float64(clockError), "")
+	}
+	if float64(clockError) > d.percentile(50)/10 {
+		s.doubt("clock-error", "put the source's and the sink's ports on one host; jitter holds as it is",
+			"the two clocks may differ by %v, and the median delay is %v", clockError.Round(time.Microsecond), time.Duration(d.percentile(50)).Round(time.Microsecond))
+	}
+	if d.TotalCount() < fewProbes {
+		s.doubt("few-probes", "raise measure.duration", "only %d probes arrived, too few for the highest percentiles", d.TotalCount())
+	}
+}
+
+// clocks is how the clocks of source and sink stood to each other at one time.
+type clocks struct {
+	at     clock.Time
+	offset time.Duration // the sink's less the source's, as the controller converts them
+	err    time.Duration // 0 where they are one
+}
+
+func compareClocks(ctx context.Context, source, sink *host.Agent) (clocks, error) {
+	if err := errors.Join(source.SyncClock(ctx), sink.SyncClock(ctx)); err != nil {
+		return clocks{}, err
+	}
+	c := clocks{clock.Now(), sink.ToHost(0).Sub(source.ToHost(0)), source.ClockError() + sink.ClockError()}
+	// One boot id is one clock, unless a time namespace shifts it.
+	if id := source.Info().BootID; id != "" && id == sink.Info().BootID && c.offset.Abs() <= c.err {
+		c.err = 0
+	}
+	return c, nil
+}
+
+// skew says how far the sink's times, converted as the clocks stood before the
+// load, are ahead of the source's. With one clock that is the whole conversion.
+// Two clocks drift apart, evenly over so short a time.
+func skew(before, after clocks) func(clock.Time) time.Duration {
+	return func(at clock.Time) time.Duration {
+		if before.err == 0 {
+			return -before.offset
+		}
+		return time.Duration(float64(after.offset-before.offset) * float64(at.Sub(before.at)) / float64(after.at.Sub(before.at)))
+	}
+}

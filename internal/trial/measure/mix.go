@@ -1,0 +1,72 @@
+package measure
+
+import (
+	"math"
+	"slices"
+
+	"twice/internal/experiment"
+	"twice/internal/packet/ether"
+	"twice/internal/results"
+	"twice/internal/trial/runner"
+)
+
+// noCeiling stands for a stream's top rate where only the generator sets one.
+const noCeiling = 1e9
+
+// mix shares a rate out among a trial's streams. The passing streams whose rate
+// is "max" vary, and the others keep their own. Where none is "max", all
+// passing streams vary, up to their own rates.
+type mix struct {
+	tops   []float64 // by stream: its rate, or its highest if it varies
+	varies []bool
+	// floor is the sum of the passing streams that don't vary, and top that of all.
+	floor, top float64
+	// ceiling is what sets top: the link, the streams' rates or the generator.
+	ceiling results.Limit
+}
+
+func unpaced(s experiment.Stream) bool { return !s.Drop && s.Rate.Unit == ether.Max }
+
+func newMix(streams []runner.Stream, speed float64) mix {
+	m := mix{ceiling: results.LimitRate}
+	// By direction: the share of the link that streams with a rate take, and how many share the rest.
+	taken, sharing := map[bool]float64{}, map[bool]float64{}
+	for _, s := range streams {
+		if unpaced(s.Stream) {
+			sharing[s.Back]++
+		} else if s.Rate.Unit != ether.Max && speed > 0 {
+			taken[s.Back] += s.PPS / ether.LineRate(speed, s.Sizes.Mean())
+		}
+	}
+	for _, s := range streams {
+		top, varies := s.PPS, !s.Drop && len(sharing) == 0
+		switch {
+		case unpaced(s.Stream) && speed > 0:
+			top = math.Max(1, ether.LineRate(speed, s.Sizes.Mean())*(1-taken[s.Back])/sharing[s.Back])
+			varies, m.ceiling = true, results.LimitLink
+		case unpaced(s.Stream):
+			top, varies, m.ceiling = noCeiling, true, results.LimitGenerator
+		}
+		m.tops, m.varies = append(m.tops, top), append(m.varies, varies)
+		if !s.Drop {
+			if m.top += top; !varies {
+				m.floor += top
+			}
+		}
+	}
+	if speed > 0 && m.ceiling == results.LimitRate && taken[false] > 1-1e-9 {
+		m.ceiling = results.LimitLink
+	}
+	return m
+}
+
+// rates returns each stream's rate, where the passing ones add up to total.
+func (m mix) rates(total float64) []float64 {
+	rates := slices.Clone(m.tops)
+	for i := range rates {
+		if m.varies[i] {
+			rates[i] *= (total - m.floor) / (m.top - m.floor)
+		}
+	}
+	return rates
+}

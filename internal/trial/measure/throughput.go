@@ -1,0 +1,200 @@
+package measure
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"twice/internal/base/clock"
+	"twice/internal/experiment"
+	"twice/internal/lab"
+	"twice/internal/packet/ether"
+	"twice/internal/results"
+	"twice/internal/trial/runner"
+	"twice/internal/trial/search"
+)
+
+// throughput finds the highest rate within each goal of measure.loss.
+type throughput struct{}
+
+// goals makes the median of five loads decide a rate, so that one stall does
+// not. For the RFC a single load does.
+func goals(m experiment.Measure) []search.Goal {
+	var list []search.Goal
+	for i, loss := range m.Loss {
+		full := loadLength(m, rfcLoad)
+		g := search.Goal{Loss: loss, Exceed: 0.5, Final: full, Sum: 5 * full, Width: 0.005}
+		if m.RFC2544 {
+			g.Exceed, g.Sum = 0, full
+		}
+		if !slices.Contains(m.Loss[:i], loss) {
+			list = append(list, g)
+		}
+	}
+	return list
+}
+
+func searchNeeds(goals []search.Goal, m experiment.Measure, info lab.Info) runner.Needs {
+	full, gap, n := goals[0].Final, betweenLoads(m, info), time.Duration(len(goals))
+	return runner.Needs{
+		Traffic: n * (3*goals[0].Sum/full*(full+gap) + 6*(shortLoad(full, info)+gap)),
+		Longest: (n*search.LoadsPerGoal + confirmations) * (full + longestBetweenLoads),
+	}
+}
+
+func (throughput) Plan(_ *experiment.Case, m experiment.Measure, info lab.Info) (runner.Needs, error) {
+	return searchNeeds(goals(m), m, info), nil
+}
+
+// found is a goal's bounds, with the loads that decided them.
+type found struct {
+	search.Goal
+	search.Bounds
+	limit    results.Limit
+	deciding []offered
+}
+
+func (s *series) search(goals []search.Goal) ([]found, error) {
+	const fewest = 20 // frames in a load
+	full := goals[0].Final
+	all, err := search.Throughput{
+		Goals: goals, Min: min(s.floor+fewest/full.Seconds(), s.top), Max: s.top,
+		Start: s.Warm.Received, Short: shortLoad(full, s.Info),
+	}.Run(s.offer)
+	var list []found
+	for i, b := range all {
+		f := found{Goal: goals[i], Bounds: b, limit: results.LimitUnknown}
+		f.deciding = s.where(func(o offered) bool { return o.Outcome.Rate == b.Lower || o.Outcome.Rate == b.Upper })
+		switch {
+		case !b.Settled && (b.Lower == 0 || b.Upper == 0):
+		case b.Upper == 0:
+			f.limit = s.ceiling
+		case b.Unreachable:
+			f.limit = s.slowGenerator()
+		default:
+			f.limit = blame(s.where(func(o offered) bool { return o.Outcome.Rate == b.Upper && !o.Behind && o.Loss() > f.Loss }))
+		}
+		list = append(list, f)
+	}
+	return list, err
+}
+
+// blame returns who lost the frames in most of the loads.
+func blame(loads []offered) results.Limit {
+	votes := map[results.Limit]int{}
+	for _, o := range loads {
+		if votes[o.Blame()]++; 2*votes[o.Blame()] > len(loads) {
+			return o.Blame()
+		}
+	}
+	return results.LimitUnknown
+}
+
+// doubtSearch says where the goal that gives the sample found no capacity.
+func (s *series) doubtSearch(f found) {
+	passed := s.where(func(o offered) bool {
+		return o.Outcome.Rate > 1.1*f.Upper && o.Duration >= f.Final && !o.Behind && o.Loss() <= f.Loss
+	})
+	switch {
+	case !f.Settled && (!f.Unreachable || f.Lower == 0):
+		s.doubt("unsettled", "tolerate some loss in measure.loss, or quieten the machine; loads.csv has the loads",
+			"the loads disagreed so often that the search ended after %d with its bounds apart", len(s.loads))
+	case f.Lower == 0 && !f.Unreachable:
+		s.doubt("no-throughput", "see the ledger for where frames are lost, or tolerate more in measure.loss",
+			"more than %s was lost even at %spps", percent(f.Loss), ether.Scaled(f.Upper))
+	case f.Upper > 0 && !f.Unreachable && len(passed) > 0:
+		s.doubt("erratic", "the loss comes from stalls, not from overload; quieten the machine, or tolerate some in measure.loss",
+			"%spps missed the goal, though a full load at %spps met it", ether.Scaled(f.Upper), ether.Scaled(passed[0].Outcome.Rate))
+	case f.Lower == 0, f.limit == results.LimitGenerator && s.Case.Device.Mode != experiment.Wire:
+		s.doubt("generator-limited", moreGenerator, "the generator could not keep to %spps, so the device may be able to do more", ether.Scaled(max(f.Lower, f.Upper)))
+	}
+}
+
+// confirmations is how often the confirming load is tried while the generator falls behind.
+const confirmations = 3
+
+// confirm returns a full load at the lower bound. Where most of several loads
+// decided, it is a new one: those were picked for passing, and this is not.
+func (s *series) confirm(f found) (offered, error) {
+	if f.Lower == 0 {
+		return s.last(), nil
+	}
+	if f.Exceed == 0 {
+		return s.where(func(o offered) bool { return o.Outcome.Rate == f.Lower && !o.Behind && o.Duration >= f.Final })[0], nil
+	}
+	for range confirmations {
+		if o, err := s.offer(f.Lower, f.Final); err != nil {
+			return offered{}, err
+		} else if !o.Behind {
+			break
+		}
+	}
+	const remedy = "the device meets the goal in most loads, not in all; leave a margin, or set measure.rfc2544 = true to forgive none"
+	if o := s.last(); o.Behind {
+		s.doubt("unconfirmed", moreGenerator, "the generator fell behind in the confirming load")
+	} else if o.Loss() > f.Loss {
+		s.doubt("unconfirmed", remedy, "the confirming load lost %.2g%%, and the goal is %s", 100*o.Loss(), percent(f.Loss))
+	}
+	return s.last(), nil
+}
+
+func percent(share float64) string { return strconv.FormatFloat(100*share, 'f', -1, 32) + "%" }
+
+func (throughput) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
+	s := newSeries(ctx, trials[0], at)
+	all, err := s.search(goals(s.Measure))
+	if err != nil {
+		return err
+	}
+	first := all[0]
+	s.Record.Limit = first.limit
+	s.doubtSearch(first)
+	confirming, err := s.confirm(first)
+	if err != nil {
+		return err
+	}
+	curve := results.Curve{Name: "throughput", XLabel: "tolerated loss", XUnit: "%", YUnit: "pps"}
+	for i, f := range all {
+		suffix, upper := "@"+percent(f.Loss), f.Upper
+		if i == 0 {
+			suffix = ""
+		} else if f.limit != results.LimitDUT && first.limit == results.LimitDUT {
+			s.doubt("open-bound", "read that goal's figures as at least so much", "the limit of the goal %s is %s, not the device", percent(f.Loss), f.limit)
+		}
+		if upper == 0 || f.Unreachable { // all that is known is "at least"
+			upper = f.Lower
+		}
+		s.metric("throughput"+suffix, "pps", f.Conditional, results.Higher)
+		s.metric("lower-bound"+suffix, "pps", f.Lower, results.Higher)
+		s.metric("upper-bound"+suffix, "pps", upper, results.Higher)
+		curve.Points = append(curve.Points, [2]float64{100 * f.Loss, f.Conditional})
+	}
+	s.metric("confirming-loss", "%", 100*confirming.Loss(), "")
+	// The bit rate is that of the sample, in the confirming load's mix of sizes.
+	beside := *confirming.Load
+	beside.Bits *= first.Conditional / max(beside.Rate(), 1e-9)
+	s.Record.Metrics = append(s.Record.Metrics, besideRate(s.Trial, &beside)...)
+	if len(all) > 1 {
+		s.Record.Curves = []results.Curve{curve}
+	}
+	if err := s.keep(confirming, first.deciding); err != nil {
+		return err
+	}
+	s.Record.Facts["goal"] = fmt.Sprintf("at most %s lost in %s of %v", percent(first.Loss),
+		map[bool]string{false: "most of five loads", true: "every load"}[first.Exceed == 0], first.Final)
+	planned, met := s.searchGaps(first)
+	s.conform(planned, met, "throughput of "+s.protocols())
+	return nil
+}
+
+// searchGaps says why a goal's result is not the RFC's throughput.
+func (s *series) searchGaps(f found) (planned, met gaps) {
+	planned.add(f.Loss > 0, "it tolerates loss (put 0% first in measure.loss)")
+	met.add(!f.Settled, "the search did not settle")
+	met.add(f.limit == results.LimitRate, belowLineRate)
+	met.add(!slices.Contains([]results.Limit{results.LimitDUT, results.LimitLink, results.LimitRate}, f.limit),
+		fmt.Sprintf("the throughput's limit is %s, not the device or the link", f.limit))
+	return planned, met
+}

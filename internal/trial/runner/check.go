@@ -1,0 +1,237 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"twice/internal/base/fault"
+	"twice/internal/experiment"
+	"twice/internal/lab"
+	"twice/internal/lab/netconf"
+	"twice/internal/lab/traffic"
+	"twice/internal/plan/device"
+)
+
+// refuse turns the reason why a case can't run into a skip, or else an error.
+func (r *Runner) refuse(c *experiment.Case, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case !errors.Is(err, errors.ErrUnsupported):
+		return err
+	case !r.SkipUnsupported:
+		return fmt.Errorf("case %q: %w", c.Name, err)
+	}
+	r.skipped[c.Name] = err.Error()
+	return nil
+}
+
+// Skipped says why the lab can't run a case, or returns "".
+func (r *Runner) Skipped(c *experiment.Case) string { return r.skipped[c.Name] }
+
+func (r *Runner) runnable(cases []*experiment.Case) []*experiment.Case {
+	return slices.DeleteFunc(slices.Clone(cases), func(c *experiment.Case) bool { return r.Skipped(c) != "" })
+}
+
+// Check finds what is wrong with cases in this lab, without touching a host.
+func (r *Runner) Check(cases []*experiment.Case) error {
+	bare := slices.IndexFunc(cases, func(c *experiment.Case) bool { return c.Device.Image == "" && c.Device.Mode != experiment.Wire })
+	if r.info.Installs && bare >= 0 && slices.ContainsFunc(cases, func(c *experiment.Case) bool { return c.Device.Image != "" }) {
+		return fault.Inputf("case %q sets no dut.image, so it would run on whichever another case installed; give every case one", cases[bare].Name)
+	}
+	return r.checkEach(cases, r.checkCase)
+}
+
+// checkEach reports each different problem once, and all of them together.
+func (r *Runner) checkEach(cases []*experiment.Case, check func(*experiment.Case) error) error {
+	var problems []error
+	seen := map[string]bool{}
+	for _, c := range r.runnable(cases) {
+		if cause := check(c); cause != nil && r.refuse(c, cause) != nil && !seen[cause.Error()] {
+			seen[cause.Error()] = true
+			problems = append(problems, r.refuse(c, cause))
+		}
+	}
+	if len(problems) == 0 && len(cases) > 0 && len(r.runnable(cases)) == 0 {
+		return fmt.Errorf("this lab can run no case; %q: %s", cases[0].Name, r.Skipped(cases[0]))
+	}
+	return errors.Join(problems...)
+}
+
+func (r *Runner) checkCase(c *experiment.Case) error {
+	if err := r.Lab.Check(c); err != nil {
+		return fault.As(fault.Input, err)
+	}
+	if err := r.checkHosts(c); err != nil {
+		return err
+	}
+	if _, err := r.Kind.Plan(c, r.Measure, r.info); err != nil {
+		return err
+	}
+	if r.info.Kind == "local" {
+		if err := checkDevice(device.Linux, c); err != nil {
+			return err
+		}
+	}
+	// A physical port knows its speed, so a percentage can wait for that.
+	if r.speed > 0 || r.info.Own {
+		for _, s := range c.Streams {
+			if _, err := s.Rate.PPS(s.Sizes.Mean(), r.speed); err != nil {
+				return rateError(c, s, err)
+			}
+		}
+	}
+	return traffic.Check(r.LabFile, r.Measure, c)
+}
+
+func rateError(c *experiment.Case, s experiment.Stream, err error) error {
+	key := "traffic.streams." + s.Name + ".rate"
+	if c.Places[key] == "" {
+		key = "traffic.rate"
+	}
+	return fault.Inputf("%s: %w", c.At(key), err)
+}
+
+// checkHosts finds the hosts that a case names and the lab lacks.
+func (r *Runner) checkHosts(c *experiment.Case) error {
+	known := []string{experiment.Source, experiment.DUT, experiment.Sink}
+	if r.info.Kind == "remote" {
+		known = nil
+		for _, h := range r.LabFile.Hosts {
+			if h.Reachable() {
+				known = append(known, h.Name)
+			}
+		}
+	}
+	uses := map[string]string{}
+	for name := range c.Tuning {
+		uses[name] = "the settings of host." + name
+	}
+	for name, phases := range c.Steps {
+		for _, steps := range phases {
+			if len(steps) > 0 {
+				uses[name] = steps[0].Place + ": steps." + name
+			}
+		}
+	}
+	for _, s := range c.Streams {
+		if r.Measure.SendsFrames() {
+			uses[s.From] = fmt.Sprintf("the stream %q", s.Name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(uses)) {
+		if !slices.Contains(known, name) {
+			remedy := "use one of " + strings.Join(known, ", ") + ", or add it to a lab file"
+			if near := experiment.Nearest(name, known); near != "" {
+				remedy = fmt.Sprintf("did you mean %q?", near)
+			}
+			return fault.As(fault.Input, fault.Unsupportedf("%s: this lab has no way into a host %q; %s", uses[name], name, remedy))
+		}
+	}
+	return nil
+}
+
+// checkDevice refuses what a system can't be, at the line that asks for it.
+func checkDevice(system string, c *experiment.Case) error {
+	err := device.Check(system, resolved(system, c.Device))
+	if place := cmp.Or(c.Places["dut.firewall"], c.Places["dut.mode"]); err != nil && place != "" {
+		err = fmt.Errorf("%s: %w", place, err)
+	}
+	return fault.As(fault.Input, err)
+}
+
+// resolved names the system's own firewall where the file leaves that open.
+func resolved(system string, d experiment.Device) experiment.Device {
+	if d.Firewall == "" && d.Filters {
+		d.Firewall = "pf"
+		if system == device.Linux {
+			d.Firewall = "nftables"
+		}
+	}
+	return d
+}
+
+// Survey is Check, and then asks the hosts for what the cases need, so that a
+// missing tool or firewall shows before the first trial, not in the night.
+func (r *Runner) Survey(ctx context.Context, cases []*experiment.Case) (err error) {
+	if err := r.Check(cases); err != nil || r.info.Kind == "guest" { // a guest is made for its case
+		return err
+	}
+	release, err := r.Lab.Reserve(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	// The case with the most hosts.
+	runnable := r.runnable(cases)
+	sample := *runnable[max(0, slices.IndexFunc(runnable, func(c *experiment.Case) bool {
+		return c.Device.Mode != experiment.Wire && c.Device.Mode != experiment.Receive
+	}))]
+	sample.Device.Image = ""
+	dir, err := os.MkdirTemp("", "twice-survey-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	rig, err := r.Lab.Start(ctx, &sample, dir)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, rig.Stop()) }()
+	for _, n := range rig.Nodes() {
+		if n.Host != nil && n.Spec.Name == experiment.Source && r.speed == 0 {
+			ports, err := netconf.Ports(ctx, n.Host)
+			if err != nil {
+				return err
+			}
+			r.learnSpeed(ports[n.Spec.Port])
+		}
+	}
+	answers := map[string]error{}
+	return r.checkEach(cases, func(c *experiment.Case) error {
+		if err := r.checkCase(c); err != nil {
+			return err
+		}
+		for _, n := range rig.Nodes() {
+			// Another image may be another system.
+			if n.Host == nil || n.Spec.Name == experiment.DUT && c.Device.Image != "" {
+				continue
+			}
+			tools, err := r.tools(c, n)
+			question := fmt.Sprint(n.Spec.Name, tools)
+			if _, asked := answers[question]; !asked && len(tools) > 0 {
+				answers[question] = netconf.Missing(ctx, n.Host, tools)
+			}
+			if err := cmp.Or(err, answers[question]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// tools lists the programs that a case needs on a host.
+func (r *Runner) tools(c *experiment.Case, n *lab.Node) ([]device.Tool, error) {
+	needs, err := r.Kind.Plan(c, r.Measure, r.info)
+	tools := needs.Tools[n.Spec.Name]
+	if err != nil || n.Spec.Name != experiment.DUT || c.Device.Mode == experiment.Wire {
+		return tools, err
+	}
+	system := n.Host.Info().System
+	return slices.Concat(tools, device.Tools(system, resolved(system, c.Device))), checkDevice(system, c)
+}
+
+func (r *Runner) learnSpeed(p device.Port) float64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.speed == 0 && p.Physical {
+		r.speed = p.Speed
+	}
+	return r.speed
+}

@@ -1,0 +1,211 @@
+package runner
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"twice/internal/base/fault"
+	"twice/internal/base/version"
+	"twice/internal/experiment"
+	"twice/internal/results"
+)
+
+// Names of the inputs in the manifest and under the folder's inputs/.
+const (
+	experimentInput = "experiment.toml"
+	labInput        = "lab.toml"
+	// smallFile is the largest input that is copied; larger ones get only their checksum.
+	smallFile = 1 << 20
+)
+
+// Record starts a results folder in dir. sources says where the experiment and
+// the lab came from, and command is what repeats the run.
+func (r *Runner) Record(dir string, sources map[string]string, command []string) error {
+	e := r.Experiment
+	m := results.Manifest{
+		Version: version.Version, Title: e.Title, Started: time.Now(), Command: command, Seed: r.Seed,
+		Kind: r.Measure.Kind, Rounds: r.rounds(), Precision: r.Measure.Precision, Margin: r.Measure.Margin,
+		Duration: r.Measure.Duration.Seconds(), Compare: e.Compare, Lab: r.info.Kind, Sources: sources,
+	}
+	for _, a := range e.Axes {
+		m.Axes = append(m.Axes, results.Axis(a))
+	}
+	sums, copies, err := r.inputs()
+	if err != nil {
+		return err
+	}
+	m.Inputs = sums
+	if r.Folder, err = results.Create(dir, r.updated(m, e.Cases)); err != nil {
+		return err
+	}
+	for name, data := range copies {
+		if err := r.Folder.WriteFile(filepath.Join("inputs", name), data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Resume continues in a folder, if it holds this very experiment.
+func (r *Runner) Resume(f *results.Folder) error {
+	sums, _, err := r.inputs()
+	if err != nil {
+		return err
+	}
+	m := &f.Manifest
+	var changed []string
+	for _, name := range slices.Concat(slices.Collect(maps.Keys(sums)), slices.Collect(maps.Keys(m.Inputs))) {
+		if sums[name] != m.Inputs[name] && !slices.Contains(changed, name) {
+			changed = append(changed, name)
+		}
+	}
+	if slices.Sort(changed); len(changed) > 0 {
+		return fault.Inputf("%s: can't resume, as the experiment has changed since it started (%s); restore it from %s, or start a new run",
+			f.Dir, strings.Join(changed, ", "), filepath.Join(f.Dir, "inputs"))
+	}
+	shared := func(notes []string) bool {
+		return slices.ContainsFunc(notes, func(n string) bool { return strings.Contains(n, "(shared-core)") })
+	}
+	if shared(m.Notes) != shared(r.info.Notes) {
+		return fault.Inputf("%s: can't resume, as rates on a shared core and on a core of its own don't mix; resume as the same user, with the same flags", f.Dir)
+	}
+	r.Folder, r.Seed, m.Complete = f, m.Seed, false
+	// Flags may have stood in for the file's settings.
+	if d := time.Duration(math.Round(m.Duration * 1e9)); d != r.Measure.Duration {
+		r.Measure.Duration, r.Measure.RFC2544 = d, false
+	}
+	r.Measure.Rounds, r.Measure.Precision = m.Rounds, m.Precision
+	for i := range m.Cases {
+		m.Cases[i].Skipped = ""
+	}
+	r.note(m.Notes...)
+	return f.Each(func(t *results.Trial) error {
+		r.sitting = max(r.sitting, t.Sitting+1)
+		return nil
+	})
+}
+
+// inputs returns the checksum of every file that the run depends on, and the
+// text of the small ones.
+func (r *Runner) inputs() (sums map[string]string, copies map[string][]byte, err error) {
+	e := r.Experiment
+	sums, copies = map[string]string{}, map[string][]byte{experimentInput: e.Text}
+	if r.LabFile != nil {
+		copies[labInput] = r.LabFile.Text
+	}
+	for name, text := range copies {
+		sum := sha256.Sum256(text)
+		sums[name] = hex.EncodeToString(sum[:])
+	}
+	roots := map[string]bool{} // whether to copy
+	for _, c := range e.Named() {
+		roots[c.Device.Image], roots[c.Device.Ruleset] = false, true
+		for _, t := range c.Tuning {
+			roots[t.Files] = true
+		}
+	}
+	delete(roots, "")
+	for root, keep := range roots {
+		// With "/." a link to a folder is walked too.
+		start := root
+		if info, err := os.Stat(root); err == nil && info.IsDir() {
+			start += "/."
+		}
+		err := filepath.WalkDir(start, func(path string, d fs.DirEntry, err error) error {
+			if err == nil && d.IsDir() && path != start && results.Is(path) {
+				return fs.SkipDir // such as this run's own
+			}
+			info, statErr := os.Stat(path)
+			if err != nil || statErr != nil || !info.Mode().IsRegular() {
+				return err
+			}
+			name := e.Relative(path)
+			if filepath.IsAbs(name) || name == experimentInput || name == labInput {
+				name = filepath.Join("elsewhere", name)
+			}
+			if sums[name], err = checksum(path); err == nil && keep && info.Size() <= smallFile {
+				copies[name], err = os.ReadFile(path)
+			}
+			return err
+		})
+		if err != nil {
+			return nil, nil, fault.Inputf("%w; make it readable", err)
+		}
+	}
+	return sums, copies, nil
+}
+
+func checksum(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	h := sha256.New()
+	_, err = io.Copy(h, f)
+	return hex.EncodeToString(h.Sum(nil)), err
+}
+
+// updated returns m with the given cases, and with what was learnt so far.
+func (r *Runner) updated(m results.Manifest, cases []*experiment.Case) results.Manifest {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	m.Cases = slices.Clone(m.Cases)
+	known := map[string]bool{}
+	for _, c := range m.Cases {
+		known[c.Name] = true
+	}
+	for _, c := range cases {
+		if !known[c.Name] {
+			m.Cases = append(m.Cases, results.Case{Name: c.Name, Settings: c.Settings, Baseline: c.Baseline})
+		}
+	}
+	for i, c := range m.Cases {
+		if !r.proven[c.Name] {
+			m.Cases[i].Skipped = r.skipped[c.Name]
+		}
+	}
+	hosts := maps.Clone(r.facts)
+	maps.Copy(hosts, m.Hosts)
+	m.Hosts, m.Notes, m.Speed = hosts, slices.Clone(r.notes), r.speed
+	return m
+}
+
+func (r *Runner) saveManifest(cases []*experiment.Case) error {
+	m := r.updated(r.Folder.Manifest, cases)
+	if reflect.DeepEqual(m, r.Folder.Manifest) {
+		return nil
+	}
+	r.Folder.Manifest = m
+	return r.Folder.SaveManifest()
+}
+
+// store appends the trials of cases that were not skipped.
+func (r *Runner) store(trials []*results.Trial) error {
+	trials = slices.DeleteFunc(slices.Clone(trials), func(t *results.Trial) bool { return t.Error != "" && r.skipped[t.Case] != "" })
+	if err := r.Folder.Append(trials...); err != nil {
+		return err
+	}
+	return r.saveManifest(nil)
+}
+
+// trialDir names the folder of a trial's raw files, within the results folder.
+func (r *Runner) trialDir(c *experiment.Case, round int) string {
+	n := 1 + slices.IndexFunc(r.Folder.Manifest.Cases, func(x results.Case) bool { return x.Name == c.Name })
+	name := fmt.Sprintf("round-%02d", round)
+	if r.sitting > 0 {
+		name += fmt.Sprintf("-resumed-%d", r.sitting)
+	}
+	return filepath.Join("trials", strings.TrimSuffix(fmt.Sprintf("%02d-%s", n, results.Slug(c.Name)), "-"), name)
+}

@@ -4,7 +4,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -104,19 +103,21 @@ a change made it faster, and why. Start with 'twice demo'.`,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	for _, commands := range [][]*cobra.Command{
-		runCommands(), reportCommands(), explainCommands(), tuneCommands(), bisectCommands(),
-		doctorCommands(), packetCommands(), dataCommands(), conductorCommands(),
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Measure:", []*cobra.Command{demoCommand(), newCommand(), runCommand(), explainCommand(), tuneCommand(), bisectCommand()}},
+		{"Read results:", []*cobra.Command{reportCommand(), compareCommand(), trendCommand(), importCommand(), statsCommand(), flameCommand()}},
+		{"Check hosts and ports:", []*cobra.Command{doctorCommand(), queuesCommand(), genCommand(), sinkCommand(), calcCommand()}},
+		{"Run Conductor's files:", []*cobra.Command{conductCommand(), playerCommand()}},
 	} {
-		root.AddCommand(commands...)
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
 	}
+	root.AddCommand(agentCommand())
 	return root
-}
-
-// printJSON writes a command's result for --json.
-func printJSON(w io.Writer, v any) error {
-	enc := json.NewEncoder(w)
-	enc.SetIndent("", "  ")
-	enc.SetEscapeHTML(false)
-	return enc.Encode(v)
 }

@@ -23,8 +23,6 @@ import (
 	"twice/internal/command/conductor/wire"
 )
 
-func conductorCommands() []*cobra.Command { return []*cobra.Command{conductCommand(), playerCommand()} }
-
 // conductorFlags are those that Conductor's two programs share.
 type conductorFlags struct {
 	verbose, quiet bool
@@ -210,12 +208,8 @@ func createConductOutput(path string, test *cfg.Test) (*os.File, error) {
 	for _, p := range test.Players {
 		inputs = append(inputs, p.Path)
 	}
-	if existing, err := os.Stat(path); err == nil {
-		for _, input := range inputs {
-			if info, err := os.Stat(input); err == nil && os.SameFile(existing, info) {
-				return nil, fault.Inputf("the results would overwrite %s, a file of the test; choose another with -o", input)
-			}
-		}
+	if input := overwritten(path, inputs); input != "" {
+		return nil, fault.Inputf("the results would overwrite %s, a file of the test; choose another with -o", input)
 	}
 	file, err := os.Create(path)
 	if err != nil {

@@ -14,8 +14,6 @@ import (
 	"twice/internal/results"
 )
 
-func doctorCommands() []*cobra.Command { return []*cobra.Command{doctorCommand(), queuesCommand()} }
-
 type doctorFlags struct {
 	lab, root, record, experiment string
 	ports                         []string

@@ -17,8 +17,6 @@ import (
 	"twice/internal/trial/runner"
 )
 
-func explainCommands() []*cobra.Command { return []*cobra.Command{explainCommand(), flameCommand()} }
-
 func explainCommand() *cobra.Command {
 	var (
 		cmd    *cobra.Command

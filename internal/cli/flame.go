@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"twice/internal/base/fault"
 	"twice/internal/base/textfile"
@@ -61,7 +60,7 @@ goes to a new file in this folder, and the top functions are listed.`,
 			if asJSON {
 				shown = "json"
 			}
-			switch file, _ := cmd.OutOrStdout().(*os.File); {
+			switch {
 			case out != "":
 				err = saveFlame(cmd, f, format, out, args)
 			case asJSON && format != "" && format != "json":
@@ -70,7 +69,7 @@ goes to a new file in this folder, and the top functions are listed.`,
 			case format != "":
 				shown = format
 			case len(f.After.Stacks) == 0: // histograms alone read best as text
-			case file == nil || !term.IsTerminal(int(file.Fd())):
+			case !isTerminal(cmd.OutOrStdout()):
 				shown = "svg"
 			default:
 				err = saveFlame(cmd, f, "svg", freeName("flame", ".svg"), args)
@@ -133,12 +132,8 @@ func readProfile(cmd *cobra.Command, path string) (data []byte, name string, err
 }
 
 func saveFlame(cmd *cobra.Command, f *report.Flame, format, path string, inputs []string) error {
-	if target, err := os.Stat(path); err == nil {
-		for _, input := range inputs {
-			if source, err := os.Stat(input); err == nil && os.SameFile(source, target) {
-				return fault.Inputf("--out %s: that is the profile itself; name another file", path)
-			}
-		}
+	if overwritten(path, inputs) != "" {
+		return fault.Inputf("--out %s: that is the profile itself; name another file", path)
 	}
 	var data bytes.Buffer
 	if err := f.Write(&data, format); err != nil {
@@ -149,13 +144,4 @@ func saveFlame(cmd *cobra.Command, f *report.Flame, format, path string, inputs 
 	}
 	fmt.Fprintln(cmd.ErrOrStderr(), "Wrote", path)
 	return nil
-}
-
-// freeName numbers a file's name until nothing has it.
-func freeName(stem, ending string) string {
-	for n, path := 2, stem+ending; ; n, path = n+1, fmt.Sprintf("%s-%d%s", stem, n, ending) {
-		if _, err := os.Lstat(path); err != nil {
-			return path
-		}
-	}
 }

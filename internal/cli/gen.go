@@ -16,8 +16,6 @@ import (
 	"twice/internal/results"
 )
 
-func packetCommands() []*cobra.Command { return []*cobra.Command{genCommand(), sinkCommand()} }
-
 // forever stands for a duration that only a count or Ctrl-C ends.
 const forever = 365 * 24 * time.Hour
 

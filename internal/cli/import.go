@@ -3,14 +3,10 @@ package cli
 import (
 	"cmp"
 	"errors"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"twice/internal/base/fault"
 	"twice/internal/base/version"
 	"twice/internal/report"
 	"twice/internal/results"
@@ -100,21 +96,4 @@ func storeImport(dir string, m results.Manifest, trials []*results.Trial) (s *su
 	s = summary.Of(folder.Manifest, trials)
 	s.Dir = dir
 	return s, report.Save(s)
-}
-
-// choiceFlag lowers a flag's value, which must be empty or one of the choices.
-func choiceFlag(name string, value *string, choices ...string) error {
-	if *value = strings.ToLower(*value); *value != "" && !slices.Contains(choices, *value) {
-		return fault.Inputf("--%s %s: choose one of %s", name, *value, strings.Join(choices, ", "))
-	}
-	return nil
-}
-
-// marginFlag reads --margin as a fraction.
-func marginFlag(text string) (float64, error) {
-	percent, err := strconv.ParseFloat(strings.TrimSuffix(text, "%"), 64)
-	if err != nil || !(percent >= 0 && percent < 100) {
-		return 0, fault.Inputf("--margin %s: give a percentage below 100, as in 2%%", text)
-	}
-	return percent / 100, nil
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/wording"
 	"twice/internal/experiment"
 	"twice/internal/experiment/study"
 )
@@ -63,7 +64,7 @@ func newCommand() *cobra.Command {
 }
 
 func studyHint(name string) string {
-	if near := experiment.Nearest(name, study.Names()); near != "" {
+	if near := wording.Nearest(name, study.Names()); near != "" {
 		return fmt.Sprintf("did you mean the study %q?", near)
 	}
 	return "'twice new' lists the studies"

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/term"
-
 	"twice/internal/results"
 )
 
@@ -29,8 +27,7 @@ type progress struct {
 }
 
 func newProgress(out io.Writer) *progress {
-	f, ok := out.(*os.File)
-	return &progress{out: out, terminal: ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"}
+	return &progress{out: out, terminal: isTerminal(out) && os.Getenv("TERM") != "dumb"}
 }
 
 // start begins the bar, for so many trials in about that time.

@@ -2,11 +2,9 @@ package cli
 
 import (
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"twice/internal/base/clock"
 	"twice/internal/base/fault"
@@ -44,7 +42,7 @@ only as fast as its busiest queue. It only reads counters.`,
 				return err
 			}
 			between := "\n"
-			if file, ok := out.(*os.File); ok && count == 0 && term.IsTerminal(int(file.Fd())) {
+			if count == 0 && isTerminal(out) {
 				between = "\x1b[H\x1b[2J" // redraw in place
 			}
 			var all []queues.Rates

@@ -3,9 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,8 +11,6 @@ import (
 	"twice/internal/report"
 	"twice/internal/summary"
 )
-
-func reportCommands() []*cobra.Command { return []*cobra.Command{reportCommand(), compareCommand()} }
 
 func reportCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -97,30 +93,4 @@ func (g *gate) check(cmd *cobra.Command, s *summary.Summary) error {
 		fmt.Fprintln(cmd.ErrOrStderr(), "twice: warning:", warning)
 	}
 	return err
-}
-
-// percentage is the value of a flag such as 2%.
-type percentage struct {
-	percent float64
-	set     bool
-}
-
-func (p *percentage) Type() string { return "PERCENT" }
-
-func (p *percentage) String() string {
-	if !p.set {
-		return ""
-	}
-	return fmt.Sprintf("%g%%", p.percent)
-}
-
-// Set insists on the sign, as 0.02 could mean 2% or 0.02%.
-func (p *percentage) Set(text string) error {
-	number, signed := strings.CutSuffix(strings.TrimSpace(text), "%")
-	percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
-	if err != nil || !(percent >= 0) || math.IsInf(percent, 0) || !signed && percent != 0 {
-		return errors.New("give a percentage of 0 or more with its sign, such as 2% or 0.5%")
-	}
-	p.percent, p.set = percent, true
-	return nil
 }

@@ -19,7 +19,7 @@ import (
 	"twice/internal/trial/runner"
 )
 
-func runCommands() []*cobra.Command {
+func runCommand() *cobra.Command {
 	run := experimentCommand("run FILE|STUDY", "Run an experiment, and compare its cases", nil)
 	run.Long = `Run measures every case of an experiment in shuffled rounds, compares each with
 its baseline, and writes a results folder. Without --lab it builds a lab of
@@ -27,14 +27,17 @@ network namespaces on this machine, with no link to the machine's network.`
 	run.Example = `  twice run rules
   twice run rules.toml --lab lab.toml --fail-if-slower 2%
   twice run --resume results/2026-03-01-220000-rules`
+	return run
+}
 
+func demoCommand() *cobra.Command {
 	demo := experimentCommand("demo", "See what a firewall costs on this machine, in about twenty seconds", nil)
 	demo.Long = `Demo compares plain forwarding with 100 rules, a set of 100, and stateful NAT, in
 a lab of network namespaces. It needs no root, and 'twice new demo' prints it.`
 	demo.Args, demo.ValidArgsFunction = cobra.NoArgs, cobra.NoFileCompletions
 	runDemo := demo.RunE
 	demo.RunE = func(cmd *cobra.Command, _ []string) error { return runDemo(cmd, []string{studyPrefix + study.Demo}) }
-	return []*cobra.Command{demo, newCommand(), run, agentCommand()}
+	return demo
 }
 
 // experimentCommand makes a command that runs all of an experiment's rounds.
@@ -74,15 +77,10 @@ func experimentCommand(use, short string, adjust func(*runner.Options) error) *c
 			return err
 		}
 		defer func() { err = errors.Join(err, s.Close()) }()
-		switch {
-		case f.dryRun:
+		if f.dryRun {
 			return s.showPlan()
-		case resume != "":
-			err = s.resume(resume)
-		default:
-			err = s.begin(cmd.Context())
 		}
-		if err != nil {
+		if err := s.beginOrResume(resume); err != nil {
 			return err
 		}
 		return s.run(gate)
@@ -115,7 +113,11 @@ func recall(cmd *cobra.Command, dir, name string) (string, error) {
 	return cmp.Or(name, m.Sources["experiment"]), nil
 }
 
-func (s *session) resume(dir string) error {
+// beginOrResume goes on in dir, or with "" starts a new folder.
+func (s *session) beginOrResume(dir string) error {
+	if dir == "" {
+		return s.begin(s.cmd.Context())
+	}
 	folder, err := results.Reopen(dir)
 	if err != nil {
 		return err

@@ -125,7 +125,7 @@ func (f *sessionFlags) override(cmd *cobra.Command, m *experiment.Measure) error
 // error is its exit status.
 func openSession(cmd *cobra.Command, f *sessionFlags, name string, adjust func(*runner.Options) error) (_ *session, err error) {
 	s := &session{flags: f, cmd: cmd, sources: map[string]string{}, progress: newProgress(cmd.ErrOrStderr())}
-	o := runner.Options{AnyDestination: f.anyDestination, DefaultRouteOK: f.defaultRoute, Progress: s.progress.trial}
+	o := runner.Options{AnyDestination: f.anyDestination, DefaultRouteOK: f.defaultRoute, RoundsFor: roundsFor, Progress: s.progress.trial}
 	var labErr error
 	if f.lab != "" {
 		o.LabFile, labErr = experiment.LoadLab(f.lab)
@@ -160,6 +160,14 @@ func openSession(cmd *cobra.Command, f *sessionFlags, name string, adjust func(*
 	s.Runner = runner.New(o)
 	s.unwatch = context.AfterFunc(cmd.Context(), s.offerToLeave)
 	return s, nil
+}
+
+func roundsFor(dir string, precision float64) (int, error) {
+	pilot, err := summary.Load(dir)
+	if err != nil {
+		return 0, err
+	}
+	return pilot.RoundsFor(precision), nil
 }
 
 // offerToLeave lets a second Ctrl-C end a reset that takes long. The agents
@@ -225,6 +233,17 @@ func (s *session) summarize() (*summary.Summary, error) {
 		return nil, err
 	}
 	return sum, report.Save(sum)
+}
+
+// publish prints a search's result, and keeps its JSON in the folder under name.
+func (s *session) publish(name string, result interface{ Text() string }) (err error) {
+	s.progress.stop()
+	if s.flags.json {
+		err = printJSON(s.cmd.OutOrStdout(), result)
+	} else {
+		_, err = fmt.Fprint(s.cmd.OutOrStdout(), result.Text())
+	}
+	return errors.Join(err, s.Folder.WriteJSON(name, result))
 }
 
 // Close lets the lab and the folder go.

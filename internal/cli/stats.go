@@ -12,14 +12,9 @@ import (
 	"golang.org/x/term"
 
 	"twice/internal/base/fault"
-	"twice/internal/base/textfile"
 	"twice/internal/report/ministat"
 	"twice/internal/results/foreign"
 )
-
-func dataCommands() []*cobra.Command {
-	return []*cobra.Command{statsCommand(), importCommand(), trendCommand(), calcCommand()}
-}
 
 const maxPlotWidth = 10000
 
@@ -88,56 +83,6 @@ func plotWidth(cmd *cobra.Command) int {
 		}
 	}
 	return 74
-}
-
-// addSampleFlags adds the flags that say how to read sample files.
-func addSampleFlags(cmd *cobra.Command) func() (foreign.SampleFormat, error) {
-	var format foreign.SampleFormat
-	f := cmd.Flags()
-	f.IntVarP(&format.Column, "column", "C", 0, "the column of a sample file to read, from 1")
-	f.StringVarP(&format.Delimiters, "delimiters", "d", "", "the `CHARACTERS` between its columns (default: space and tab)")
-	decimal := f.String("decimal", "", "its decimal `MARK`, point or comma, where the numbers leave a doubt")
-	return func() (foreign.SampleFormat, error) {
-		format.Delimiters = strings.ReplaceAll(format.Delimiters, `\t`, "\t")
-		switch strings.ToLower(*decimal) {
-		case "":
-		case "point", ".":
-			format.Decimal = '.'
-		case "comma", ",":
-			format.Decimal = ','
-		default:
-			return format, fault.Inputf("--decimal %s: choose point or comma", *decimal)
-		}
-		if f.Changed("column") && format.Column < 1 {
-			return format, fault.Inputf("-C %d: columns count from 1", format.Column)
-		}
-		if f.Changed("delimiters") && format.Delimiters == "" {
-			return format, fault.Inputf("-d: give at least one character, as in -d ,")
-		}
-		return format, nil
-	}
-}
-
-// readInput reads a file, or standard input for "-". Ctrl-C ends a wait for it.
-func readInput(cmd *cobra.Command, path string) (text []byte, err error) {
-	if path != "-" {
-		return textfile.Read(path, foreign.MaxFile)
-	}
-	type outcome struct {
-		text []byte
-		err  error
-	}
-	done := make(chan outcome, 1)
-	go func() {
-		text, err := textfile.ReadFrom("<stdin>", cmd.InOrStdin(), foreign.MaxFile)
-		done <- outcome{text, err}
-	}()
-	select {
-	case o := <-done:
-		return o.text, o.err
-	case <-cmd.Context().Done():
-		return nil, cmd.Context().Err()
-	}
 }
 
 func readSets(cmd *cobra.Command, paths []string, format foreign.SampleFormat) ([]*ministat.Set, error) {

@@ -72,20 +72,20 @@ plot them in a report. A path is one of these:
 
 // showTrend saves an analyzed report as the page, with its JSON beside it, and prints it.
 func showTrend(cmd *cobra.Command, r *trend.Report, title, page string, asJSON bool) error {
-	var html, data bytes.Buffer
-	if err := cmp.Or(r.WriteHTML(&html, title), printJSON(&data, r)); err != nil {
+	var html bytes.Buffer
+	if err := r.WriteHTML(&html, title); err != nil {
 		return err
 	}
 	folder := results.Folder{Dir: filepath.Dir(page)}
 	if err := os.MkdirAll(folder.Dir, 0o777); err != nil {
 		return fault.Inputf("%w; choose another place with --out", err)
 	}
-	if err := cmp.Or(folder.WriteFile(filepath.Base(page), html.Bytes()), folder.WriteFile(trend.File, data.Bytes())); err != nil {
+	if err := cmp.Or(folder.WriteFile(filepath.Base(page), html.Bytes()), folder.WriteJSON(trend.File, r)); err != nil {
 		return err
 	}
 	var err error
 	if asJSON {
-		_, err = data.WriteTo(cmd.OutOrStdout())
+		err = printJSON(cmd.OutOrStdout(), r)
 	} else {
 		err = r.WriteText(cmd.OutOrStdout())
 	}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 
@@ -10,8 +9,6 @@ import (
 	"twice/internal/command/tune"
 	"twice/internal/trial/runner"
 )
-
-func tuneCommands() []*cobra.Command { return []*cobra.Command{tuneCommand()} }
 
 func tuneCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -58,31 +55,12 @@ leaves the device as it found it, also on Ctrl-C.`,
 			fmt.Fprintf(s.progress, "Nothing is proposed. The trials so far are in %s\n", s.Folder.Dir)
 			return err
 		}
-		return showTuning(cmd, s, result)
+		const note = "These are all the trials of a search, so the best case was partly chosen by luck. Its gain in fresh rounds is in tune.json."
+		if err := errors.Join(s.publish("tune.json", result), s.Finish(note)); err != nil {
+			return err
+		}
+		_, err = s.summarize()
+		return err
 	}
 	return cmd
-}
-
-// showTuning prints the result, and completes the folder with it.
-func showTuning(cmd *cobra.Command, s *session, result *tune.Result) error {
-	s.progress.stop()
-	var asJSON bytes.Buffer
-	if err := printJSON(&asJSON, result); err != nil {
-		return err
-	}
-	shown := result.Text()
-	if s.flags.json {
-		shown = asJSON.String()
-	}
-	_, printErr := fmt.Fprint(cmd.OutOrStdout(), shown)
-	if err := errors.Join(printErr, s.Folder.WriteFile("tune.json", asJSON.Bytes()), s.Finish()); err != nil {
-		return err
-	}
-	manifest := &s.Folder.Manifest
-	manifest.Notes = append(manifest.Notes, "These are all the trials of a search, so the best case was partly chosen by luck. Its gain in fresh rounds is in tune.json.")
-	if err := s.Folder.SaveManifest(); err != nil {
-		return err
-	}
-	_, err := s.summarize()
-	return err
 }

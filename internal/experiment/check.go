@@ -176,7 +176,7 @@ func (w *walker[T]) suggest(keys []key[T], depth int, name string) string {
 		}
 	}
 	for _, k := range w.all {
-		if table, ok := strings.CutSuffix(k.pattern, "."+strings.ToLower(name)); ok && Nearest(name, known) == "" {
+		if table, ok := strings.CutSuffix(k.pattern, "."+strings.ToLower(name)); ok && wording.Nearest(name, known) == "" {
 			return fmt.Sprintf("it belongs in [%s]", strings.ReplaceAll(table, "*", "NAME"))
 		}
 	}
@@ -185,27 +185,11 @@ func (w *walker[T]) suggest(keys []key[T], depth int, name string) string {
 
 // offer words the remedy for a name that is not among known.
 func offer(name string, known []string) string {
-	if near := Nearest(name, known); near != "" {
+	if near := wording.Nearest(name, known); near != "" {
 		return fmt.Sprintf("did you mean %q?", near)
 	}
 	if len(known) == 0 {
 		return "there is none to choose from"
 	}
 	return "use one of " + strings.Join(known, ", ")
-}
-
-// Nearest returns the known word that name is a likely slip for, or "".
-func Nearest(name string, known []string) string {
-	name = strings.ToLower(clip(name))
-	best, least := "", 2+len(name)/3
-	for _, k := range known {
-		d := wording.Distance(name, strings.ToLower(k))
-		if len(name) >= 3 && strings.HasPrefix(k, name) {
-			d = min(d, 1)
-		}
-		if d < least && d < len(k) {
-			best, least = k, d
-		}
-	}
-	return best
 }

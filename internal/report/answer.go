@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/wording"
 	"twice/internal/results"
 	"twice/internal/summary"
 	"twice/internal/summary/compare"
@@ -39,7 +40,7 @@ func Answer(s *summary.Summary) string {
 		for _, c := range compared {
 			parts = append(parts, name(c.Name)+" is "+outcome(s, c, ""))
 		}
-		answer = "Against " + name(compared[0].Versus.Name) + ", " + series(parts)
+		answer = "Against " + name(compared[0].Versus.Name) + ", " + wording.Series(parts)
 	case len(compared) == 2 && decided(compared[0].Versus) && decided(compared[1].Versus):
 		answer = against(s, compared[0]) + ", and " + against(s, compared[1])
 	default:
@@ -51,7 +52,7 @@ func Answer(s *summary.Summary) string {
 		buts = append(buts, "the run is incomplete")
 	}
 	if missing := len(s.Cases) - len(measured); missing > 0 && len(measured) > 0 {
-		buts = append(buts, plural(missing, "case")+" gave no sample")
+		buts = append(buts, wording.Count(missing, "case")+" gave no sample")
 	}
 	if slices.ContainsFunc(measured, func(c *summary.Case) bool { return c.Limit == results.LimitSharedCore }) {
 		buts = append(buts, "the device shared its core with the generator")
@@ -66,9 +67,9 @@ func Answer(s *summary.Summary) string {
 		buts = append(buts, "there are doubts ("+strings.Join(codes, ", ")+")")
 	}
 	if buts != nil && len(measured) == 0 {
-		answer += "; " + series(buts)
+		answer += "; " + wording.Series(buts)
 	} else if buts != nil {
-		answer += "; but " + series(buts)
+		answer += "; but " + wording.Series(buts)
 	}
 	return answer + "."
 }
@@ -96,23 +97,23 @@ func levels(cases []*summary.Case) string {
 		if text := spread(&first.Metric); text != "" {
 			asides = append(asides, text)
 		} else {
-			asides = append(asides, plural(len(first.Samples), "sample"))
+			asides = append(asides, wording.Count(len(first.Samples), "sample"))
 		}
 		if first.AtLeast() {
-			asides = append(asides, "limit: "+clean(string(first.Limit)))
+			asides = append(asides, "limit: "+wording.Printable(string(first.Limit)))
 		}
-		lead := "The result for " + clean(first.Metric.Metric) + " is "
+		lead := "The result for " + wording.Printable(first.Metric.Metric) + " is "
 		if first.Metric.Metric == "forwarded" {
 			lead = "The device forwards "
 		}
 		return lead + reading(first, &first.Metric) + " (" + strings.Join(asides, ", ") + ")"
 	}
 	if len(byMetric(cases).keys) > 1 {
-		return fmt.Sprintf("The %s measure unlike things, so none is compared", plural(len(cases), "case"))
+		return fmt.Sprintf("The %s measure unlike things, so none is compared", wording.Count(len(cases), "case"))
 	}
 	byMedian := func(a, b *summary.Case) int { return cmp.Compare(*a.Median, *b.Median) }
 	low, high := slices.MinFunc(cases, byMedian), slices.MaxFunc(cases, byMedian)
-	return fmt.Sprintf("Over %s, %s ranges from %s (%s) to %s (%s)", plural(len(cases), "case"), clean(first.Metric.Metric),
+	return fmt.Sprintf("Over %s, %s ranges from %s (%s) to %s (%s)", wording.Count(len(cases), "case"), wording.Printable(first.Metric.Metric),
 		reading(low, &low.Metric), name(low.Name), reading(high, &high.Metric), name(high.Name))
 }
 
@@ -139,10 +140,10 @@ func outcome(s *summary.Summary, c *summary.Case, than string) string {
 	case !decided(v), v.Percent == nil:
 		return string(v.Verdict) + than
 	}
-	size := strings.TrimSpace(clean(v.Bound) + " " + percent(*v.Percent))
+	size := strings.TrimSpace(wording.Printable(v.Bound) + " " + percent(*v.Percent))
 	if c.Better != results.Lower {
 		if *v.Percent >= 900 {
-			size = strings.TrimSpace(clean(v.Bound) + " " + number(1+*v.Percent/100, 3) + " times")
+			size = strings.TrimSpace(wording.Printable(v.Bound) + " " + number(1+*v.Percent/100, 3) + " times")
 		}
 		return size + " " + string(v.Verdict) + than
 	}
@@ -151,7 +152,7 @@ func outcome(s *summary.Summary, c *summary.Case, than string) string {
 	if *v.Percent < 0 {
 		way = "lower"
 	}
-	return fmt.Sprintf("%s%s (%s is %s %s)", v.Verdict, than, clean(c.Metric.Metric), size, way)
+	return fmt.Sprintf("%s%s (%s is %s %s)", v.Verdict, than, wording.Printable(c.Metric.Metric), size, way)
 }
 
 func against(s *summary.Summary, c *summary.Case) string {
@@ -196,10 +197,10 @@ func tally(s *summary.Summary, compared []*summary.Case) string {
 		if n[verdict] == len(compared) {
 			parts = append(parts, "all are "+word)
 		} else if n[verdict] > 0 {
-			parts = append(parts, fmt.Sprintf("%s %s %s", count(int64(n[verdict])), verb, word))
+			parts = append(parts, fmt.Sprintf("%s %s %s", wording.Thousands(int64(n[verdict])), verb, word))
 		}
 	}
-	answer := "Of " + plural(len(compared), "comparison") + ", " + series(parts)
+	answer := "Of " + wording.Count(len(compared), "comparison") + ", " + wording.Series(parts)
 	if largest != nil {
 		answer += "; at the extreme, " + against(s, largest)
 	}

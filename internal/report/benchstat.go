@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode"
 
+	"twice/internal/base/wording"
 	"twice/internal/summary"
 )
 
@@ -25,7 +26,7 @@ func writeBenchstat(w io.Writer, s *summary.Summary) {
 			name = fmt.Sprintf("%s#%d", benchmarkName(c), n)
 		}
 		names[name] = true
-		limit := cmp.Or(clean(string(c.Limit)), "none")
+		limit := cmp.Or(wording.Printable(string(c.Limit)), "none")
 		if atLeast(c, &c.Metric) {
 			limit += ", so at least"
 		}
@@ -46,7 +47,7 @@ func writeBenchstat(w io.Writer, s *summary.Summary) {
 	}
 }
 
-func token(text string) string { return strings.Join(strings.Fields(clean(text)), "_") }
+func token(text string) string { return strings.Join(strings.Fields(wording.Printable(text)), "_") }
 
 // benchmarkName is BenchmarkForwarded/case=today/size=64, so that benchstat can project on each axis.
 func benchmarkName(c *summary.Case) string {
@@ -54,7 +55,7 @@ func benchmarkName(c *summary.Case) string {
 	for word := range strings.FieldsFuncSeq(c.Metric.Metric, func(r rune) bool { return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) }) {
 		name += strings.ToUpper(word[:1]) + word[1:]
 	}
-	for i, word := range strings.Fields(strings.ReplaceAll(clean(c.Name), "/", "_")) {
+	for i, word := range strings.Fields(strings.ReplaceAll(wording.Printable(c.Name), "/", "_")) {
 		switch {
 		case strings.Contains(word, "="):
 			name += "/" + word

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/wording"
 	"twice/internal/report/chart"
 	"twice/internal/results"
 	"twice/internal/summary"
@@ -23,7 +24,7 @@ func firstOf[T any](list []T, n int, nouns string) ([]T, string) {
 	if len(list) <= n {
 		return list, ""
 	}
-	return list[:n], fmt.Sprintf(" Only %d of %s %s are drawn.", n, count(int64(len(list))), nouns)
+	return list[:n], fmt.Sprintf(" Only %d of %s %s are drawn.", n, wording.Thousands(int64(len(list))), nouns)
 }
 
 func extremes(samples []float64) *chart.Range {
@@ -46,7 +47,7 @@ func tip(c *summary.Case) string { return name(c.Name) + "\n" + strings.Join(par
 func warning(cases ...*summary.Case) string {
 	var limits, parts []string
 	for _, c := range cases {
-		if limit := clean(string(c.Limit)); c.AtLeast() && !slices.Contains(limits, limit) {
+		if limit := wording.Printable(string(c.Limit)); c.AtLeast() && !slices.Contains(limits, limit) {
 			limits = append(limits, limit)
 		}
 	}
@@ -72,9 +73,9 @@ func verdictColour(v summary.Verdict) chart.Colour {
 }
 
 func heading(c *summary.Case) string {
-	text := clean(c.Metric.Metric)
+	text := wording.Printable(c.Metric.Metric)
 	if scales[c.Unit] == nil && c.Unit != "%" && c.Unit != "" {
-		text += " in " + clean(c.Unit)
+		text += " in " + wording.Printable(c.Unit)
 	}
 	if text != "" && text[0] >= 'a' && text[0] <= 'z' {
 		text = strings.ToUpper(text[:1]) + text[1:]
@@ -86,7 +87,7 @@ func direction(c *summary.Case) string {
 	if c.Better == "" {
 		return ""
 	}
-	return ", " + clean(string(c.Better)) + " is better"
+	return ", " + wording.Printable(string(c.Better)) + " is better"
 }
 
 // mainCharts draws each metric as lines where an axis is numeric, else as bars.
@@ -190,11 +191,11 @@ func ledgerChart(s *summary.Summary) template.HTML {
 				bars.Legend = append(bars.Legend, key)
 			}
 			bar.Parts = append(bar.Parts, chart.Part{Value: 100 * float64(n) / float64(l.Offered), Colour: colour,
-				Tip: fmt.Sprintf("%s\n%s: %s frames, %s", bar.Name, what, count(n), share(n, l))})
+				Tip: fmt.Sprintf("%s\n%s: %s frames, %s", bar.Name, what, wording.Thousands(n), share(n, l))})
 		}
 		add("received", l.Received, chart.Nth(2))
 		for _, place := range places(l) {
-			add("dropped at "+clean(place), l.Dropped[place], cmp.Or(placeColours[place], chart.Nth(7)))
+			add("dropped at "+wording.Printable(place), l.Dropped[place], cmp.Or(placeColours[place], chart.Nth(7)))
 		}
 		add("unexplained", l.Unexplained, chart.Bad)
 		bars.Rows = append(bars.Rows, bar)

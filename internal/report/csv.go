@@ -8,12 +8,13 @@ import (
 	"strconv"
 	"strings"
 
+	"twice/internal/base/wording"
 	"twice/internal/summary"
 )
 
 // inert keeps a spreadsheet from taking text for a formula.
 func inert(text string) string {
-	text = clean(text)
+	text = wording.Printable(text)
 	if trimmed := strings.TrimSpace(text); trimmed != "" && strings.ContainsRune("=+-@", rune(trimmed[0])) {
 		return "'" + text
 	}
@@ -35,7 +36,7 @@ func setting(v any) string {
 	case float64:
 		return exact(v)
 	}
-	return clean(fmt.Sprint(v))
+	return wording.Printable(fmt.Sprint(v))
 }
 
 type csvColumn struct {

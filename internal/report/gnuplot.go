@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 
+	"twice/internal/base/wording"
 	"twice/internal/summary"
 )
 
@@ -74,7 +75,7 @@ plot $cases%[6]d using 3:1:(0):3:($1-0.2):($1+0.2):yticlabels(2) with boxxyerror
      $samples%[6]d using 2:1 with points pointtype 7 pointsize 0.4 linecolor '#2563c9', \
      $cases%[6]d using 3:1:4:5 with xerrorbars pointsize 0 linecolor 'black', \
      $cases%[6]d using (0):($1-0.38):(stringcolumn(8)) with labels left offset 0.5,0 noenhanced
-`, gnuplotText(clean(q.metric)), gnuplotText(clean(q.unit)), exact(1.1*r.Low), exact(cmp.Or(1.1*r.High, 1)), len(kinds.of[q]), i+1)
+`, gnuplotText(wording.Printable(q.metric)), gnuplotText(wording.Printable(q.unit)), exact(1.1*r.Low), exact(cmp.Or(1.1*r.High, 1)), len(kinds.of[q]), i+1)
 	}
 	fmt.Fprintln(w, "unset multiplot")
 }

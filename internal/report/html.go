@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/wording"
 	"twice/internal/summary"
 )
 
@@ -104,13 +105,13 @@ func hostFacts(hosts map[string]map[string]string) []sharedFacts {
 	var holders groups[[2]string, string]
 	for _, host := range slices.Sorted(maps.Keys(hosts)) {
 		for _, key := range slices.Sorted(maps.Keys(hosts[host])) {
-			holders.add([2]string{clean(key), clean(hosts[host][key])}, clean(host))
+			holders.add([2]string{wording.Printable(key), wording.Printable(hosts[host][key])}, wording.Printable(host))
 		}
 	}
 	slices.SortStableFunc(holders.keys, func(a, b [2]string) int { return len(holders.of[b]) - len(holders.of[a]) })
 	var facts groups[string, [2]string]
 	for _, fact := range holders.keys {
-		facts.add(series(holders.of[fact]), fact)
+		facts.add(wording.Series(holders.of[fact]), fact)
 	}
 	var shared []sharedFacts
 	for _, names := range facts.keys {
@@ -125,9 +126,9 @@ func byline(s *summary.Summary) string {
 	for _, c := range s.Cases {
 		trials += len(c.Samples)
 	}
-	parts := []string{plural(len(s.Cases), "case"), plural(trials, "trial")}
+	parts := []string{wording.Count(len(s.Cases), "case"), wording.Count(trials, "trial")}
 	if s.Lab != "" {
-		parts = append(parts, clean(s.Lab)+" lab")
+		parts = append(parts, wording.Printable(s.Lab)+" lab")
 	}
 	if !s.Started.IsZero() {
 		parts = append(parts, s.Started.UTC().Format("2006-01-02 15:04 UTC"))
@@ -135,5 +136,5 @@ func byline(s *summary.Summary) string {
 	if s.Seed != 0 {
 		parts = append(parts, fmt.Sprint("seed ", s.Seed))
 	}
-	return strings.Join(append(parts, strings.TrimSpace("Twice "+clean(s.Version))), " · ")
+	return strings.Join(append(parts, strings.TrimSpace("Twice "+wording.Printable(s.Version))), " · ")
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"twice/internal/base/wording"
 	"twice/internal/testenv/browser"
 )
 
@@ -42,7 +43,7 @@ func TestPagesInChromium(t *testing.T) {
 			{"Forwarded", "100 rules", "median " + median("firewalls", 1)},
 			{"Forwarded", "fast path", "median at least " + median("firewalls", 3)},
 			{"Change against plain", "100 rules", signed(*all["firewalls"].Cases[1].Versus.Percent)},
-			{"Where the offered", "100 rules", count(all["firewalls"].Cases[1].Ledger.Received) + " frames"},
+			{"Where the offered", "100 rules", wording.Thousands(all["firewalls"].Cases[1].Ledger.Received) + " frames"},
 			{"Received rate", `100 rules\a round 8`, " kpps"},
 		},
 		"rules":    {{"Forwarded by rules", "rules=1000", median("rules", 3)}},

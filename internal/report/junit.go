@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/wording"
 	"twice/internal/summary"
 )
 
@@ -43,15 +44,15 @@ func writeJUnit(w io.Writer, s *summary.Summary) error {
 	}
 	var failed groups[string, string]
 	for _, f := range s.Failures {
-		failed.add(f.Case, fmt.Sprintf("round %d failed: %s", f.Round, clean(f.Error)))
+		failed.add(f.Case, fmt.Sprintf("round %d failed: %s", f.Round, wording.Printable(f.Error)))
 	}
 	for _, c := range s.Cases {
 		lines := particulars(c)
 		for _, d := range c.Doubts {
-			lines = append(lines, strings.TrimSuffix(clean(d.Code+": "+d.Message+"; "+d.Remedy), "; "))
+			lines = append(lines, strings.TrimSuffix(wording.Printable(d.Code+": "+d.Message+"; "+d.Remedy), "; "))
 		}
 		if c.Versus != nil && c.Versus.Settle != "" {
-			lines = append(lines, clean(c.Versus.Settle))
+			lines = append(lines, wording.Printable(c.Versus.Settle))
 		}
 		test := junitCase{Name: name(c.Name), Class: suite.Name, Out: strings.Join(append(lines, failed.of[c.Name]...), "\n")}
 		switch {
@@ -68,7 +69,7 @@ func writeJUnit(w io.Writer, s *summary.Summary) error {
 		suite.Cases = append(suite.Cases, test)
 	}
 	for _, c := range s.Skipped {
-		suite.Cases = append(suite.Cases, junitCase{Name: name(c.Name), Class: suite.Name, Skipped: &junitProblem{Message: clean(c.Reason)}})
+		suite.Cases = append(suite.Cases, junitCase{Name: name(c.Name), Class: suite.Name, Skipped: &junitProblem{Message: wording.Printable(c.Reason)}})
 	}
 	if !s.Complete {
 		suite.Cases = append(suite.Cases, junitCase{Name: "the run is complete", Class: suite.Name, Error: &junitProblem{"incomplete", incomplete}})
@@ -77,7 +78,7 @@ func writeJUnit(w io.Writer, s *summary.Summary) error {
 	suite.Tests = len(suite.Cases)
 	suite.Out = Answer(s)
 	for _, note := range s.Notes {
-		suite.Out += "\n" + clean(note)
+		suite.Out += "\n" + wording.Printable(note)
 	}
 	text, err := xml.MarshalIndent(struct {
 		XMLName xml.Name   `xml:"testsuites"`

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/wording"
 	"twice/internal/summary"
 	"twice/internal/summary/compare"
 )
@@ -29,8 +30,8 @@ func machineTables(s *summary.Summary, doubts doubtCell) []table {
 		shown[c], shown[base] = true, true
 		limit := strings.Join(slices.Compact([]string{string(base.Limit), string(c.Limit)}), ", ")
 		changes.add([2]string{own(base), own(c)}, slices.Concat(
-			[]cell{plain(clean(machine(c))), plain(reading(base, &base.Metric)), plain(reading(c, &c.Metric))},
-			versusCells(c.Versus), []cell{plain(clean(limit)), {doubts(doubtCodes(base, c)), classDoubt}}))
+			[]cell{plain(wording.Printable(machine(c))), plain(reading(base, &base.Metric)), plain(reading(c, &c.Metric))},
+			versusCells(c.Versus), []cell{plain(wording.Printable(limit)), {doubts(doubtCodes(base, c)), classDoubt}}))
 	}
 	var tables []table
 	for _, pair := range changes.keys {

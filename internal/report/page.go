@@ -5,6 +5,8 @@ import (
 	"html/template"
 	"io"
 	"sync"
+
+	"twice/internal/base/wording"
 )
 
 // Section is a part of a page. Title may be empty. Body is trusted, so its
@@ -38,5 +40,5 @@ func Page(w io.Writer, title string, sections ...Section) error {
 		Style    template.CSS
 		Script   template.JS
 		Sections []Section
-	}{clean(title), template.CSS(style), template.JS(script), sections})
+	}{wording.Printable(title), template.CSS(style), template.JS(script), sections})
 }

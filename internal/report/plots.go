@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/wording"
 	"twice/internal/report/chart"
 	"twice/internal/results"
 	"twice/internal/summary"
@@ -129,8 +130,8 @@ func curvePlot(curves []caseCurve) chart.Plot {
 	first := curves[0]
 	what := heading(&summary.Case{Metric: summary.Metric{Metric: first.Name, Unit: first.YUnit}})
 	plot := chart.Plot{
-		Title: what + " by " + clean(first.XLabel), Caption: "Each point is the median over the trials.",
-		X: chart.Axis{Label: clean(first.XLabel), Format: Ticks(first.XUnit)}, Y: chart.Axis{Format: Ticks(first.YUnit), FromZero: true},
+		Title: what + " by " + wording.Printable(first.XLabel), Caption: "Each point is the median over the trials.",
+		X: chart.Axis{Label: wording.Printable(first.XLabel), Format: Ticks(first.XUnit)}, Y: chart.Axis{Format: Ticks(first.YUnit), FromZero: true},
 	}
 	place, label := func(x float64) float64 { return x }, func(x float64) string { return valueTo(4, x, first.XUnit) }
 	if first.XUnit == "percentile" {
@@ -160,7 +161,7 @@ func curvePlot(curves []caseCurve) chart.Plot {
 	for _, curve := range curves {
 		series := chart.Series{Name: name(curve.of.Name)}
 		for _, p := range slices.SortedStableFunc(slices.Values(curve.Points), func(a, b [2]float64) int { return cmp.Compare(a[0], b[0]) }) {
-			lines := []string{series.Name, clean(first.XLabel) + " " + label(p[0]), clean(first.Name) + " " + valueTo(4, p[1], first.YUnit)}
+			lines := []string{series.Name, wording.Printable(first.XLabel) + " " + label(p[0]), wording.Printable(first.Name) + " " + valueTo(4, p[1], first.YUnit)}
 			series.Points = append(series.Points, chart.Point{X: place(p[0]), Y: p[1], Tip: strings.Join(append(lines, caveats(curve.of)...), "\n")})
 			right = max(right, place(p[0]))
 		}

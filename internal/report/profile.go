@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/wording"
 	"twice/internal/report/flame"
 	"twice/internal/results"
 	"twice/internal/results/profile"
@@ -82,7 +83,7 @@ func ns(v float64) string { return flame.Number(math.Round(v*10) / 10) }
 func nsChange(v float64) string { return flame.Signed(math.Round(v*10) / 10) }
 
 func functionCell(function string) cell {
-	switch text := clean(function); {
+	switch text := wording.Printable(function); {
 	case strings.HasSuffix(function, profile.LabSuffix), function == profile.Others:
 		return muted(text)
 	case profile.IsLockWait(function):
@@ -101,15 +102,15 @@ func profileTotals(views []profileView) table {
 		row[0], row[5], row[6] = plain(name(v.c.Name)), costCell(p.SamplingCost), costCell(p.TracingCost)
 		if len(p.Functions) > 0 {
 			row[1], row[2] = plain(ns(p.NsPerPacket)), muted(ns(p.Lab))
-			row[3], row[4] = plain(fmt.Sprintf("%.2f of %d", p.Busy, p.CPUs)), plain(count(p.Samples))
-			if !slices.Contains(events, clean(p.Event)) {
-				events = append(events, clean(p.Event))
+			row[3], row[4] = plain(fmt.Sprintf("%.2f of %d", p.Busy, p.CPUs)), plain(wording.Thousands(p.Samples))
+			if !slices.Contains(events, wording.Printable(p.Event)) {
+				events = append(events, wording.Printable(p.Event))
 			}
 		}
 		t.Rows = append(t.Rows, row)
 	}
 	if events != nil {
-		t.Legend = "Times are samples of " + series(events) + " × period ÷ packets, without idle time. "
+		t.Legend = "Times are samples of " + wording.Series(events) + " × period ÷ packets, without idle time. "
 	}
 	t.Legend += "A cost is the share of the rate that the probe took, against unprobed loads beside it. The rates above are from unprobed slices."
 	return t.pruned()
@@ -156,7 +157,7 @@ func (v profileView) changeTable(most int) table {
 		t.Rows = append(t.Rows, []cell{functionCell(f.Name), change, muted("±" + ns(f.Noise)), plain(ns(before[f.Name])), plain(ns(after[f.Name]))})
 	}
 	if more := len(changes) - most; more > 0 {
-		t.Rows = append(t.Rows, []cell{muted(count(int64(more)) + " more"), muted(nsChange(rest)), {}, {}, {}})
+		t.Rows = append(t.Rows, []cell{muted(wording.Thousands(int64(more)) + " more"), muted(nsChange(rest)), {}, {}, {}})
 	}
 	t.Rows = append(t.Rows, []cell{plain("all"), plain(nsChange(total)), {}, plain(ns(v.base.Profile.NsPerPacket)), plain(ns(v.c.Profile.NsPerPacket))})
 	t.Legend = "Own times; ± is the chance of sampling alone."
@@ -181,7 +182,7 @@ func functionTable(c *summary.Case, most int) table {
 
 func counterTables(c *summary.Case, most int) (tables []table) {
 	for _, counter := range c.Profile.Counters {
-		t := table{Title: clean(counter.Event) + ": " + name(c.Name), Columns: []column{left("function"), right("for 1,000 packets")}}
+		t := table{Title: wording.Printable(counter.Event) + ": " + name(c.Name), Columns: []column{left("function"), right("for 1,000 packets")}}
 		for _, f := range counter.Functions[:min(most, len(counter.Functions))] {
 			t.Rows = append(t.Rows, []cell{functionCell(f.Name), plain(flame.Number(1000 * f.PerPacket))})
 		}
@@ -211,14 +212,14 @@ func dropTable(s *summary.Summary) table {
 			var functions []string
 			for _, d := range v.c.Profile.Drops {
 				if d.Reason == r.Name {
-					functions = append(functions, clean(d.Function))
+					functions = append(functions, wording.Printable(d.Function))
 				}
 			}
 			var part cell
 			if inLedger {
 				part = plain(share(int64(r.Weight), l))
 			}
-			t.Rows = append(t.Rows, []cell{plain(name(v.c.Name)), plain(clean(r.Name)), plain(some(functions, 2)), plain(count(int64(r.Weight))), part})
+			t.Rows = append(t.Rows, []cell{plain(name(v.c.Name)), plain(wording.Printable(r.Name)), plain(wording.Some(functions, 2)), plain(wording.Thousands(int64(r.Weight))), part})
 		}
 	}
 	return t.pruned()
@@ -230,7 +231,9 @@ func profileRemarks(s *summary.Summary) remarks {
 	var said groups[[2]string, string] // a line and its remedy
 	for _, v := range views {
 		p := v.c.Profile
-		say := func(line, remedy string) { said.add([2]string{clean(line), clean(remedy)}, name(v.c.Name)) }
+		say := func(line, remedy string) {
+			said.add([2]string{wording.Printable(line), wording.Printable(remedy)}, name(v.c.Name))
+		}
 		for _, m := range p.Missing {
 			say("No "+m.What+": "+m.Reason+".", m.Remedy)
 		}
@@ -257,7 +260,7 @@ func profileRemarks(s *summary.Summary) remarks {
 	for _, key := range said.keys {
 		item := remark{Lines: []string{key[0]}}
 		if cases := said.of[key]; len(cases) < len(views) {
-			item.Lead = some(cases, briefly)
+			item.Lead = wording.Some(cases, briefly)
 		}
 		if key[1] != "" {
 			item.Remedies = []string{key[1]}

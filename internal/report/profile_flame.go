@@ -12,6 +12,7 @@ import (
 	"strconv"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/wording"
 	"twice/internal/report/flame"
 	"twice/internal/results/profile"
 )
@@ -56,7 +57,7 @@ func (f *Flame) Write(w io.Writer, format string) error {
 		return fault.Inputf("%s can't hold a difference; give one file, or ask for svg or html", format)
 	}
 	out := bufio.NewWriter(w)
-	graph := flame.Graph{Title: clean(f.Title), Unit: "samples", Stacks: f.After.Stacks, Before: f.scaled}
+	graph := flame.Graph{Title: wording.Printable(f.Title), Unit: "samples", Stacks: f.After.Stacks, Before: f.scaled}
 	var err error
 	switch format {
 	case "svg":
@@ -79,7 +80,7 @@ func (f *Flame) Write(w io.Writer, format string) error {
 		err = cmp.Or(b.err, Page(out, f.Title, b.sections...))
 	default:
 		sc := screenOf(w)
-		fmt.Fprintln(out, clean(f.Title))
+		fmt.Fprintln(out, wording.Printable(f.Title))
 		for _, t := range f.tables(15) {
 			sc.table(out, t)
 		}
@@ -139,7 +140,7 @@ func (f *Flame) tables(most int) []table {
 		t.Title, t.Columns[2].Head = "Change of own samples", "points of share"
 		t.Legend = fmt.Sprintf("The first file's %s samples are scaled to the second's %s.", flame.Number(f.Before.Stacks.Total()), flame.Number(total))
 		if a, b := f.Before.Event, f.After.Event; a != b && a != "" && b != "" {
-			t.Legend += " They sampled different events: " + clean(a) + " and " + clean(b) + "."
+			t.Legend += " They sampled different events: " + wording.Printable(a) + " and " + wording.Printable(b) + "."
 		}
 		if list, samples, share = f.changes(), flame.Signed, "%+.2f"; len(list) > most {
 			list = slices.Concat(list[:most-most/2], list[len(list)-most/2:])
@@ -156,7 +157,7 @@ func (f *Flame) tables(most int) []table {
 		for i := 0; file != nil && i < len(file.Histograms); i++ {
 			h := histogramTable(file.Histograms[i], i)
 			if f.Before != nil {
-				h.Title = clean(file.Name) + ": " + h.Title
+				h.Title = wording.Printable(file.Name) + ": " + h.Title
 			}
 			tables = append(tables, h)
 		}
@@ -165,7 +166,7 @@ func (f *Flame) tables(most int) []table {
 }
 
 func histogramTable(h profile.Histogram, index int) table {
-	t := table{Title: fmt.Sprintf("%s (total %s)", cmp.Or(clean(h.Name), fmt.Sprint("Histogram ", index+1)), h.Total),
+	t := table{Title: fmt.Sprintf("%s (total %s)", cmp.Or(wording.Printable(h.Name), fmt.Sprint("Histogram ", index+1)), h.Total),
 		Columns: []column{left("value"), right("count"), left("")}}
 	sizes, largest := make([]float64, len(h.Buckets)), 1.0
 	for i, b := range h.Buckets {

@@ -3,6 +3,7 @@ package report
 import (
 	"html/template"
 
+	"twice/internal/base/wording"
 	"twice/internal/report/flame"
 	"twice/internal/summary"
 )
@@ -43,7 +44,7 @@ func profileSections(s *summary.Summary) ([]Section, error) {
 		for i, t := range counterTables(v.c, 10) {
 			counter := p.Counters[i]
 			parts = append(parts, b.table(t, true),
-				FlameGraph(flame.Graph{Title: t.Title, Unit: clean(counter.Event) + " for 1,000 packets", Stacks: counter.Stacks.Scaled(1000)}))
+				FlameGraph(flame.Graph{Title: t.Title, Unit: wording.Printable(counter.Event) + " for 1,000 packets", Stacks: counter.Stacks.Scaled(1000)}))
 		}
 		b.add("Where the time went: "+name(v.c.Name), parts...)
 	}

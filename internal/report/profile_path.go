@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/wording"
 	"twice/internal/results/profile"
 	"twice/internal/summary"
 )
@@ -43,7 +44,7 @@ func (v profileView) pathTable(calls bool) table {
 		}
 		paths = append(paths, path)
 		t.Columns = append(t.Columns, right(name(c.Name)))
-		method := cmp.Or(pathMethods[path.Method], clean(path.Method))
+		method := cmp.Or(pathMethods[path.Method], wording.Printable(path.Method))
 		if path.Percent < 95 {
 			method += fmt.Sprintf(" (%.0f%% of those seen in %s)", path.Percent, name(c.Name))
 		}
@@ -57,7 +58,7 @@ func (v profileView) pathTable(calls bool) table {
 				continue
 			}
 			step := path.Steps[indices[i]]
-			row[0], row[1+i] = cell{clean(step.Name), classFunction}, plain(ns(step.NsPerPacket))
+			row[0], row[1+i] = cell{wording.Printable(step.Name), classFunction}, plain(ns(step.NsPerPacket))
 			if step.NsPerPacket == 0 {
 				row[1+i] = muted("·")
 			}
@@ -65,7 +66,7 @@ func (v profileView) pathTable(calls bool) table {
 		}
 		t.Rows = append(t.Rows, row)
 	}
-	t.Legend = "From ingress to egress, by " + series(slices.Compact(methods)) +
+	t.Legend = "From ingress to egress, by " + wording.Series(slices.Compact(methods)) +
 		". A time is from the samples: the function's own and that of its calls off the path. Inlined functions count as their callers."
 	return t.pruned()
 }
@@ -75,7 +76,7 @@ func callsText(step summary.PathStep, all bool) string {
 	var parts []string
 	for _, f := range step.Calls {
 		if f.NsPerPacket >= max(5, step.NsPerPacket/10) && (all || parts == nil) {
-			parts = append(parts, clean(f.Name)+" "+ns(f.NsPerPacket))
+			parts = append(parts, wording.Printable(f.Name)+" "+ns(f.NsPerPacket))
 		}
 	}
 	return strings.Join(parts, ", ")
@@ -111,10 +112,10 @@ func (v profileView) timeTable() table {
 		shares = append(shares, share)
 		t.Columns = append(t.Columns, right(name(c.Name)), left(""))
 		medians = append(medians, fmt.Sprintf("%s: median %s, 99%% under %s, of %s timed packets.",
-			name(c.Name), valueTo(2, times.Median, "ns"), valueTo(2, times.P99, "ns"), count(times.Packets)))
+			name(c.Name), valueTo(2, times.Median, "ns"), valueTo(2, times.P99, "ns"), wording.Thousands(times.Packets)))
 	}
 	for i := first; i <= last; i++ {
-		row := []cell{plain(count(int64(uint64(1) << i >> 1)))}
+		row := []cell{plain(wording.Thousands(int64(uint64(1) << i >> 1)))}
 		for _, share := range shares {
 			row = append(row, plain(fmt.Sprintf("%.1f%%", 100*share[i])), muted(bar(share[i])))
 		}

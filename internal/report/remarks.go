@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"twice/internal/base/wording"
 	"twice/internal/results"
 	"twice/internal/summary"
 )
@@ -60,10 +61,10 @@ func (r remarker) lines(said groups[string, string], all int) []string {
 	var lines []string
 	for i, text := range said.keys {
 		if i == r.most && len(said.keys) > i+1 {
-			return append(lines, "And "+count(int64(len(said.keys)-i))+" more, which the JSON format lists.")
+			return append(lines, "And "+wording.Thousands(int64(len(said.keys)-i))+" more, which the JSON format lists.")
 		}
 		if cases := slices.Compact(said.of[text]); len(cases) != all {
-			text = some(cases, r.most) + ": " + text
+			text = wording.Some(cases, r.most) + ": " + text
 		}
 		lines = append(lines, text)
 	}
@@ -83,8 +84,8 @@ func (r remarker) byLead(g groups[string, statement]) []remark {
 		item := remark{Lead: lead}
 		var said groups[string, string]
 		for _, st := range g.of[lead] {
-			said.add(clean(st.text), name(st.of))
-			if remedy := clean(st.remedy); remedy != "" && len(item.Remedies) < r.most && !slices.Contains(item.Remedies, remedy) {
+			said.add(wording.Printable(st.text), name(st.of))
+			if remedy := wording.Printable(st.remedy); remedy != "" && len(item.Remedies) < r.most && !slices.Contains(item.Remedies, remedy) {
 				item.Remedies = append(item.Remedies, remedy)
 			}
 		}
@@ -98,7 +99,7 @@ func (r remarker) doubts() []remark {
 	var g groups[string, statement]
 	for _, c := range r.s.Cases {
 		for _, d := range c.Doubts {
-			g.add(clean(d.Code), statement{d.Message, c.Name, d.Remedy})
+			g.add(wording.Printable(d.Code), statement{d.Message, c.Name, d.Remedy})
 		}
 	}
 	return r.byLead(g)
@@ -120,7 +121,7 @@ func (r remarker) facts() []remark {
 	var g groups[string, statement]
 	for _, c := range r.s.Cases {
 		for _, key := range slices.Sorted(maps.Keys(c.Facts)) {
-			g.add(clean(key), statement{text: c.Facts[key], of: c.Name})
+			g.add(wording.Printable(key), statement{text: c.Facts[key], of: c.Name})
 		}
 	}
 	return r.byLead(g)
@@ -138,7 +139,7 @@ func (r remarker) unclear() []remark {
 	var said groups[string, string]
 	for _, c := range r.s.Cases {
 		if v := c.Versus; v != nil && v.Verdict == summary.Unclear && v.Settle != "" {
-			said.add(clean(v.Settle), name(c.Name))
+			said.add(wording.Printable(v.Settle), name(c.Name))
 		}
 	}
 	return oneEach(r.lines(said, 0))
@@ -147,7 +148,7 @@ func (r remarker) unclear() []remark {
 func (r remarker) skipped() []remark {
 	var said groups[string, string]
 	for _, c := range r.s.Skipped {
-		said.add(clean(c.Reason), name(c.Name))
+		said.add(wording.Printable(c.Reason), name(c.Name))
 	}
 	return oneEach(r.lines(said, 0))
 }
@@ -155,7 +156,7 @@ func (r remarker) skipped() []remark {
 func (r remarker) failures() []remark {
 	var rounds groups[[2]string, string]
 	for _, f := range r.s.Failures {
-		rounds.add([2]string{clean(f.Error), name(f.Case)}, strconv.Itoa(f.Round))
+		rounds.add([2]string{wording.Printable(f.Error), name(f.Case)}, strconv.Itoa(f.Round))
 	}
 	var said groups[string, string]
 	for _, key := range rounds.keys {
@@ -163,7 +164,7 @@ func (r remarker) failures() []remark {
 		if len(rounds.of[key]) > 1 {
 			word = " (rounds "
 		}
-		said.add(key[0], key[1]+word+some(rounds.of[key], r.most)+")")
+		said.add(key[0], key[1]+word+wording.Some(rounds.of[key], r.most)+")")
 	}
 	return oneEach(r.lines(said, 0))
 }
@@ -173,7 +174,7 @@ const incomplete = "The run is incomplete: these figures come from the trials th
 func (r remarker) notes() []remark {
 	var lines []string
 	for _, note := range r.s.Notes {
-		lines = append(lines, clean(note))
+		lines = append(lines, wording.Printable(note))
 	}
 	if !r.s.Complete {
 		lines = append(lines, incomplete)

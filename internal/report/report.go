@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/wording"
 	"twice/internal/results"
 	"twice/internal/summary"
 )
@@ -63,10 +64,10 @@ func writePaths(w io.Writer, dir string) {
 	if dir == "" {
 		return
 	}
-	fmt.Fprintln(w, "\nResults:", clean(dir))
+	fmt.Fprintln(w, "\nResults:", wording.Printable(dir))
 	page := filepath.Join(dir, pageFile)
 	if _, err := os.Stat(page); err == nil {
-		fmt.Fprintln(w, "Charts: ", clean(page))
+		fmt.Fprintln(w, "Charts: ", wording.Printable(page))
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/wording"
 	"twice/internal/results"
 	"twice/internal/summary"
 	"twice/internal/summary/compare"
@@ -86,7 +87,7 @@ func detailTables(s *summary.Summary) []table {
 func resultTable(s *summary.Summary, cases []*summary.Case, doubts doubtCell) table {
 	head, kinds := "result", byMetric(cases).keys
 	if len(kinds) == 1 {
-		head = cmp.Or(clean(kinds[0].metric), head)
+		head = cmp.Or(wording.Printable(kinds[0].metric), head)
 	}
 	t := table{Legend: legend(s), Columns: slices.Concat(
 		[]column{left("case"), left("metric"), right(head), left("")}, versusColumns, []column{left("limit"), left("doubts")})}
@@ -99,7 +100,7 @@ func resultTable(s *summary.Summary, cases []*summary.Case, doubts doubtCell) ta
 	for _, c := range cases {
 		var metric string
 		if len(kinds) > 1 {
-			metric = clean(c.Metric.Metric)
+			metric = wording.Printable(c.Metric.Metric)
 		}
 		versus := versusCells(c.Versus)
 		if c.Versus == nil && baselines[c.Name] {
@@ -107,7 +108,7 @@ func resultTable(s *summary.Summary, cases []*summary.Case, doubts doubtCell) ta
 		}
 		t.Rows = append(t.Rows, slices.Concat(
 			[]cell{plain(name(c.Name)), plain(metric), plain(reading(c, &c.Metric)), muted(spread(&c.Metric))},
-			versus, []cell{plain(clean(string(c.Limit))), {doubts(doubtCodes(c)), classDoubt}}))
+			versus, []cell{plain(wording.Printable(string(c.Limit))), {doubts(doubtCodes(c)), classDoubt}}))
 	}
 	return t.pruned()
 }
@@ -152,10 +153,10 @@ func legend(s *summary.Summary) string {
 func axisName(key string) string {
 	for _, prefix := range []string{"traffic.", "dut.", "vars."} {
 		if rest, ok := strings.CutPrefix(key, prefix); ok {
-			return clean(rest)
+			return wording.Printable(rest)
 		}
 	}
-	return clean(key)
+	return wording.Printable(key)
 }
 
 // further leaves out the metric that has a column of its own.
@@ -174,7 +175,7 @@ func figureTable(s *summary.Summary, withMetrics bool) table {
 		for _, m := range further(c) {
 			if withMetrics && place[m.Metric] == 0 {
 				place[m.Metric] = len(t.Columns)
-				t.Columns = append(t.Columns, right(clean(m.Metric)))
+				t.Columns = append(t.Columns, right(wording.Printable(m.Metric)))
 			}
 		}
 	}
@@ -224,7 +225,7 @@ func metricTable(s *summary.Summary) table {
 	for _, c := range s.Cases {
 		for _, m := range further(c) {
 			rows.add(m.Metric, append([]cell{
-				plain(name(c.Name)), plain(clean(m.Metric)), plain(reading(c, m)), muted(spread(m))}, versusCells(m.Versus)...))
+				plain(name(c.Name)), plain(wording.Printable(m.Metric)), plain(reading(c, m)), muted(spread(m))}, versusCells(m.Versus)...))
 		}
 	}
 	t := table{Title: "Further metrics", Columns: append([]column{left("case"), left("metric"), right("median"), left("")}, versusColumns...)}
@@ -246,7 +247,7 @@ func places(l *results.Ledger) []string {
 
 func share(n int64, l *results.Ledger) string {
 	if l.Offered == 0 {
-		return count(n)
+		return wording.Thousands(n)
 	}
 	return Value(100*float64(n)/float64(l.Offered), "%")
 }
@@ -256,13 +257,13 @@ var ledgerColumns = []column{right("offered"), right("received"), left("dropped"
 func ledgerCells(l *results.Ledger) []cell {
 	var dropped []string
 	for _, place := range places(l) {
-		dropped = append(dropped, share(l.Dropped[place], l)+" "+clean(place))
+		dropped = append(dropped, share(l.Dropped[place], l)+" "+wording.Printable(place))
 	}
-	unexplained := plain(count(l.Unexplained))
+	unexplained := plain(wording.Thousands(l.Unexplained))
 	if l.Unexplained != 0 {
 		unexplained.Class = classDoubt
 	}
-	return []cell{plain(count(l.Offered)), plain(share(l.Received, l)), plain(cmp.Or(strings.Join(dropped, ", "), "none")), unexplained}
+	return []cell{plain(wording.Thousands(l.Offered)), plain(share(l.Received, l)), plain(cmp.Or(strings.Join(dropped, ", "), "none")), unexplained}
 }
 
 func ledgerTable(s *summary.Summary) table {
@@ -271,7 +272,7 @@ func ledgerTable(s *summary.Summary) table {
 		if n == 0 {
 			return cell{}
 		}
-		return muted(count(n))
+		return muted(wording.Thousands(n))
 	}
 	for _, c := range s.Cases {
 		if l := c.Ledger; l != nil {
@@ -300,12 +301,12 @@ func streamTable(s *summary.Summary) table {
 	t := table{Title: "Streams", Columns: append([]column{left("case"), left("stream"), left("expect"), right("rate")}, ledgerColumns...)}
 	for _, c := range s.Cases {
 		for _, stream := range c.Streams {
-			expect := plain(clean(stream.Expect))
+			expect := plain(wording.Printable(stream.Expect))
 			if stream.Expect == "drop" && stream.Ledger.Received > 0 {
 				expect = cell{"drop: LEAKED", string(summary.Slower)}
 			}
 			t.Rows = append(t.Rows, append([]cell{
-				plain(name(c.Name)), plain(clean(stream.Name)), expect, plain(Value(stream.Rate, "pps"))}, ledgerCells(&stream.Ledger)...))
+				plain(name(c.Name)), plain(wording.Printable(stream.Name)), expect, plain(Value(stream.Rate, "pps"))}, ledgerCells(&stream.Ledger)...))
 		}
 	}
 	return t.pruned()

@@ -4,6 +4,8 @@ import (
 	"math"
 	"strconv"
 	"strings"
+
+	"twice/internal/base/wording"
 )
 
 // Value writes a number to three digits with its unit: "1.23 Mpps", "41.2 µs".
@@ -52,7 +54,7 @@ func valueTo(digits int, v float64, unit string) string {
 			return decimals(v, digits) + " " + names[step]
 		}
 	}
-	return strings.TrimSpace(number(v, digits) + " " + clean(unit))
+	return strings.TrimSpace(number(v, digits) + " " + wording.Printable(unit))
 }
 
 func rounded(v float64, digits int) float64 {
@@ -66,7 +68,7 @@ func number(v float64, digits int) string {
 	case size >= 1e15, size > 0 && size < 1e-6:
 		return strconv.FormatFloat(v, 'g', digits, 64)
 	case v == math.Trunc(v), size >= 1000:
-		return count(int64(math.Round(v)))
+		return wording.Thousands(int64(math.Round(v)))
 	}
 	return decimals(v, digits)
 }
@@ -77,15 +79,6 @@ func decimals(v float64, digits int) string {
 	}
 	before := int(math.Floor(math.Log10(math.Abs(rounded(v, digits))))) + 1
 	return strconv.FormatFloat(v, 'f', max(digits-before, 0), 64)
-}
-
-// count writes 1234567 as 1,234,567.
-func count(n int64) string {
-	text := strconv.FormatInt(n, 10)
-	for i := len(text) - 3; i > 0 && text[i-1] != '-'; i -= 3 {
-		text = text[:i] + "," + text[i:]
-	}
-	return text
 }
 
 // percent writes the size of a change, with a second decimal where one would hide it.

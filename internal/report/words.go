@@ -2,13 +2,11 @@ package report
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 
+	"twice/internal/base/wording"
 	"twice/internal/results"
 	"twice/internal/summary"
 )
@@ -16,34 +14,10 @@ import (
 // none stands where there is no figure.
 const none = "-"
 
-// clean makes users' text one line that can't steer a terminal or reorder its neighbours.
-func clean(text string) string {
-	if !strings.ContainsFunc(text, func(r rune) bool { return r == unicode.ReplacementChar || steers(r) }) {
-		return text
-	}
-	var b strings.Builder
-	for _, r := range text {
-		switch {
-		case steers(r) && unicode.IsSpace(r):
-			b.WriteByte(' ')
-		case steers(r):
-			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		default:
-			b.WriteRune(r)
-		}
-	}
-	return b.String()
-}
-
-func steers(r rune) bool {
-	return unicode.IsControl(r) || r > unicode.MaxLatin1 &&
-		(unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp) || r == 0xfffe || r == 0xffff)
-}
-
-func title(s *summary.Summary) string { return cmp.Or(clean(s.Title), "Results") }
+func title(s *summary.Summary) string { return cmp.Or(wording.Printable(s.Title), "Results") }
 
 // name is never empty, though an experiment without axes has a case without a name.
-func name(caseName string) string { return cmp.Or(clean(caseName), "default") }
+func name(caseName string) string { return cmp.Or(wording.Printable(caseName), "default") }
 
 // atLeast reports whether m, a metric of c, is only a lower bound.
 func atLeast(c *summary.Case, m *summary.Metric) bool {
@@ -108,7 +82,7 @@ func doubtCodes(cases ...*summary.Case) []string {
 	var codes []string
 	for _, c := range cases {
 		for _, d := range c.Doubts {
-			if code := clean(d.Code); !slices.Contains(codes, code) {
+			if code := wording.Printable(d.Code); !slices.Contains(codes, code) {
 				codes = append(codes, code)
 			}
 		}
@@ -120,7 +94,7 @@ func doubtCodes(cases ...*summary.Case) []string {
 func caveats(c *summary.Case) []string {
 	var parts []string
 	if c.Limit != "" {
-		parts = append(parts, "limit: "+clean(string(c.Limit)))
+		parts = append(parts, "limit: "+wording.Printable(string(c.Limit)))
 	}
 	if codes := doubtCodes(c); codes != nil {
 		parts = append(parts, "doubts: "+strings.Join(codes, ", "))
@@ -139,29 +113,6 @@ var limitMeanings = map[results.Limit]string{
 	results.LimitUnknown:    "Nothing shows that the device held the rate down, so it may be faster.",
 }
 
-// series joins words as "a, b and c".
-func series(words []string) string {
-	if len(words) < 2 {
-		return strings.Join(words, "")
-	}
-	return strings.Join(words[:len(words)-1], ", ") + " and " + words[len(words)-1]
-}
-
-// some is a series that names at most n.
-func some(words []string, n int) string {
-	if len(words) > n+1 {
-		words = append(words[:n:n], count(int64(len(words)-n))+" more")
-	}
-	return series(words)
-}
-
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%s %ss", count(int64(n)), noun)
-}
-
 // metrics lists the main metric and the further ones.
 func metrics(c *summary.Case) []*summary.Metric {
 	return append([]*summary.Metric{&c.Metric}, c.Metrics...)
@@ -172,7 +123,7 @@ func commandLine(s *summary.Summary) string {
 	const harmless = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=%@:,./"
 	words := make([]string, len(s.Command))
 	for i, word := range s.Command {
-		if word = clean(word); word == "" || strings.Trim(word, harmless) != "" {
+		if word = wording.Printable(word); word == "" || strings.Trim(word, harmless) != "" {
 			word = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
 		words[i] = word
@@ -207,7 +158,7 @@ func particulars(c *summary.Case) []string {
 		lines = append(lines, "95% interval "+precisely(*c.Low)+" to "+precisely(*c.High))
 	}
 	if r := extremes(c.Samples); len(c.Samples) > 1 {
-		lines = append(lines, plural(len(c.Samples), "trial")+", from "+precisely(r.Low)+" to "+precisely(r.High))
+		lines = append(lines, wording.Count(len(c.Samples), "trial")+", from "+precisely(r.Low)+" to "+precisely(r.High))
 	}
 	if v := c.Versus; v != nil {
 		line := string(v.Verdict) + " against " + name(v.Name)

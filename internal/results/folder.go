@@ -140,12 +140,15 @@ func (f *Folder) openTrials(flags int) error {
 }
 
 // SaveManifest replaces the stored manifest with f.Manifest.
-func (f *Folder) SaveManifest() error {
-	data, err := json.MarshalIndent(f.Manifest, "", "  ")
-	if err != nil {
+func (f *Folder) SaveManifest() error { return f.WriteJSON(manifestFile, f.Manifest) }
+
+// WriteJSON is WriteFile for a value.
+func (f *Folder) WriteJSON(name string, v any) error {
+	var data bytes.Buffer
+	if err := textfile.WriteJSON(&data, v); err != nil {
 		return err
 	}
-	return f.WriteFile(manifestFile, append(data, '\n'))
+	return f.WriteFile(name, data.Bytes())
 }
 
 // WriteFile stores a file in the folder, whole or not at all.

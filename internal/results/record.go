@@ -199,3 +199,6 @@ type Curve struct {
 	YUnit  string       `json:"y_unit"`
 	Points [][2]float64 `json:"points"`
 }
+
+// PilotRounds is the number of rounds from which measure.precision plans the rest.
+const PilotRounds = 5

@@ -109,7 +109,7 @@ func (b *builder) finish() *Summary {
 	}
 	rule := rule{margin: m.Margin, comparisons: comparisons, paired: !m.Unpaired}
 	if m.Precision > 0 {
-		rule.pilot = PilotRounds
+		rule.pilot = results.PilotRounds
 	}
 	for _, g := range b.cases {
 		if base := b.byName[g.baseline]; base != nil && g.baseline != "" {

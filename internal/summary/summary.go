@@ -3,6 +3,8 @@
 package summary
 
 import (
+	"fmt"
+	"strings"
 	"time"
 
 	"twice/internal/results"
@@ -132,4 +134,13 @@ func (s *Summary) Case(name string) *Case {
 		}
 	}
 	return nil
+}
+
+// Size words the change with its interval, as in "-5.1% (-6.0% to -4.2%)", or
+// returns "" where there is none.
+func (c *Comparison) Size() string {
+	if c.Percent == nil || c.Low == nil {
+		return ""
+	}
+	return strings.TrimSpace(fmt.Sprintf("%s %+.1f%% (%+.1f%% to %+.1f%%)", c.Bound, *c.Percent, *c.Low, *c.High))
 }

@@ -222,7 +222,7 @@ func simulate(seed uint64, cases int, cost, precision float64) *Summary {
 			rebuilt := math.Exp(0.005 * m.NormFloat64())
 			trials = append(trials, trial(c, round, n*rebuilt, results.LimitDUT))
 		}
-		if precision > 0 && round == PilotRounds {
+		if precision > 0 && round == results.PilotRounds {
 			rounds = Of(planned, trials).RoundsFor(precision)
 		}
 	}

@@ -13,9 +13,6 @@ import (
 	"twice/internal/results"
 )
 
-// PilotRounds is the number of rounds from which measure.precision plans the rest.
-const PilotRounds = 5
-
 // rule is how an experiment compares.
 type rule struct {
 	margin      float64
@@ -213,7 +210,7 @@ func (s *Summary) RoundsFor(precision float64) int {
 			r.comparisons++
 		}
 	}
-	rounds := PilotRounds
+	rounds := results.PilotRounds
 	for _, c := range s.Cases {
 		if c.Mean == nil || c.Versus == nil && r.comparisons > 0 {
 			continue
@@ -225,7 +222,7 @@ func (s *Summary) RoundsFor(precision float64) int {
 				half = math.Log1p(precision)
 			}
 		}
-		rounds = max(rounds, stats.Needed(values[:min(len(values), PilotRounds)], half, r.alpha()))
+		rounds = max(rounds, stats.Needed(values[:min(len(values), results.PilotRounds)], half, r.alpha()))
 	}
 	return rounds
 }

@@ -21,6 +21,7 @@ import (
 	"twice/internal/base/shell"
 	"twice/internal/summary"
 	"twice/internal/testenv"
+	"twice/internal/testenv/runs"
 	"twice/internal/testenv/sshlab"
 )
 
@@ -130,18 +131,9 @@ func (j *job) forwards(pps float64) {
 		j.t.Errorf("the ledger is %+v", l)
 	}
 	// On a busy machine a stand-in may fall behind, and then that must be said.
-	if off := *c.Median/pps - 1; (off < -0.1 || off > 0.1 || c.Limit != "rate") && !doubted(c, "generator-limited") && !doubted(c, "stall") {
+	if off := *c.Median/pps - 1; (off < -0.1 || off > 0.1 || c.Limit != "rate") && !runs.Doubted(c, "generator-limited") && !runs.Doubted(c, "stall") {
 		j.t.Errorf("%v pps with the limit %q and no doubt, want %v", *c.Median, c.Limit, pps)
 	}
-}
-
-func doubted(c *summary.Case, code string) bool {
-	for _, d := range c.Doubts {
-		if d.Code == code {
-			return true
-		}
-	}
-	return false
 }
 
 // record writes the IP frames that arrive at a port to a file, in hexadecimal.

@@ -4,6 +4,8 @@ package generators
 
 import (
 	"testing"
+
+	"twice/internal/testenv/runs"
 )
 
 const (
@@ -47,7 +49,7 @@ func TestPktGenAtMaxIsStoppedInTime(t *testing.T) {
 func TestPktGenThatFallsBehindIsDoubted(t *testing.T) {
 	r := newRig(t, ownSource+pktGen, ownSink)
 	r.misbehave("slow")
-	if c := r.start(gentle).result(); !doubted(c, "generator-limited") || c.Limit == "rate" {
+	if c := r.start(gentle).result(); !runs.Doubted(c, "generator-limited") || c.Limit == "rate" {
 		t.Errorf("the limit is %q, with the doubts %v", c.Limit, c.Doubts)
 	}
 }

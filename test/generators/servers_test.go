@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"twice/internal/testenv"
+	"twice/internal/testenv/runs"
 )
 
 const (
@@ -56,7 +57,7 @@ func TestTRexThatFallsBehindIsDoubted(t *testing.T) {
 	r := newRig(t, tRex, ownSink)
 	r.misbehave("slow")
 	r.serve("source", "trex", "s0")
-	if c := r.start(gentle).result(); !doubted(c, "generator-limited") || c.Limit == "rate" {
+	if c := r.start(gentle).result(); !runs.Doubted(c, "generator-limited") || c.Limit == "rate" {
 		t.Errorf("the limit is %q, with the doubts %v", c.Limit, c.Doubts)
 	}
 }

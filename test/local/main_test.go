@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"twice/internal/cli"
-	"twice/internal/results"
 	"twice/internal/summary"
 	"twice/internal/testenv"
 )
@@ -160,10 +159,6 @@ func (d *desk) isClear() {
 	if left, _ := os.ReadDir(d.path("tmp")); len(left) > 0 {
 		d.Errorf("temporary files are left: %v", left)
 	}
-}
-
-func doubted(c *summary.Case, code string) bool {
-	return slices.ContainsFunc(c.Doubts, func(d results.Doubt) bool { return d.Code == code })
 }
 
 // balanced checks that each case has samples, and that its ledger explains every frame.

@@ -15,6 +15,7 @@ import (
 	"twice/internal/results"
 	"twice/internal/summary"
 	"twice/internal/testenv"
+	"twice/internal/testenv/runs"
 )
 
 const brief = "measure = { rounds = 1, duration = '50ms' }\n"
@@ -27,7 +28,7 @@ func TestRulesSlowTheDevice(t *testing.T) {
 	if *many.Median >= *few.Median || *few.Median >= *s.Cases[0].Median || many.Ledger.Dropped["dut-ingress"] == 0 {
 		t.Errorf("rates %v, %v, %v; ledger %+v", *s.Cases[0].Median, *few.Median, *many.Median, many.Ledger)
 	}
-	if !doubted(many, "busy-cpu") && (many.Limit != results.LimitDUT || many.Versus.Verdict != summary.Slower) {
+	if !runs.Doubted(many, "busy-cpu") && (many.Limit != results.LimitDUT || many.Versus.Verdict != summary.Slower) {
 		t.Errorf("1000 rules: limit %s, %+v", many.Limit, many.Versus)
 	}
 	if math.Abs(*many.BitsPerSecond / *many.Median - 8*64) > 0.01 || math.Abs(*many.NsPerPacket**many.Median-1e9) > 1 {
@@ -94,14 +95,14 @@ steps.dut.run = "sleep 0.3; ip neigh flush dev out0"`)
 
 func TestSameLowRateIsUnclear(t *testing.T) {
 	s := newDesk(t).measure("dut.rules = [0, 10]\ntraffic.rate = '5kpps'\nmeasure = { rounds = 3, duration = '100ms' }")
-	if c := s.Cases[1]; c.Versus.Verdict != summary.Unclear || c.Limit != results.LimitRate && !doubted(c, "generator-limited") {
+	if c := s.Cases[1]; c.Versus.Verdict != summary.Unclear || c.Limit != results.LimitRate && !runs.Doubted(c, "generator-limited") {
 		t.Errorf("limit %s, %+v", c.Limit, c.Versus)
 	}
 }
 
 func TestRateBeyondTheGeneratorIsNoLosslessDevice(t *testing.T) {
 	c := newDesk(t).measure(brief + "dut.mode = 'wire'\ntraffic.rate = '500Mpps'").Cases[0]
-	if c.Limit != results.LimitGenerator || !doubted(c, "generator-limited") {
+	if c.Limit != results.LimitGenerator || !runs.Doubted(c, "generator-limited") {
 		t.Errorf("limit %s, doubts %v", c.Limit, c.Doubts)
 	}
 }
@@ -112,7 +113,7 @@ func TestRateLimiterIsNotSliced(t *testing.T) {
 	d.write("limit.nft", "table inet t { chain f { type filter hook forward priority 0; limit rate over 20000/second burst 100 packets drop; }; }\n")
 	s := d.measure("measure = { rounds = 1, duration = '400ms', slice = '20ms' }\ndut.ruleset = 'limit.nft'\nvars.copy = [1, 2]")
 	for _, c := range s.Cases {
-		if *c.Median > 20_400 || !doubted(c, "device-discards") {
+		if *c.Median > 20_400 || !runs.Doubted(c, "device-discards") {
 			t.Errorf("%s: %v pps, ledger %+v", c.Name, *c.Median, c.Ledger)
 		}
 	}
@@ -122,7 +123,7 @@ func TestBusyProcessRaisesBusyCPU(t *testing.T) {
 	s := newDesk(t).measure(`measure = { rounds = 1, duration = "300ms" }
 dut.rules = 100
 steps.dut.startup = [{ run = "while :; do :; done", background = true }]`)
-	if balanced(t, s); !doubted(s.Cases[0], "busy-cpu") {
+	if balanced(t, s); !runs.Doubted(s.Cases[0], "busy-cpu") {
 		t.Errorf("doubts %v", s.Cases[0].Doubts)
 	}
 }
@@ -135,7 +136,7 @@ func TestDemoWithoutRoot(t *testing.T) {
 		t.Fatalf("%d cases; 100 rules: %+v", len(s.Cases), s.Cases[1].Versus)
 	}
 	for _, c := range s.Cases {
-		if c.Limit != results.LimitSharedCore && !doubted(c, "sink-drops") {
+		if c.Limit != results.LimitSharedCore && !runs.Doubted(c, "sink-drops") {
 			t.Errorf("%s is limited by %s", c.Name, c.Limit)
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"twice/internal/base/sched"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -61,17 +63,7 @@ func processes() (pids []int) {
 		}
 		return pids
 	}
-	dir, err := os.Open("/proc")
-	if err != nil {
-		return nil
-	}
-	defer dir.Close()
-	names, _ := dir.Readdirnames(0)
-	for _, name := range names {
-		if pid, err := strconv.Atoi(name); err == nil {
-			pids = append(pids, pid)
-		}
-	}
+	pids, _ = sched.Processes() // liveGroups makes up for a list that is short
 	return pids
 }
 

@@ -3,17 +3,42 @@ package wording
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 )
 
-// Count writes "1 step" or "2 steps".
+// Count writes "1 step" or "2,000 steps".
 func Count(n int, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}
-	return fmt.Sprintf("%d %s", n, noun)
+	return Thousands(int64(n)) + " " + noun
+}
+
+// Thousands writes 1234567 as 1,234,567.
+func Thousands(n int64) string {
+	text := strconv.FormatInt(n, 10)
+	for i := len(text) - 3; i > 0 && text[i-1] != '-'; i -= 3 {
+		text = text[:i] + "," + text[i:]
+	}
+	return text
+}
+
+// Series joins words as "a, b and c".
+func Series(words []string) string {
+	if len(words) < 2 {
+		return strings.Join(words, "")
+	}
+	return strings.Join(words[:len(words)-1], ", ") + " and " + words[len(words)-1]
+}
+
+// Some is a series that names at most n.
+func Some(words []string, n int) string {
+	if len(words) > n+1 {
+		words = append(words[:n:n], Thousands(int64(len(words)-n))+" more")
+	}
+	return Series(words)
 }
 
 // Below sets a program's output off below the message that it is appended to.
@@ -38,6 +63,22 @@ func CompareNatural(a, b string) int {
 		x, y = x[i:], y[j:]
 	}
 	return cmp.Or(cmp.Compare(len(x), len(y)), strings.Compare(a, b))
+}
+
+// Nearest returns the known word that name is a likely slip for, or "".
+func Nearest(name string, known []string) string {
+	name = strings.ToLower(name[:min(len(name), 100)])
+	best, least := "", 2+len(name)/3
+	for _, k := range known {
+		d := Distance(name, strings.ToLower(k))
+		if len(name) >= 3 && strings.HasPrefix(k, name) {
+			d = min(d, 1)
+		}
+		if d < least && d < len(k) {
+			best, least = k, d
+		}
+	}
+	return best
 }
 
 // Distance counts the insertions, deletions, changes and swaps from a to b.

@@ -6,8 +6,8 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"unicode"
 
+	"twice/internal/base/wording"
 	"twice/internal/results"
 	"twice/internal/summary"
 )
@@ -56,12 +56,7 @@ func (s Skipped) String() string { return "Skipped " + s.Name + ": " + firstLine
 
 // String gives the name and the subject, without what would command a terminal.
 func (r Revision) String() string {
-	return strings.TrimSpace(strings.Map(func(c rune) rune {
-		if unicode.IsControl(c) {
-			return ' '
-		}
-		return c
-	}, r.Name+" "+r.Subject))
+	return strings.TrimSpace(wording.Printable(r.Name + " " + r.Subject))
 }
 
 func (s *search) allSkipped() []Skipped {
@@ -94,10 +89,7 @@ func (s *search) common(ends, c comparison) *Result {
 
 // change words a comparison, as in "slower, -5.1% (-6.0% to -4.2%)".
 func change(c *summary.Comparison) string {
-	if c.Percent == nil || c.Low == nil {
-		return string(c.Verdict)
-	}
-	return fmt.Sprintf("%s, %s%+.1f%% (%+.1f%% to %+.1f%%)", c.Verdict, strings.TrimLeft(c.Bound+" ", " "), *c.Percent, *c.Low, *c.High)
+	return strings.TrimSuffix(string(c.Verdict)+", "+c.Size(), ", ")
 }
 
 func firstLine(text string) string {

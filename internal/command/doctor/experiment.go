@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"twice/internal/base/wording"
 	"twice/internal/experiment"
 )
 
@@ -119,11 +120,13 @@ func (r *Report) Experiment(mitigations bool) (text string, testable bool) {
 	return text, listCount > 0
 }
 
-func comment(text string) string { return "# " + strings.ReplaceAll(printable(text), "\n", "\n#     ") }
+func comment(text string) string {
+	return "# " + strings.ReplaceAll(wording.PrintableLines(text), "\n", "\n#     ")
+}
 
 // quote writes a TOML string.
 func quote(s string) string {
-	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(printable(s)) + `"`
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(wording.PrintableLines(s)) + `"`
 }
 
 func list(values []any) string {

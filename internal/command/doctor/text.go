@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/jedib0t/go-pretty/v6/text"
 
@@ -29,7 +28,7 @@ func (r *Report) Text() string {
 			if f.Host == h.Name {
 				tally[f.Severity]++
 				fmt.Fprintf(&b, "  %s: %s\n", f.Severity, f.Code)
-				for line := range strings.Lines(text.WrapSoft(printable(f.Message), width)) {
+				for line := range strings.Lines(text.WrapSoft(wording.PrintableLines(f.Message), width)) {
 					fmt.Fprintf(&b, "    %s\n", strings.TrimSpace(line))
 				}
 				fmt.Fprintf(&b, "    Fix: %s\n\n", strings.ReplaceAll(f.Fix, "\n", "\n         "))
@@ -57,15 +56,5 @@ func (r *Report) Text() string {
 	if _, testable := r.Experiment(false); testable {
 		b.WriteString("\n--experiment FILE writes the experiment that measures what they are worth.")
 	}
-	return printable(b.String()) + "\n"
-}
-
-// printable keeps a host's text from steering the terminal or breaking a file.
-func printable(s string) string {
-	return strings.Map(func(r rune) rune {
-		if r != '\n' && !unicode.IsPrint(r) {
-			return ' '
-		}
-		return r
-	}, s)
+	return wording.PrintableLines(b.String()) + "\n"
 }

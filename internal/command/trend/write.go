@@ -9,7 +9,6 @@ import (
 	"math"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
 	"twice/internal/base/wording"
 	"twice/internal/report"
@@ -24,16 +23,6 @@ const legend = "A change compares the levels on its two sides, with a 95% interv
 	"It is confirmed where no revision lies between them."
 
 var columns = []string{"between", "change", "interval", "alone", "level", "kind", "doubts"}
-
-// shown keeps control characters in a name from steering the terminal.
-func shown(name string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsGraphic(r) {
-			return r
-		}
-		return unicode.ReplacementChar
-	}, name)
-}
 
 func signed(percent *float64) string {
 	if percent == nil {
@@ -58,8 +47,8 @@ func (s *Series) row(c Change) []string {
 		interval = fmt.Sprintf("%+.1f to %s", *c.Low, signed(c.High))
 	}
 	return []string{
-		shown(c.Before) + " and " + shown(c.After), c.size() + " " + c.Verdict, interval, signed(c.Adjacent),
-		report.Value(c.From, s.Unit) + " to " + report.Value(c.To, s.Unit), kind, shown(strings.Join(c.Doubts, ", ")),
+		wording.Printable(c.Before) + " and " + wording.Printable(c.After), c.size() + " " + c.Verdict, interval, signed(c.Adjacent),
+		report.Value(c.From, s.Unit) + " to " + report.Value(c.To, s.Unit), kind, wording.Printable(strings.Join(c.Doubts, ", ")),
 	}
 }
 
@@ -99,12 +88,12 @@ func (s *Series) Answer() string {
 			parts = append(parts, wording.Count(n[k.kind], k.noun))
 		}
 	}
-	text := fmt.Sprintf("%s: %s in %s", shown(s.Name), strings.Join(parts, ", "), wording.Count(len(s.Points), "revision"))
+	text := fmt.Sprintf("%s: %s in %s", wording.Printable(s.Name), strings.Join(parts, ", "), wording.Count(len(s.Points), "revision"))
 	if len(s.Points) >= fewest {
 		text += fmt.Sprintf(", with noise of %.1f%%", s.Noise)
 	}
 	if text += "."; largest != nil && n[Step] > 1 {
-		text += fmt.Sprintf(" The largest is %s, at %s.", largest.size(), shown(largest.After))
+		text += fmt.Sprintf(" The largest is %s, at %s.", largest.size(), wording.Printable(largest.After))
 	}
 	return text
 }
@@ -156,14 +145,14 @@ func (r *Report) WriteText(w io.Writer) error {
 			table.Flush() // out keeps the error
 		}
 		for _, line := range s.remarks() {
-			fmt.Fprintln(out, "  - "+shown(line))
+			fmt.Fprintln(out, "  - "+wording.Printable(line))
 		}
 	}
 	if changed {
 		fmt.Fprintln(out, "\n"+legend)
 	}
 	for _, note := range r.Notes {
-		fmt.Fprintln(out, shown(note))
+		fmt.Fprintln(out, wording.Printable(note))
 	}
 	return out.Flush()
 }
@@ -207,7 +196,7 @@ func (s *Series) tableHTML() string {
 
 func (s *Series) plot() chart.Plot {
 	plot := chart.Plot{
-		Title:   shown(s.Name) + " by revision",
+		Title:   wording.Printable(s.Name) + " by revision",
 		Caption: "Each revision's median, least and greatest sample. The dashed lines are the levels between changes.",
 		X:       chart.Axis{Label: "revision"},
 		Y:       chart.Axis{Format: report.Ticks(s.Unit), FromZero: true},
@@ -218,12 +207,12 @@ func (s *Series) plot() chart.Plot {
 		if p.bound() {
 			value = "at least " + value
 		}
-		tip := fmt.Sprintf("%s\n%s\n%s to %s", shown(p.Revision), value, report.Value(p.Min, s.Unit), report.Value(p.Max, s.Unit))
+		tip := fmt.Sprintf("%s\n%s\n%s to %s", wording.Printable(p.Revision), value, report.Value(p.Min, s.Unit), report.Value(p.Max, s.Unit))
 		for _, d := range p.Doubts {
 			tip += "\ndoubt: " + d.Code
 			plot.Warning = "some revisions have doubts"
 		}
-		plot.X.Names = append(plot.X.Names, shown(p.Revision))
+		plot.X.Names = append(plot.X.Names, wording.Printable(p.Revision))
 		measured.Points = append(measured.Points, chart.Point{
 			X: float64(i), Y: p.Median, Extremes: &chart.Range{Low: p.Min, High: p.Max}, Hollow: p.bound(), Tip: tip,
 		})
@@ -238,7 +227,7 @@ func (s *Series) plot() chart.Plot {
 			continue
 		}
 		c := s.Changes[i-1]
-		step := chart.Step{X: float64(l.First) - 0.5, Label: c.size() + " at " + shown(c.After), Colour: chart.Good}
+		step := chart.Step{X: float64(l.First) - 0.5, Label: c.size() + " at " + wording.Printable(c.After), Colour: chart.Good}
 		if c.Kind != Step {
 			step.Label, step.Colour = string(c.Kind)+" "+step.Label, chart.Warn
 		} else if c.Verdict == "slower" {

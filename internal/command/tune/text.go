@@ -1,12 +1,13 @@
 package tune
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
+	"twice/internal/base/wording"
 	"twice/internal/report"
 	"twice/internal/summary"
 )
@@ -52,12 +53,7 @@ func (r *Result) Text() string {
 		fmt.Fprintf(&b, "Note: %s\n", note)
 	}
 	fmt.Fprintf(&b, "%d trials, for %.6g combinations. Every setting is as it was. Results: %s\n", r.Trials, r.Combinations, r.Dir)
-	return strings.Map(func(c rune) rune {
-		if c != '\n' && unicode.IsControl(c) {
-			return ' '
-		}
-		return c
-	}, b.String())
+	return wording.PrintableLines(b.String())
 }
 
 func (r *Result) answer() string {
@@ -77,10 +73,7 @@ func (r *Result) answer() string {
 }
 
 func change(c *summary.Comparison) string {
-	if c.Percent == nil || c.Low == nil {
-		return "better than zero"
-	}
-	return strings.TrimSpace(fmt.Sprintf("%s %+.1f%% (%+.1f%% to %+.1f%%)", c.Bound, *c.Percent, *c.Low, *c.High))
+	return cmp.Or(c.Size(), "better than zero")
 }
 
 func level(c *summary.Case) string {

@@ -109,11 +109,7 @@ var nicModules = map[string]string{
 
 // tools returns the programs without which a case can't run in a Linux guest.
 func (o *Options) tools(c *experiment.Case, info lab.Info) []device.Tool {
-	d := c.Device
-	if d.Firewall == "" && d.Filters {
-		d.Firewall = "nftables"
-	}
-	tools := device.Tools(device.Linux, d)
+	tools := device.Tools(device.Linux, c.Device)
 	if o.Tools != nil {
 		tools = append(tools, o.Tools(c, info)...)
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -13,7 +12,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"twice/internal/base/fault"
-	"twice/internal/base/wording"
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/guest/qemu"
@@ -140,15 +138,10 @@ func (r *rig) DeviceTime() (ran, waited time.Duration, err error) {
 	return ran, waited, err
 }
 
-// explained is an error that has the console's last lines already.
-type explained struct{ error }
-
-func (e explained) Unwrap() error { return e.error }
-
 // Explain puts what became of the guest in place of its symptoms, and adds the
 // end of the console.
 func (r *rig) Explain(err error) error {
-	if _, done := errors.AsType[explained](err); err == nil || done || r.machine == nil {
+	if err == nil || lab.HasConsole(err) || r.machine == nil {
 		return err
 	}
 	if errors.Is(err, host.ErrLost) {
@@ -166,8 +159,7 @@ func (r *rig) Explain(err error) error {
 	case fault.Of(err) != fault.Device || r.dut.Host != nil && silent == nil:
 		return err
 	}
-	lines := cmp.Or(r.machine.LastLines(), "(it printed nothing)")
-	return explained{fmt.Errorf("%w\nIts console ends (all of it is in %s):%s", err, r.console.Name(), wording.Below(lines))}
+	return lab.WithConsole(err, "the guest", r.console.Name(), cmp.Or(r.machine.LastLines(), "(it printed nothing)"))
 }
 
 func (r *rig) Stop() error {

@@ -48,7 +48,7 @@ const (
 func Start(ctx context.Context, name string, cmd *exec.Cmd) (*Agent, error) {
 	l, err := startLink(cmd)
 	if err != nil {
-		return nil, named(name, fmt.Errorf("starting the agent: %w", err))
+		return nil, Named(name, fmt.Errorf("starting the agent: %w", err))
 	}
 	return connect(ctx, name, l)
 }
@@ -69,7 +69,7 @@ func connect(ctx context.Context, name string, l *link) (*Agent, error) {
 		_, err = a.claim(ctx, "", nil)
 	}
 	if err != nil {
-		return nil, named(name, err)
+		return nil, Named(name, err)
 	}
 	return a, nil
 }
@@ -156,7 +156,7 @@ func (a *Agent) describe(err error) error {
 		a.broke()
 		err = a.Err()
 	}
-	return named(a.info.Name, err)
+	return Named(a.info.Name, err)
 }
 
 // claim takes the host's role, and waits for an earlier holder as long as a
@@ -250,7 +250,7 @@ func (a *Agent) Close() error {
 			a.closeErr = fmt.Errorf("ending the agent: %w", a.link.why())
 		}
 	})
-	return named(a.info.Name, a.closeErr)
+	return Named(a.info.Name, a.closeErr)
 }
 
 // Hold says what the agent does if it now loses its controller.

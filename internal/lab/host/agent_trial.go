@@ -24,7 +24,7 @@ func (a *Agent) open(ctx context.Context, t *openTrial) error {
 		if ctx.Err() != nil {
 			a.adopt(t)
 		}
-		return named(a.info.Name, err)
+		return Named(a.info.Name, err)
 	}
 	a.adopt(t)
 	return a.SyncClock(ctx)
@@ -109,7 +109,7 @@ func (a *Agent) End(ctx context.Context, log io.Writer, filesDir string) ([]Outc
 			return err
 		}))
 	}
-	return a.offWire(closing.Outcomes), named(a.info.Name, errors.Join(errs...))
+	return a.offWire(closing.Outcomes), Named(a.info.Name, errors.Join(errs...))
 }
 
 // sharedLog lets a host's batches, which may overlap, write to one log or none.

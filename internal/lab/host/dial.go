@@ -75,7 +75,7 @@ func (d Dialer) await(ctx context.Context, patience time.Duration, t *openTrial,
 			return h, err
 		}
 		if err := clock.Sleep(ctx, pause); err != nil {
-			return nil, named(d.Spec.Name, err)
+			return nil, Named(d.Spec.Name, err)
 		}
 	}
 }
@@ -90,7 +90,7 @@ func (d Dialer) dial(ctx context.Context, t *openTrial, oldBoot string) (Remote,
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
 		}
-		return nil, named(d.Spec.Name, err)
+		return nil, Named(d.Spec.Name, err)
 	}
 	if resumed {
 		h.adopt(t)

@@ -17,7 +17,7 @@ func Peek(ctx context.Context, spec *experiment.Host, script string) (string, er
 	}
 	s, err := openSession(ctx, spec, lease)
 	if err != nil {
-		return "", named(spec.Name, err)
+		return "", Named(spec.Name, err)
 	}
 	defer s.close(time.Second)
 	defer s.obey(ctx)()
@@ -25,5 +25,5 @@ func Peek(ctx context.Context, spec *experiment.Host, script string) (string, er
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	return out, named(spec.Name, err)
+	return out, Named(spec.Name, err)
 }

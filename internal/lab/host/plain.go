@@ -137,7 +137,7 @@ func (p *plain) Close() error {
 	}
 	p.lose(errLetGo)
 	if !p.guard.close(closeDeadline) {
-		return named(p.info.Name, fmt.Errorf("its reset did not end within %v", closeDeadline))
+		return Named(p.info.Name, fmt.Errorf("its reset did not end within %v", closeDeadline))
 	}
 	return nil
 }
@@ -152,7 +152,7 @@ func (p *plain) failed(ctx context.Context, err error) error {
 		p.lose(err)
 		err = p.Err()
 	}
-	return named(p.info.Name, err)
+	return Named(p.info.Name, err)
 }
 
 // take returns a session for the caller alone, to be given back or dropped.
@@ -255,7 +255,7 @@ func (p *plain) Begin(ctx context.Context, t Trial) error { return p.open(ctx, n
 
 func (p *plain) open(ctx context.Context, t *openTrial) error {
 	if p.current() != nil {
-		return named(p.info.Name, errors.New("a trial is already open"))
+		return Named(p.info.Name, errors.New("a trial is already open"))
 	}
 	dir := p.scope(t)
 	if err := p.do(ctx, fmt.Sprintf("rm -rf %s && mkdir %[1]s %[1]s/files %[1]s/input", dir), io.Discard); err != nil {
@@ -368,5 +368,5 @@ func (p *plain) End(ctx context.Context, log io.Writer, filesDir string) (outcom
 		}))
 	}
 	errs = append(errs, kept.err, p.do(ctx, "rm -rf "+dir, io.Discard))
-	return outcomes, named(p.info.Name, errors.Join(errs...))
+	return outcomes, Named(p.info.Name, errors.Join(errs...))
 }

@@ -26,9 +26,9 @@ func Output(ctx context.Context, h Host, script string) ([]byte, error) {
 		return nil, err
 	}
 	if len(outcomes) != 1 {
-		return nil, named(h.Info().Name, errors.New("a command gave no outcome"))
+		return nil, Named(h.Info().Name, errors.New("a command gave no outcome"))
 	}
-	return outcomes[0].Stdout, named(h.Info().Name, outcomes[0].Err())
+	return outcomes[0].Stdout, Named(h.Info().Name, outcomes[0].Err())
 }
 
 // Err returns nil, or the failure with the last lines of output.
@@ -50,8 +50,8 @@ type hostError struct {
 func (e hostError) Error() string { return "host " + e.name + ": " + e.error.Error() }
 func (e hostError) Unwrap() error { return e.error }
 
-// named puts the host's name on an error, once. It keeps nil.
-func named(name string, err error) error {
+// Named puts the host's name on an error, once. It keeps nil.
+func Named(name string, err error) error {
 	if e, ok := errors.AsType[hostError](err); err == nil || ok && e.name == name {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/sched"
 	"twice/internal/lab/host"
 )
 
@@ -37,7 +38,7 @@ func Spawn(ctx context.Context, name string, cpus []int) (*Namespace, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWNS}
 	n := &Namespace{}
 	err := onSpareThread(func() (err error) {
-		if err := Pin(0, cpus); err != nil { // the agent inherits this
+		if err := sched.Confine(0, cpus); err != nil { // the agent inherits this
 			return err
 		}
 		n.Agent, err = host.Start(ctx, name, cmd)
@@ -91,18 +92,6 @@ func onSpareThread(fn func() error) error {
 		done <- onSpareThread(fn)
 	}()
 	return <-done
-}
-
-// Pin keeps a thread on cpus. Thread 0 is the caller's.
-func Pin(thread int, cpus []int) error {
-	var set unix.CPUSet
-	for _, cpu := range cpus {
-		set.Set(cpu)
-	}
-	if err := unix.SchedSetaffinity(thread, &set); err != nil {
-		return fmt.Errorf("pinning a thread to CPUs %v: %w", cpus, err)
-	}
-	return nil
 }
 
 // Settle prepares a new Namespace from the inside, before its agent serves.

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
+
+	"twice/internal/base/sched"
 )
 
 // whyShared says why the device can't have a core of its own, or returns "".
@@ -53,7 +53,7 @@ func isolate(sender *Namespace, senderPort string, dut *Namespace, port string, 
 		err = fmt.Errorf("the kernel made %d threads for %d queues", len(threads), len(cpus))
 	}
 	for i := 0; err == nil && i < len(threads); i++ {
-		err = Pin(threads[i], cpus[i:i+1])
+		err = sched.Confine(threads[i], cpus[i:i+1])
 	}
 	if err != nil {
 		return nil, fmt.Errorf("can't give the device a core of its own: %w; use --shared-core", err)
@@ -69,14 +69,14 @@ func startThreads(dut *Namespace, port string) ([]int, error) {
 		return nil, err
 	}
 	defer release()
-	before, err := processes()
+	before, err := sched.Processes()
 	if err != nil {
 		return nil, err
 	}
 	if err := os.WriteFile(fmt.Sprintf("/proc/%d/root/sys/class/net/%s/threaded", dut.Pid, port), []byte("1"), 0); err != nil {
 		return nil, err
 	}
-	after, err := processes()
+	after, err := sched.Processes()
 	return slices.DeleteFunc(after, func(pid int) bool {
 		if _, old := slices.BinarySearch(before, pid); old {
 			return true
@@ -84,37 +84,4 @@ func startThreads(dut *Namespace, port string) ([]int, error) {
 		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
 		return !strings.HasPrefix(string(name), "napi/"+port+"-")
 	}), err
-}
-
-func processes() ([]int, error) {
-	dir, err := os.Open("/proc")
-	if err != nil {
-		return nil, err
-	}
-	defer dir.Close()
-	names, err := dir.Readdirnames(-1)
-	var pids []int
-	for _, name := range names {
-		if pid, err := strconv.Atoi(name); err == nil {
-			pids = append(pids, pid)
-		}
-	}
-	slices.Sort(pids)
-	return pids, err
-}
-
-// threadTime sums how long threads have run, and waited for their CPU.
-func threadTime(threads []int) (ran, waited time.Duration, err error) {
-	for _, pid := range threads {
-		var r, w time.Duration
-		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/schedstat", pid))
-		if err == nil {
-			_, err = fmt.Sscan(string(stat), &r, &w)
-		}
-		if err != nil {
-			return 0, 0, err
-		}
-		ran, waited = ran+r, waited+w
-	}
-	return ran, waited, nil
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/sched"
 	"twice/internal/base/shell"
 	"twice/internal/experiment"
 	"twice/internal/lab"
@@ -127,7 +128,7 @@ func (r *rig) DeviceTime() (ran, waited time.Duration, err error) {
 	if len(r.threads) == 0 {
 		return 0, 0, errors.ErrUnsupported
 	}
-	ran, waited, err = threadTime(r.threads)
+	ran, waited, err = sched.Time(r.threads)
 	// Threads that share a core wait for each other, which is no disturbance.
 	waited -= time.Duration(r.perCore-1) * ran
 	cores := time.Duration(len(r.threads) / r.perCore)

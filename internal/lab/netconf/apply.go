@@ -30,7 +30,7 @@ func (a *applier) note(text string) {
 func (a *applier) judge(c device.Change, f device.Failure) error {
 	note, err := c.Judge(f)
 	a.note(note)
-	return named(a.host, err)
+	return host.Named(a.host.Info().Name, err)
 }
 
 // announce logs the changes, and returns how long they may take.
@@ -51,14 +51,14 @@ func (a *applier) call(ctx context.Context, changes []device.Change) error {
 	defer cancel()
 	result, err := applyMethod.Call(ctx, linuxAgent(a.host), changes)
 	if err != nil {
-		return named(a.host, err)
+		return host.Named(a.host.Info().Name, err)
 	}
 	for _, note := range result.Notes {
 		a.note(note)
 	}
 	for _, f := range result.Failures {
 		if f.Index < 0 || f.Index >= len(changes) {
-			return named(a.host, fmt.Errorf("the agent reports on change %d of %d", f.Index, len(changes)))
+			return host.Named(a.host.Info().Name, fmt.Errorf("the agent reports on change %d of %d", f.Index, len(changes)))
 		}
 		if err := a.judge(changes[f.Index], f); err != nil {
 			return err
@@ -115,7 +115,7 @@ func (a *applier) steps(ctx context.Context, batch device.Batch, script string, 
 	}
 	steps, err := batch.Read(output)
 	if err != nil {
-		return nil, named(a.host, err)
+		return nil, host.Named(a.host.Info().Name, err)
 	}
 	for i, step := range steps {
 		if step.Status != 0 {
@@ -134,7 +134,7 @@ func run(ctx context.Context, h host.Host, script string, stdin []byte, limit ti
 		return nil, err
 	}
 	if o := outcomes[0]; o.Failure != "" {
-		return nil, named(h, fmt.Errorf("a script for its network settings failed: %s\n%s", o.Failure, o.Tail))
+		return nil, host.Named(h.Info().Name, fmt.Errorf("a script for its network settings failed: %s\n%s", o.Failure, o.Tail))
 	}
 	return outcomes[0].Stdout, nil
 }

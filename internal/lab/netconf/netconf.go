@@ -45,15 +45,6 @@ func linuxAgent(h host.Host) *rpc.Conn {
 	return nil
 }
 
-// named puts the host's name before an error that came from it.
-func named(h host.Host, err error) error {
-	prefix := "host " + h.Info().Name + ": "
-	if err == nil || strings.HasPrefix(err.Error(), prefix) {
-		return err
-	}
-	return fmt.Errorf("%s%w", prefix, err)
-}
-
 // Apply makes the changes in order, and lists them in log, which may be nil.
 // Unless the host is disposable, it first journals how to undo them, so a trial
 // must be open. The notes name each knob that was skipped and each fallback.
@@ -68,7 +59,7 @@ func Apply(ctx context.Context, h host.Host, changes []device.Change, log io.Wri
 	for _, c := range changes {
 		if c.Lasting && h.Info().Disposable {
 			// The local lab shares its files with the machine.
-			return nil, named(h, fault.Unsupportedf("cannot %s: the host has no boot loader of its own; "+
+			return nil, host.Named(h.Info().Name, fault.Unsupportedf("cannot %s: the host has no boot loader of its own; "+
 				"use a lab whose host is a machine that reboots", c))
 		}
 	}
@@ -90,14 +81,14 @@ func Ports(ctx context.Context, h host.Host) (map[string]device.Port, error) {
 		ctx, cancel := context.WithTimeout(ctx, readTimeout)
 		defer cancel()
 		ports, err := portsMethod.Call(ctx, conn, struct{}{})
-		return ports, named(h, err)
+		return ports, host.Named(h.Info().Name, err)
 	}
 	output, err := run(ctx, h, device.PortsScript(h.Info().System), nil, readTimeout)
 	if err != nil {
 		return nil, err
 	}
 	ports, err := device.ParsePorts(h.Info().System, output)
-	return ports, named(h, err)
+	return ports, host.Named(h.Info().Name, err)
 }
 
 // Count reads the counters of the host and its ports, also in a jail. d is nil
@@ -107,14 +98,14 @@ func Count(ctx context.Context, h host.Host, ports []string, d *experiment.Devic
 		ctx, cancel := context.WithTimeout(ctx, readTimeout)
 		defer cancel()
 		counters, err := countMethod.Call(ctx, conn, countRequest{ports, d != nil})
-		return counters, named(h, err)
+		return counters, host.Named(h.Info().Name, err)
 	}
 	output, err := run(ctx, h, device.CountScript(h.Info().System, ports, d), nil, readTimeout)
 	if err != nil {
 		return nil, err
 	}
 	counters, err := device.ParseCount(h.Info().System, ports, output)
-	return counters, named(h, err)
+	return counters, host.Named(h.Info().Name, err)
 }
 
 // Facts describes the host, with the keys of device.ParseFacts.
@@ -138,7 +129,7 @@ func Missing(ctx context.Context, h host.Host, tools []device.Tool) error {
 	}
 	output, err := run(ctx, h, script.String(), nil, readTimeout)
 	if lacks := strings.TrimSpace(string(output)); err == nil && lacks != "" {
-		return named(h, fault.Unsupportedf("%s", strings.ReplaceAll(lacks, "\n", "; ")))
+		return host.Named(h.Info().Name, fault.Unsupportedf("%s", strings.ReplaceAll(lacks, "\n", "; ")))
 	}
 	return err
 }

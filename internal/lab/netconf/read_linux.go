@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"strings"
 	"sync"
@@ -14,21 +13,12 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"twice/internal/packet/port"
 	"twice/internal/plan/device"
 )
 
-// whole repeats a netlink dump that a change interrupted.
-func whole[T any](dump func() (T, error)) (result T, err error) {
-	for range 10 {
-		if result, err = dump(); !errors.Is(err, netlink.ErrDumpInterrupted) {
-			break
-		}
-	}
-	return result, err
-}
-
 func readPorts() (map[string]device.Port, error) {
-	links, err := whole(netlink.LinkList)
+	links, err := port.Whole(netlink.LinkList)
 	if err != nil {
 		return nil, err
 	}
@@ -40,16 +30,13 @@ func readPorts() (map[string]device.Port, error) {
 	ports := map[string]device.Port{}
 	for _, link := range links {
 		a := link.Attrs()
-		port := device.Port{MAC: a.HardwareAddr.String(), MTU: a.MTU,
+		p := device.Port{MAC: a.HardwareAddr.String(), MTU: a.MTU,
 			Up: a.RawFlags&unix.IFF_UP != 0, Carrier: a.RawFlags&unix.IFF_LOWER_UP != 0}
-		port.Driver, _ = tool.DriverName(a.Name) // a loopback has none
-		port.Physical = link.Type() == "device" && port.Driver != "" && !device.Virtual(port.Driver)
-		if port.Physical {
-			if mbps, err := tool.CmdGet(new(ethtool.EthtoolCmd), a.Name); err == nil && mbps != math.MaxUint32 && mbps != math.MaxUint16 {
-				port.Speed = float64(mbps) * 1e6
-			}
+		p.Driver, _ = tool.DriverName(a.Name) // a loopback has none
+		if p.Physical = link.Type() == "device" && p.Driver != "" && !device.Virtual(p.Driver); p.Physical {
+			p.Speed = port.StatedSpeed(a.Name)
 		}
-		ports[a.Name] = port
+		ports[a.Name] = p
 	}
 	return ports, nil
 }
@@ -111,8 +98,8 @@ func readCounters(req countRequest) (device.Counters, error) {
 	return c, nil
 }
 
-func readPort(c device.Counters, tool *ethtool.Ethtool, port string) error {
-	link, err := find(port)
+func readPort(c device.Counters, tool *ethtool.Ethtool, name string) error {
+	link, err := find(name)
 	if err != nil {
 		return err
 	}
@@ -124,19 +111,19 @@ func readPort(c device.Counters, tool *ethtool.Ethtool, port string) error {
 		"rx_packets": s.RxPackets, "rx_missed": s.RxMissedErrors + s.RxFifoErrors, "rx_dropped": s.RxDropped,
 		"rx_errors": s.RxErrors, "tx_packets": s.TxPackets, "tx_dropped": s.TxDropped,
 	} {
-		c[port+"."+key] = n
+		c[name+"."+key] = n
 	}
-	qdiscs, err := whole(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(link) })
+	qdiscs, err := port.Whole(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(link) })
 	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		return err
 	}
 	for _, qdisc := range qdiscs {
 		if a := qdisc.Attrs(); a.Parent == netlink.HANDLE_ROOT && a.Statistics != nil && a.Statistics.Queue != nil {
-			c[port+".qdisc_dropped"], c[port+".qdisc_backlog"] = uint64(a.Statistics.Queue.Drops), uint64(a.Statistics.Queue.Qlen)
+			c[name+".qdisc_dropped"], c[name+".qdisc_backlog"] = uint64(a.Statistics.Queue.Drops), uint64(a.Statistics.Queue.Qlen)
 		}
 	}
-	if stats, err := tool.Stats(port); err == nil { // many drivers keep none
-		c.AddEthtool(port, stats)
+	if stats, err := tool.Stats(name); err == nil { // many drivers keep none
+		c.AddEthtool(name, stats)
 	}
 	return nil
 }

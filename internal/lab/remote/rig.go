@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"twice/internal/base/shell"
-	"twice/internal/base/wording"
 	"twice/internal/lab"
 	"twice/internal/lab/host"
 )
@@ -102,20 +101,14 @@ func (l *remoteLab) member(name string) *member {
 	return nil
 }
 
-// explained is an error that has the consoles' last lines already.
-type explained struct{ error }
-
-func (e explained) Unwrap() error { return e.error }
-
 // Explain adds the last lines of each console.
 func (r *rig) Explain(err error) error {
-	if _, done := errors.AsType[explained](err); err == nil || done {
+	if err == nil || lab.HasConsole(err) {
 		return err
 	}
 	for _, c := range r.consoles {
 		if tail := c.tail.String(); tail != "" {
-			err = explained{fmt.Errorf("%w\nThe console of %s ends (all of it is in %s):%s",
-				err, c.name, c.log.Name(), wording.Below(tail))}
+			err = lab.WithConsole(err, c.name, c.log.Name(), tail)
 		}
 	}
 	return err

@@ -45,7 +45,7 @@ func openOutsideSource(ctx context.Context, n *lab.Node, c generator.Config, arg
 	if err != nil {
 		return nil, failed(n, err)
 	}
-	opened, err := p.source(ctx, n, sending{s, grid, c.Trial, args, !c.Unguarded && !c.DefaultRouteOK})
+	opened, err := p.source(ctx, n, sending{s, grid, c.Trial, args, !c.DefaultRouteOK})
 	if err != nil {
 		return nil, err
 	}

@@ -92,7 +92,7 @@ func BenchmarkOpenClose(b *testing.B) {
 	for b.Loop() {
 		near, _ := tr.pair()
 		start := time.Now()
-		g := open(b, Config{Port: near, Unguarded: true, Streams: []frame.Stream{porttest.Stream(4, false, 0)}})
+		g := open(b, Config{Port: near, DefaultRouteOK: true, Streams: []frame.Stream{porttest.Stream(4, false, 0)}})
 		opened := time.Now()
 		must(b, g.Close())
 		opening, closing = opening+opened.Sub(start), closing+time.Since(opened)

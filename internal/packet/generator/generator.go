@@ -27,8 +27,6 @@ type Config struct {
 	// Trains sends up to 64 frames of one flow at a time, through UDP
 	// segmentation offload. That is faster, and different traffic.
 	Trains bool
-	// Unguarded stands for both AnyDestination and DefaultRouteOK.
-	Unguarded bool
 	// AnyDestination allows destinations outside the benchmark ranges.
 	AnyDestination bool
 	// DefaultRouteOK allows a port that carries a default route.
@@ -116,7 +114,7 @@ func (c Config) Check() error {
 		if c.Trains && (s.TCP || slices.Min(s.Sizes) != slices.Max(s.Sizes)) {
 			return fault.Inputf("trains are UDP frames of one size; send TCP or mixed sizes without trains")
 		}
-		if !c.Unguarded && !c.AnyDestination && !frame.Benchmark(s.Dst) {
+		if !c.AnyDestination && !frame.Benchmark(s.Dst) {
 			return fault.Inputf("destination %s is outside the benchmark ranges 198.18.0.0/15 and 2001:2::/48, "+
 				"so the load could reach a real network; choose one inside them, or pass --any-destination", s.Dst)
 		}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/sched"
 	"twice/internal/packet/frame"
 	"twice/internal/packet/port"
 )
@@ -58,7 +59,7 @@ func (g *Generator) open() error {
 	if err := c.checkMTU(p.MTU); err != nil {
 		return err
 	}
-	if !c.Unguarded && !c.DefaultRouteOK {
+	if !c.DefaultRouteOK {
 		if carries, err := p.CarriesDefaultRoute(); err != nil {
 			return err
 		} else if carries {
@@ -67,7 +68,7 @@ func (g *Generator) open() error {
 		}
 	}
 	for _, cpu := range c.CPUs {
-		unpin, err := port.Pin(cpu)
+		unpin, err := sched.Pin(cpu)
 		if err != nil {
 			return err
 		}
@@ -248,7 +249,7 @@ func (g *Generator) run(w *worker, plan []Slice) ([]Sent, error) {
 	if len(g.config.CPUs) > 0 {
 		cpus = g.config.CPUs[w.part:][:1]
 	}
-	unpin, err := port.Pin(cpus...)
+	unpin, err := sched.Pin(cpus...)
 	if err != nil {
 		return nil, err
 	}
@@ -256,8 +257,8 @@ func (g *Generator) run(w *worker, plan []Slice) ([]Sent, error) {
 	// Sleeps may otherwise run 50 µs over. Zero restores the default.
 	unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0)
 	defer unix.Prctl(unix.PR_SET_TIMERSLACK, 0, 0, 0, 0)
-	stat := openSchedstat()
-	defer stat.close()
+	account := sched.OpenAccount()
+	defer account.Close()
 
 	sent := make([]Sent, len(plan))
 	for i, s := range plan {
@@ -271,12 +272,13 @@ func (g *Generator) run(w *worker, plan []Slice) ([]Sent, error) {
 		if t.sleep(plan[i].Start); t.stopped() {
 			return sent[:i], nil
 		}
-		queued, ran := stat.waited(), cpuTime()
+		ranBefore, waitedBefore := account.Time()
 		if err := w.send(&plan[i], t, &sent[i]); err != nil {
 			return nil, err
 		}
+		ran, waited := account.Time()
 		// The scheduler may book an earlier wait late, and the time off the CPU includes sleep.
-		sent[i].Waited = max(0, min(stat.waited()-queued, sent[i].End.Sub(sent[i].Start)-(cpuTime()-ran)))
+		sent[i].Waited = max(0, min(waited-waitedBefore, sent[i].End.Sub(sent[i].Start)-(ran-ranBefore)))
 	}
 	return sent, nil
 }

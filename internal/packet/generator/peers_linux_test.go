@@ -20,8 +20,8 @@ import (
 	"github.com/gopacket/gopacket/layers"
 	"github.com/gopacket/gopacket/pcapgo"
 
+	"twice/internal/base/sched"
 	"twice/internal/packet/frame"
-	"twice/internal/packet/port"
 	"twice/internal/packet/port/porttest"
 	"twice/internal/testenv"
 )
@@ -47,7 +47,7 @@ type track struct {
 
 func newTrack(b *testing.B) *track {
 	porttest.Pair(b, 1500)
-	if _, err := port.Pin(1); err != nil {
+	if _, err := sched.Pin(1); err != nil {
 		testenv.Missing(b, "CPUs 0 and 1")
 	}
 	return &track{B: b}

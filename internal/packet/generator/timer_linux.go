@@ -1,8 +1,6 @@
 package generator
 
 import (
-	"bytes"
-	"strconv"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -48,36 +46,6 @@ func (t threadTimer) sleep(until clock.Time) {
 			unix.Nanosleep(&ts, nil)
 		}
 	}
-}
-
-// schedstat is the scheduler's account of the thread that opened it.
-type schedstat int
-
-func openSchedstat() schedstat {
-	fd, _ := unix.Open("/proc/thread-self/schedstat", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	return schedstat(fd)
-}
-
-// waited returns how long the thread has waited for a CPU, or 0 if unknown.
-func (s schedstat) waited() time.Duration {
-	var buf [80]byte
-	n, err := unix.Pread(int(s), buf[:], 0)
-	if err != nil {
-		return 0
-	}
-	_, rest, _ := bytes.Cut(buf[:n], []byte(" "))
-	field, _, _ := bytes.Cut(rest, []byte(" "))
-	ns, _ := strconv.ParseInt(string(field), 10, 64)
-	return time.Duration(ns)
-}
-
-func (s schedstat) close() { unix.Close(int(s)) }
-
-// cpuTime returns how long the calling thread has run.
-func cpuTime() time.Duration {
-	var ts unix.Timespec
-	unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &ts) // on failure, zero
-	return time.Duration(ts.Nano())
 }
 
 // patience bounds a wait for the port.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"runtime"
 	"strings"
 
 	"github.com/safchain/ethtool"
@@ -97,7 +96,12 @@ func (p *Port) Speed() float64 {
 	if p.Kind != "device" && p.Kind != "bond" {
 		return 0
 	}
-	megabits, err := new(ethtool.EthtoolCmd).CmdGet(p.Name)
+	return StatedSpeed(p.Name)
+}
+
+// StatedSpeed returns what a port's driver gives as its speed in bits a second, or 0.
+func StatedSpeed(name string) float64 {
+	megabits, err := new(ethtool.EthtoolCmd).CmdGet(name)
 	if err != nil || megabits == math.MaxUint32 || megabits == math.MaxUint16 {
 		return 0
 	}
@@ -118,32 +122,4 @@ func (p *Port) Socket() (int, error) {
 func (p *Port) Bind(fd int, kind uint16) error {
 	kind = binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, kind))
 	return os.NewSyscallError("binding to "+p.Name, unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: p.Index, Protocol: kind}))
-}
-
-// Pin keeps the calling goroutine on one thread, and that on the given CPUs if
-// there are any, until unpin is called.
-func Pin(cpus ...int) (unpin func(), err error) {
-	runtime.LockOSThread()
-	if len(cpus) == 0 {
-		return runtime.UnlockOSThread, nil
-	}
-	var before, set unix.CPUSet
-	for _, cpu := range cpus {
-		if cpu >= 0 {
-			set.Set(cpu)
-		}
-	}
-	if err = unix.SchedGetaffinity(0, &before); err == nil {
-		err = unix.SchedSetaffinity(0, &set)
-	}
-	if err != nil {
-		runtime.UnlockOSThread()
-		return nil, fault.Inputf("can't run on CPU %s (%v); name one that is online and open to this process", strings.Trim(fmt.Sprint(cpus), "[]"), err)
-	}
-	return func() {
-		// A thread that stays pinned stays locked too, and ends with its goroutine.
-		if unix.SchedSetaffinity(0, &before) == nil {
-			runtime.UnlockOSThread()
-		}
-	}, nil
 }

@@ -11,7 +11,7 @@ import (
 // CarriesDefaultRoute reports whether a default route, of either family and in
 // any table, leaves through the port or through a bridge, bond or VLAN on it.
 func (p *Port) CarriesDefaultRoute() (bool, error) {
-	links, err := dump(p.netlink.LinkList)
+	links, err := Whole(p.netlink.LinkList)
 	if err != nil {
 		return false, fmt.Errorf("listing ports: %w", err)
 	}
@@ -30,7 +30,7 @@ func (p *Port) CarriesDefaultRoute() (bool, error) {
 		}
 	}
 	for _, family := range []int{unix.AF_INET, unix.AF_INET6} {
-		routes, err := dump(func() ([]netlink.Route, error) {
+		routes, err := Whole(func() ([]netlink.Route, error) {
 			return p.netlink.RouteListFiltered(family, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
 		})
 		if err != nil {
@@ -56,8 +56,8 @@ func (p *Port) CarriesDefaultRoute() (bool, error) {
 	return false, nil
 }
 
-// dump repeats a listing that a change in the kernel interrupted.
-func dump[T any](list func() ([]T, error)) (all []T, err error) {
+// Whole repeats a listing that a change in the kernel interrupted.
+func Whole[T any](list func() ([]T, error)) (all []T, err error) {
 	for range 10 {
 		if all, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break

@@ -4,8 +4,8 @@ import (
 	"sync"
 	"testing"
 
+	"twice/internal/base/sched"
 	"twice/internal/packet/frame"
-	"twice/internal/packet/port"
 	"twice/internal/packet/port/porttest"
 )
 
@@ -26,7 +26,7 @@ func TestSharedLanesAndConcurrentTakesLoseNoFrame(t *testing.T) {
 	for cpu := range 2 {
 		tap, sample := porttest.Listen(t, porttest.Near), frame.Sample(stream, 0, Slices-1, 0)
 		senders.Go(func() {
-			if unpin, err := port.Pin(cpu); err == nil {
+			if unpin, err := sched.Pin(cpu); err == nil {
 				defer unpin()
 			}
 			for range each {

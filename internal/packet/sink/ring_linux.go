@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"twice/internal/base/clock"
+	"twice/internal/base/sched"
 	"twice/internal/packet/ether"
 	"twice/internal/packet/port"
 )
@@ -76,7 +77,7 @@ func (s *ringSink) setUp(p *port.Port) error {
 }
 
 func (s *ringSink) run(cpus []int, pinned chan<- error) {
-	unpin, err := port.Pin(cpus...)
+	unpin, err := sched.Pin(cpus...)
 	if pinned <- err; err != nil {
 		return
 	}

@@ -23,7 +23,7 @@ func Firewall(system string, d experiment.Device) string {
 		return "none"
 	case d.Firewall != "":
 		return d.Firewall
-	case !generates(d) && d.Ruleset == "":
+	case !d.Filters && !generates(d) && d.Ruleset == "":
 		return "none"
 	case system == Linux:
 		return "nftables"

@@ -6,10 +6,11 @@ package chart
 import (
 	"cmp"
 	"fmt"
-	"html"
 	"html/template"
 	"strings"
 	"unicode"
+
+	"twice/internal/base/wording"
 
 	"github.com/mattn/go-runewidth"
 )
@@ -90,21 +91,11 @@ func figure(title, caption string, draw func(*canvas)) template.HTML {
 		c.y += 8
 		draw(c)
 		fmt.Fprintf(&out, `<svg xmlns="http://www.w3.org/2000/svg" class="%s" role="img" aria-label="%s" viewBox="0 0 %.0f %.0f" width="%.0f" height="%.0f" font-family="system-ui, sans-serif">`,
-			view.class, escape(title), c.width, c.y, c.width, c.y)
+			view.class, wording.XML(title), c.width, c.y, c.width, c.y)
 		fmt.Fprintf(&out, `<rect %s width="100%%" height="100%%" fill="currentColor"/>%s</svg>`+"\n", background.attributes(), c.String())
 	}
-	fmt.Fprintf(&out, "<figcaption><span>%s</span></figcaption></figure>\n", escape(caption))
+	fmt.Fprintf(&out, "<figcaption><span>%s</span></figcaption></figure>\n", wording.XML(caption))
 	return template.HTML(out.String())
-}
-
-// escape also replaces what XML forbids, or a saved drawing would not open.
-func escape(text string) string {
-	return html.EscapeString(strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\n' || r == 0xfffe || r == 0xffff {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text))
 }
 
 type style struct {
@@ -125,7 +116,7 @@ func (c *canvas) text(x, y float64, text string, s style) {
 	if s.bold {
 		c.WriteString(` font-weight="600"`)
 	}
-	fmt.Fprintf(c, ">%s</text>", escape(text))
+	fmt.Fprintf(c, ">%s</text>", wording.XML(text))
 }
 
 const dashed = ` stroke-dasharray="5 4"`
@@ -172,7 +163,7 @@ func (c *canvas) dots(colour Colour, n int, at func(i int) (x, y float64)) {
 // target is an unseen area that shows a tooltip.
 func (c *canvas) target(tip string, x, y, width, height float64) {
 	if tip != "" {
-		fmt.Fprintf(c, `<rect data-tip="%s" fill-opacity="0" x="%.1f" y="%.1f" width="%.1f" height="%.1f"/>`, escape(tip), x, y, width, height)
+		fmt.Fprintf(c, `<rect data-tip="%s" fill-opacity="0" x="%.1f" y="%.1f" width="%.1f" height="%.1f"/>`, wording.XML(tip), x, y, width, height)
 	}
 }
 

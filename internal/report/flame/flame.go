@@ -7,13 +7,12 @@ import (
 	_ "embed"
 	"fmt"
 	"hash/fnv"
-	"html"
 	"maps"
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 
+	"twice/internal/base/wording"
 	"twice/internal/results/profile"
 )
 
@@ -122,7 +121,7 @@ func (g Graph) SVG() []byte {
 <style>%s</style>
 <rect class="paper" width="100%%" height="100%%"/>
 <foreignObject width="100%%" height="%d"><div xmlns="http://www.w3.org/1999/xhtml" class="bar"><b>%[2]s</b><button type="button" disabled="">Reset zoom</button><input type="search" placeholder="Search" aria-label="Search functions"/><small>%[6]s</small><output></output></div></foreignObject>
-`, height, escape(g.Title), escape(g.Unit), style, top, escape(legend))
+`, height, wording.XML(g.Title), wording.XML(g.Unit), style, top, wording.XML(legend))
 	for _, b := range boxes {
 		share, class := b.width/root.width, "frame"
 		if share < narrowestLabel {
@@ -135,19 +134,10 @@ func (g Graph) SVG() []byte {
 		}
 		// A nested svg clips its label, at any width of the window.
 		fmt.Fprintf(&w, `<svg class="%s" x="%.5f%%" y="%d" width="%.5f%%" height="%d" data-weight="%.6g"><title>%s</title><rect width="100%%" height="100%%" fill="%s"/><text x="3" y="12">%s</text></svg>`+"\n",
-			class, 100*b.left/root.width, top+(rows-1-b.depth)*rowHeight, 100*share, rowHeight, b.after, escape(tip), fill, escape(b.name))
+			class, 100*b.left/root.width, top+(rows-1-b.depth)*rowHeight, 100*share, rowHeight, b.after, wording.XML(tip), fill, wording.XML(b.name))
 	}
 	fmt.Fprintf(&w, "<text class=\"details\" x=\"4\" y=\"%d\"></text>\n<script><![CDATA[\n%s]]></script>\n</svg>\n", height-7, script)
 	return w.Bytes()
-}
-
-func escape(text string) string {
-	return html.EscapeString(strings.Map(func(r rune) rune {
-		if r < ' ' || r == 0xfffe || r == 0xffff {
-			return ' ' // XML has no way to write these
-		}
-		return r
-	}, text))
 }
 
 // colour is warm and follows the name, so a function looks alike in every graph.

@@ -49,7 +49,7 @@ func TestRunsMatchesCasesByName(t *testing.T) {
 	if got := verdicts(s); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
-	for _, note := range []string{"not interleaved", "a run=x/results, c run=y/results.", "No host facts were recorded"} {
+	for _, note := range []string{"not interleaved", "a run=x/results and c run=y/results.", "No host facts were recorded"} {
 		if !strings.Contains(strings.Join(s.Notes, "\n"), note) {
 			t.Errorf("no %q in %q", note, s.Notes)
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/wording"
 	"twice/internal/packet/ether"
 	"twice/internal/summary"
 )
@@ -132,10 +133,4 @@ func caseNames(run *summary.Summary) []string {
 	return names
 }
 
-func listed(names []string) string {
-	const most = 6
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return cmp.Or(strings.Join(names, ", "), "none")
-}
+func listed(names []string) string { return cmp.Or(wording.Some(names, 6), "none") }

@@ -99,12 +99,11 @@ func (e *Evidence) Doubts() []results.Doubt {
 	l, pass := e.Ledger(), e.Passing()
 	ofLoad := func(d time.Duration) float64 { return min(1, d.Seconds()/max(e.Busy.Seconds(), 1e-9)) }
 
-	const moreGenerator = "give the generator more CPUs or the device fewer, or use a faster generator"
 	if !e.KeptPace() {
 		paced := e.totals(func(s Stream) bool { return s.Intended > 0 })
-		doubt("generator-limited", moreGenerator, "the generator offered %.1f%% of the load that was asked for", 100*float64(paced.Offered)/paced.Intended)
+		doubt("generator-limited", MoreGenerator, "the generator offered %.1f%% of the load that was asked for", 100*float64(paced.Offered)/paced.Intended)
 	} else if e.Limit() == results.LimitGenerator && !e.Wire {
-		doubt("generator-limited", moreGenerator, "the generator did not keep the device busy, so the device may be able to do more")
+		doubt("generator-limited", MoreGenerator, "the generator did not keep the device busy, so the device may be able to do more")
 	}
 
 	const freeCores = "stop other work on this machine, or keep it off the lab's cores"
@@ -212,3 +211,6 @@ func WhereLost(l results.Ledger) string {
 	}
 	return "they were lost at " + place + "; check the hosts between the device and the sink"
 }
+
+// MoreGenerator is the remedy for a generator that held the rate down.
+const MoreGenerator = "give the generator more CPUs or the device fewer, or use a faster generator"

@@ -13,6 +13,7 @@ import (
 	"twice/internal/lab"
 	"twice/internal/packet/ether"
 	"twice/internal/results"
+	"twice/internal/trial/judge"
 	"twice/internal/trial/runner"
 	"twice/internal/trial/search"
 )
@@ -112,9 +113,9 @@ func (burst) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time)
 	case slices.Max(lengths) == 0:
 		s.doubt("no-throughput", "see the ledger for where frames are lost", "even single frames were lost")
 	case slow:
-		s.doubt("generator-limited", moreGenerator, "the bursts left at %spps, not %spps; faster ones would be shorter", ether.Scaled(rate), ether.Scaled(s.top))
+		s.doubt("generator-limited", judge.MoreGenerator, "the bursts left at %spps, not %spps; faster ones would be shorter", ether.Scaled(rate), ether.Scaled(s.top))
 	case s.Record.Limit == results.LimitGenerator && !steady.Wire:
-		s.doubt("generator-limited", moreGenerator, "the device carried the generator's longest burst, so it may be able to do more")
+		s.doubt("generator-limited", judge.MoreGenerator, "the device carried the generator's longest burst, so it may be able to do more")
 	}
 	// A burst is too short for the counters to show a busy CPU.
 	if err := s.keep(steady, []offered{steady}); err != nil {

@@ -132,7 +132,7 @@ func (s *series) describe(d *delays, clockError time.Duration, probed []offered)
 	for _, o := range probed {
 		frames, seconds = frames+float64(o.Offered), seconds+o.Busy.Seconds()
 		if o.Behind {
-			s.doubt("generator-limited", moreGenerator, "the generator fell behind, so the probes met less load than was asked for")
+			s.doubt("generator-limited", judge.MoreGenerator, "the generator fell behind, so the probes met less load than was asked for")
 		}
 	}
 	s.metric("load", "pps", frames/seconds, "")

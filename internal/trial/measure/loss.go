@@ -10,6 +10,7 @@ import (
 	"twice/internal/lab"
 	"twice/internal/packet/ether"
 	"twice/internal/results"
+	"twice/internal/trial/judge"
 	"twice/internal/trial/runner"
 	"twice/internal/trial/search"
 )
@@ -69,9 +70,9 @@ func (loss) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) 
 	}
 	short := s.ceiling != results.LimitGenerator && (len(points) == 0 || points[len(points)-1].Rate < s.top*(1-1e-9))
 	if s.Record.Limit == results.LimitGenerator && !top.Wire {
-		s.doubt("generator-limited", moreGenerator, "the generator did not overload the device, so it may be able to do more")
+		s.doubt("generator-limited", judge.MoreGenerator, "the generator did not overload the device, so it may be able to do more")
 	} else if short || len(points) == 0 {
-		s.doubt("generator-limited", moreGenerator, "the curve ends early, as the generator offered at most %spps", ether.Scaled(offeredRate(top)))
+		s.doubt("generator-limited", judge.MoreGenerator, "the curve ends early, as the generator offered at most %spps", ether.Scaled(offeredRate(top)))
 	}
 	if err := s.keep(peak, []offered{peak, top}); err != nil {
 		return err

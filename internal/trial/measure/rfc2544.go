@@ -7,7 +7,6 @@ import (
 
 	"twice/internal/experiment"
 	"twice/internal/results"
-	"twice/internal/summary"
 )
 
 // What RFC 2544 asks for, in its sections 23, 24 and 26.
@@ -36,7 +35,7 @@ func repeats(m experiment.Measure, usual, rfc int) int {
 	}
 	rounds := m.Rounds
 	if m.Precision > 0 {
-		rounds = summary.PilotRounds
+		rounds = results.PilotRounds
 	}
 	return (rfc + rounds - 1) / rounds
 }

@@ -111,8 +111,6 @@ func (s *series) doubt(code, remedy, format string, args ...any) {
 	}
 }
 
-const moreGenerator = "give the generator more CPUs or the device fewer, or use a faster generator"
-
 // keep records the ledgers of all loads together, and the counters and rates of
 // the one that is shown. A doubt about the measurement counts if half of the
 // deciding loads raise it, and a fault of the device if any load does.

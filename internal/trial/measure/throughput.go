@@ -12,6 +12,7 @@ import (
 	"twice/internal/lab"
 	"twice/internal/packet/ether"
 	"twice/internal/results"
+	"twice/internal/trial/judge"
 	"twice/internal/trial/runner"
 	"twice/internal/trial/search"
 )
@@ -108,7 +109,7 @@ func (s *series) doubtSearch(f found) {
 		s.doubt("erratic", "the loss comes from stalls, not from overload; quieten the machine, or tolerate some in measure.loss",
 			"%spps missed the goal, though a full load at %spps met it", ether.Scaled(f.Upper), ether.Scaled(passed[0].Outcome.Rate))
 	case f.Lower == 0, f.limit == results.LimitGenerator && s.Case.Device.Mode != experiment.Wire:
-		s.doubt("generator-limited", moreGenerator, "the generator could not keep to %spps, so the device may be able to do more", ether.Scaled(max(f.Lower, f.Upper)))
+		s.doubt("generator-limited", judge.MoreGenerator, "the generator could not keep to %spps, so the device may be able to do more", ether.Scaled(max(f.Lower, f.Upper)))
 	}
 }
 
@@ -133,7 +134,7 @@ func (s *series) confirm(f found) (offered, error) {
 	}
 	const remedy = "the device meets the goal in most loads, not in all; leave a margin, or set measure.rfc2544 = true to forgive none"
 	if o := s.last(); o.Behind {
-		s.doubt("unconfirmed", moreGenerator, "the generator fell behind in the confirming load")
+		s.doubt("unconfirmed", judge.MoreGenerator, "the generator fell behind in the confirming load")
 	} else if o.Loss() > f.Loss {
 		s.doubt("unconfirmed", remedy, "the confirming load lost %.2g%%, and the goal is %s", 100*o.Loss(), percent(f.Loss))
 	}

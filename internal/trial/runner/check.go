@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/wording"
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/netconf"
@@ -128,7 +129,7 @@ func (r *Runner) checkHosts(c *experiment.Case) error {
 	for _, name := range slices.Sorted(maps.Keys(uses)) {
 		if !slices.Contains(known, name) {
 			remedy := "use one of " + strings.Join(known, ", ") + ", or add it to a lab file"
-			if near := experiment.Nearest(name, known); near != "" {
+			if near := wording.Nearest(name, known); near != "" {
 				remedy = fmt.Sprintf("did you mean %q?", near)
 			}
 			return fault.As(fault.Input, fault.Unsupportedf("%s: this lab has no way into a host %q; %s", uses[name], name, remedy))
@@ -139,22 +140,11 @@ func (r *Runner) checkHosts(c *experiment.Case) error {
 
 // checkDevice refuses what a system can't be, at the line that asks for it.
 func checkDevice(system string, c *experiment.Case) error {
-	err := device.Check(system, resolved(system, c.Device))
+	err := device.Check(system, c.Device)
 	if place := cmp.Or(c.Places["dut.firewall"], c.Places["dut.mode"]); err != nil && place != "" {
 		err = fmt.Errorf("%s: %w", place, err)
 	}
 	return fault.As(fault.Input, err)
-}
-
-// resolved names the system's own firewall where the file leaves that open.
-func resolved(system string, d experiment.Device) experiment.Device {
-	if d.Firewall == "" && d.Filters {
-		d.Firewall = "pf"
-		if system == device.Linux {
-			d.Firewall = "nftables"
-		}
-	}
-	return d
 }
 
 // Survey is Check, and then asks the hosts for what the cases need, so that a
@@ -224,7 +214,7 @@ func (r *Runner) tools(c *experiment.Case, n *lab.Node) ([]device.Tool, error) {
 		return tools, err
 	}
 	system := n.Host.Info().System
-	return slices.Concat(tools, device.Tools(system, resolved(system, c.Device))), checkDevice(system, c)
+	return slices.Concat(tools, device.Tools(system, c.Device)), checkDevice(system, c)
 }
 
 func (r *Runner) learnSpeed(p device.Port) float64 {

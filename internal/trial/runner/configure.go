@@ -152,7 +152,7 @@ func (t *Trial) changes(n *lab.Node) (changes []device.Change, err error) {
 func (t *Trial) deviceChanges(n *lab.Node) ([]device.Change, error) {
 	info := n.Host.Info()
 	setup := device.Setup{
-		System: info.System, Device: resolved(info.System, t.Case.Device), MTU: t.Case.MTU(),
+		System: info.System, Device: t.Case.Device, MTU: t.Case.MTU(),
 		CPUs: n.Spec.CPUs, Disposable: info.Disposable, Namespace: t.Info.Kind == "local",
 	}
 	if t.receiver() == nil || len(t.senders()) == 0 { // a lab for kinds that use no path

@@ -83,7 +83,7 @@ func (t *Trial) Counters(ctx context.Context, n *lab.Node) (device.Counters, err
 	}
 	var d *experiment.Device
 	if n.Spec.Name == experiment.DUT {
-		d = new(resolved(n.Host.Info().System, t.Case.Device))
+		d = &t.Case.Device
 	}
 	return netconf.Count(ctx, n.Host, ports(n), d)
 }

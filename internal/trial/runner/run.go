@@ -9,7 +9,6 @@ import (
 
 	"twice/internal/experiment"
 	"twice/internal/results"
-	"twice/internal/summary"
 )
 
 // giveUp is how many trials of a case may fail in a row before it is left out.
@@ -65,7 +64,7 @@ func (r *Runner) Run(ctx context.Context, planned func(left int)) error {
 				}
 			}
 		}
-		if m.Precision > 0 && round == summary.PilotRounds {
+		if m.Precision > 0 && round == results.PilotRounds {
 			if err := r.planRest(); err != nil {
 				return err
 			}
@@ -88,11 +87,10 @@ func (r *Runner) Run(ctx context.Context, planned func(left int)) error {
 
 // planRest fixes the number of rounds from the pilot's spread.
 func (r *Runner) planRest() error {
-	s, err := summary.Load(r.Folder.Dir)
+	needed, err := r.RoundsFor(r.Folder.Dir, r.Measure.Precision)
 	if err != nil {
 		return err
 	}
-	needed := s.RoundsFor(r.Measure.Precision)
 	if needed > r.Measure.MaxRounds {
 		r.note(fmt.Sprintf("A precision of %g%% needs about %d rounds, and measure.max_rounds allows %d, so the intervals are wider.",
 			100*r.Measure.Precision, needed, r.Measure.MaxRounds))
@@ -101,8 +99,9 @@ func (r *Runner) planRest() error {
 	return errors.Join(r.saveManifest(nil), r.Folder.SaveManifest())
 }
 
-// Finish marks the folder complete.
-func (r *Runner) Finish() error {
+// Finish marks the folder complete, with any notes for its reports.
+func (r *Runner) Finish(notes ...string) error {
+	r.note(notes...)
 	r.Folder.Manifest.Complete = true
 	return errors.Join(r.saveManifest(nil), r.Folder.SaveManifest())
 }
@@ -134,7 +133,7 @@ func (r *Runner) Estimate() Estimate {
 
 func (r *Runner) rounds() int {
 	if r.Measure.Precision > 0 {
-		return summary.PilotRounds
+		return results.PilotRounds
 	}
 	return r.Measure.Rounds
 }

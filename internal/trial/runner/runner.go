@@ -64,6 +64,8 @@ type Options struct {
 	// The generator's two guards.
 	AnyDestination, DefaultRouteOK bool
 
+	// RoundsFor says how many rounds a precision needs, from the pilot's in a folder.
+	RoundsFor func(dir string, precision float64) (int, error)
 	// Progress, if set, hears of each trial that has ended.
 	Progress func(*results.Trial)
 }

@@ -128,7 +128,7 @@ func (t *Trial) openTraffic(ctx context.Context) error {
 		sources[s.Sender] = generator.Config{
 			Port: s.Sender.Spec.Port, CPUs: s.Sender.Spec.CPUs, Trial: id,
 			Streams: append(sources[s.Sender].Streams, frames), Trains: sources[s.Sender].Trains || s.Trains,
-			Unguarded: t.Info.Own, AnyDestination: o.AnyDestination, DefaultRouteOK: o.DefaultRouteOK,
+			AnyDestination: t.Info.Own || o.AnyDestination, DefaultRouteOK: t.Info.Own || o.DefaultRouteOK,
 		}
 		k := sink.Config{
 			Port: cmp.Or(s.Receiver.Spec.Port, s.Receiver.Spec.In), CPUs: s.Receiver.Spec.CPUs, Trial: id, Streams: len(t.Streams),

@@ -3,15 +3,14 @@ package qemu
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"twice/internal/base/clock"
+	"twice/internal/base/sched"
 )
 
 // CPUs is where on the controller a guest runs.
@@ -20,29 +19,15 @@ type CPUs struct {
 	IO    []int // for QEMU's other threads, which move the frames
 }
 
-func (m *Machine) threads() ([]int, error) {
-	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", m.Pid))
-	var threads []int
-	for _, e := range entries {
-		id, _ := strconv.Atoi(e.Name())
-		threads = append(threads, id)
-	}
-	return threads, err
-}
-
 func (m *Machine) pin() error {
-	threads, err := m.threads()
+	threads, err := sched.Threads(m.Pid)
 	for _, thread := range threads {
 		cpus := m.cpus.IO
 		if i := slices.Index(m.vcpus, thread); i >= 0 {
 			cpus = m.cpus.Guest[i%len(m.cpus.Guest):][:1]
 		}
-		var set unix.CPUSet
-		for _, cpu := range cpus {
-			set.Set(cpu)
-		}
-		if err := unix.SchedSetaffinity(thread, &set); err != nil && !errors.Is(err, unix.ESRCH) {
-			return fmt.Errorf("pinning QEMU to CPUs %v: %w", cpus, err)
+		if err := sched.Confine(thread, cpus); err != nil && !errors.Is(err, unix.ESRCH) {
+			return fmt.Errorf("QEMU: %w", err)
 		}
 	}
 	return err
@@ -56,16 +41,8 @@ func (m *Machine) Time() (ran, waited time.Duration, err error) {
 	if slices.Contains(m.cpus.Guest, m.cpus.IO[0]) {
 		threads = append(threads, m.Pid)
 	}
-	for _, thread := range threads {
-		var r, w time.Duration
-		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/schedstat", m.Pid, thread))
-		if err == nil {
-			_, err = fmt.Sscan(string(stat), &r, &w)
-		}
-		if err != nil {
-			return 0, 0, err
-		}
-		ran, waited = ran+r, waited+w
+	if ran, waited, err = sched.Time(threads); err != nil {
+		return 0, 0, err
 	}
 	if len(threads) > cores {
 		// Threads that share a core wait for each other, so ask what else it did.

@@ -1,15 +1,14 @@
-package cli
+// Package bench builds and measures the revisions that a bisection asks for.
+package bench
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"os"
+	"io"
 	"path/filepath"
-	"slices"
-	"strings"
+	"time"
 
 	"twice/internal/base/fault"
 	"twice/internal/base/textfile"
@@ -18,6 +17,7 @@ import (
 	"twice/internal/command/trend"
 	"twice/internal/experiment"
 	"twice/internal/results"
+	"twice/internal/trial/runner"
 )
 
 // What --resume reads in a bisection's folder, beside the trials.
@@ -27,19 +27,32 @@ const (
 	maxState    = 256 << 20
 )
 
-// bisectState is fixed when a search begins, as branches move and folders are relative.
-type bisectState struct {
+// state is fixed when a search begins, as branches move and folders are relative.
+type state struct {
 	Repo      string            `json:"repo,omitempty"`
 	Cache     string            `json:"cache,omitempty"`
 	Follow    map[string]string `json:"follow,omitempty"` // by key, the paths that are taken from each revision
 	Revisions []bisect.Revision `json:"revisions"`
 }
 
-// bisection is a session that measures revisions. It is a bisect.Bench.
-type bisection struct {
-	*session
-	bisectFlags
-	state   bisectState
+// Options are the flags of 'twice bisect' that choose and build the revisions.
+type Options struct {
+	Repo, Good, Bad     string
+	Build, Image, Cache string
+	BuildTimeout        time.Duration
+	Skip, Keep          []string
+	Case                string
+	Resumed             string // the folder of a search to go on with
+	NoProfile           bool
+}
+
+// Bench measures revisions through a runner. It is a bisect.Bench.
+type Bench struct {
+	runner   *runner.Runner
+	options  Options
+	progress io.Writer
+
+	state   state
 	past    []bisect.Round
 	builder *revision.Builder           // nil for a list of images
 	bases   map[string]*experiment.Case // by image; under "" the case of every commit
@@ -49,19 +62,24 @@ type bisection struct {
 	probed  int             // rounds with a profile
 }
 
-// open finds the history, builds its ends, and starts or reopens the folder.
-func (b *bisection) open(ctx context.Context) error {
-	b.cases = map[int]*experiment.Case{}
-	if b.resumed != "" {
-		if err := cmp.Or(readState(b.resumed, historyFile, &b.state), readState(b.resumed, roundsFile, &b.past)); err != nil {
+// Open finds the history, builds its ends, and makes them the cases of the
+// runner's experiment. Start follows, once the runner has its folder.
+func Open(ctx context.Context, r *runner.Runner, o Options, progress io.Writer) (*Bench, error) {
+	b := &Bench{runner: r, options: o, progress: progress, cases: map[int]*experiment.Case{}}
+	return b, b.open(ctx)
+}
+
+func (b *Bench) open(ctx context.Context) error {
+	if b.options.Resumed != "" {
+		if err := cmp.Or(readState(b.options.Resumed, historyFile, &b.state), readState(b.options.Resumed, roundsFile, &b.past)); err != nil {
 			return err
 		}
 		if len(b.state.Revisions) < 2 {
-			return fault.Inputf("%s: damaged, as it has no revisions; start again", filepath.Join(b.resumed, historyFile))
+			return fault.Inputf("%s: damaged, as it has no revisions; start again", filepath.Join(b.options.Resumed, historyFile))
 		}
 	}
 	prepare := b.openRepo
-	if b.repo == "" {
+	if b.options.Repo == "" {
 		prepare = b.openImages
 	}
 	if err := prepare(ctx); err != nil {
@@ -75,7 +93,7 @@ func (b *bisection) open(ctx context.Context) error {
 		}
 		ends = append(ends, c)
 	}
-	e := b.Experiment
+	e := b.runner.Experiment
 	if e.Axes, e.Compare = nil, trend.RevisionKey; b.builder != nil {
 		e.Cases = ends
 	} else {
@@ -86,22 +104,25 @@ func (b *bisection) open(ctx context.Context) error {
 			}
 		}
 	}
-	if b.resumed != "" {
-		return b.reopen()
-	}
-	if err := b.begin(ctx); err != nil {
-		return err
-	}
-	b.Folder.Manifest.Cases = nil // each joins as it is measured
-	return cmp.Or(b.writeState(historyFile, b.state), b.writeState(roundsFile, b.past))
+	return nil
 }
 
-func (b *bisection) reopen() error {
-	if err := b.resume(b.resumed); err != nil {
-		return err
+// Job returns the search, with the rounds that it has behind it.
+func (b *Bench) Job() bisect.Job {
+	return bisect.Job{
+		Revisions: b.state.Revisions, Rounds: b.runner.Measure.Rounds, Margin: b.runner.Measure.Margin, Past: b.past,
+		Progress: func(line string) { fmt.Fprintln(b.progress, line) },
+	}
+}
+
+// Start fixes the history in a new folder, or finds where an old one left off.
+func (b *Bench) Start() error {
+	if b.options.Resumed == "" {
+		b.runner.Folder.Manifest.Cases = nil // each joins as it is measured
+		return cmp.Or(b.runner.Folder.WriteJSON(historyFile, b.state), b.runner.Folder.WriteJSON(roundsFile, b.past))
 	}
 	probed := map[int]bool{}
-	return b.Folder.Each(func(t *results.Trial) error {
+	return b.runner.Folder.Each(func(t *results.Trial) error {
 		if b.round = max(b.round, t.Round); t.Probes != nil {
 			probed[t.Round] = true
 			b.probed = len(probed)
@@ -122,22 +143,14 @@ func readState(dir, name string, into any) error {
 	return nil
 }
 
-func (b *bisection) writeState(name string, v any) error {
-	var data bytes.Buffer
-	if err := printJSON(&data, v); err != nil {
-		return err
-	}
-	return b.Folder.WriteFile(name, data.Bytes())
-}
-
 // Keep stores a round that counts.
-func (b *bisection) Keep(r bisect.Round) error {
+func (b *Bench) Keep(r bisect.Round) error {
 	b.past = append(b.past, r)
-	return b.writeState(roundsFile, b.past)
+	return b.runner.Folder.WriteJSON(roundsFile, b.past)
 }
 
 // Round builds the revisions that are new, and measures all once.
-func (b *bisection) Round(ctx context.Context, revisions []int) ([]bisect.Sample, error) {
+func (b *Bench) Round(ctx context.Context, revisions []int) ([]bisect.Sample, error) {
 	var cases []*experiment.Case
 	for _, i := range revisions {
 		c, err := b.caseOf(ctx, i)
@@ -147,7 +160,7 @@ func (b *bisection) Round(ctx context.Context, revisions []int) ([]bisect.Sample
 		cases = append(cases, c)
 	}
 	b.round++
-	trials, err := b.Runner.Round(ctx, b.round, cases)
+	trials, err := b.runner.Round(ctx, b.round, cases)
 	if err != nil {
 		return nil, err
 	}
@@ -163,42 +176,4 @@ func (b *bisection) Round(ctx context.Context, revisions []int) ([]bisect.Sample
 		}
 	}
 	return samples, nil
-}
-
-// arrange puts the manifest's cases in the history's order, and compares the
-// culprit, if there is one, with its parent.
-func (b *bisection) arrange(result *bisect.Result) {
-	m, places := &b.Folder.Manifest, map[string]int{}
-	for i, r := range b.state.Revisions {
-		places[r.Name] = i
-	}
-	slices.SortFunc(m.Cases, func(x, y results.Case) int { return cmp.Compare(places[x.Name], places[y.Name]) })
-	axis := results.Axis{Key: trend.RevisionKey}
-	for i, c := range m.Cases {
-		axis.Values = append(axis.Values, c.Name)
-		if result != nil && result.Versus != nil && places[c.Name] == result.After {
-			m.Cases[i].Baseline = result.Versus.Name
-		}
-	}
-	m.Axes = []results.Axis{axis}
-}
-
-// finish marks the folder complete, with a note for its reports.
-func (b *bisection) finish(note string) error {
-	if err := b.Finish(); err != nil {
-		return err
-	}
-	if m := &b.Folder.Manifest; note != "" && !slices.Contains(m.Notes, note) {
-		m.Notes = append(m.Notes, note)
-	}
-	return b.Folder.SaveManifest()
-}
-
-func commaList(text string) []string {
-	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' })
-}
-
-func present(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

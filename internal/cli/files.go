@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"twice/internal/base/textfile"
+	"twice/internal/results/foreign"
+)
+
+// printJSON writes a command's result for --json.
+func printJSON(w io.Writer, v any) error { return textfile.WriteJSON(w, v) }
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// overwritten returns the input that writing to path would destroy, or "".
+func overwritten(path string, inputs []string) string {
+	target, err := os.Stat(path)
+	if err != nil {
+		return ""
+	}
+	for _, input := range inputs {
+		if info, err := os.Stat(input); err == nil && os.SameFile(info, target) {
+			return input
+		}
+	}
+	return ""
+}
+
+// readInput reads a file, or standard input for "-". Ctrl-C ends a wait for it.
+func readInput(cmd *cobra.Command, path string) (text []byte, err error) {
+	if path != "-" {
+		return textfile.Read(path, foreign.MaxFile)
+	}
+	type outcome struct {
+		text []byte
+		err  error
+	}
+	done := make(chan outcome, 1)
+	go func() {
+		text, err := textfile.ReadFrom("<stdin>", cmd.InOrStdin(), foreign.MaxFile)
+		done <- outcome{text, err}
+	}()
+	select {
+	case o := <-done:
+		return o.text, o.err
+	case <-cmd.Context().Done():
+		return nil, cmd.Context().Err()
+	}
+}
+
+// freeName numbers a file's name until nothing has it.
+func freeName(stem, ending string) string {
+	for n, path := 2, stem+ending; ; n, path = n+1, fmt.Sprintf("%s-%d%s", stem, n, ending) {
+		if _, err := os.Lstat(path); err != nil {
+			return path
+		}
+	}
+}

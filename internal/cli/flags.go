@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"twice/internal/base/fault"
+	"twice/internal/results/foreign"
+)
+
+// percentage is the value of a flag such as 2%.
+type percentage struct {
+	percent float64
+	set     bool
+}
+
+func (p *percentage) Type() string { return "PERCENT" }
+
+func (p *percentage) String() string {
+	if !p.set {
+		return ""
+	}
+	return fmt.Sprintf("%g%%", p.percent)
+}
+
+// Set insists on the sign, as 0.02 could mean 2% or 0.02%.
+func (p *percentage) Set(text string) error {
+	number, signed := strings.CutSuffix(strings.TrimSpace(text), "%")
+	percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	if err != nil || !(percent >= 0) || math.IsInf(percent, 0) || !signed && percent != 0 {
+		return errors.New("give a percentage of 0 or more with its sign, such as 2% or 0.5%")
+	}
+	p.percent, p.set = percent, true
+	return nil
+}
+
+// choiceFlag lowers a flag's value, which must be empty or one of the choices.
+func choiceFlag(name string, value *string, choices ...string) error {
+	if *value = strings.ToLower(*value); *value != "" && !slices.Contains(choices, *value) {
+		return fault.Inputf("--%s %s: choose one of %s", name, *value, strings.Join(choices, ", "))
+	}
+	return nil
+}
+
+// marginFlag reads --margin as a fraction.
+func marginFlag(text string) (float64, error) {
+	percent, err := strconv.ParseFloat(strings.TrimSuffix(text, "%"), 64)
+	if err != nil || !(percent >= 0 && percent < 100) {
+		return 0, fault.Inputf("--margin %s: give a percentage below 100, as in 2%%", text)
+	}
+	return percent / 100, nil
+}
+
+// addSampleFlags adds the flags that say how to read sample files.
+func addSampleFlags(cmd *cobra.Command) func() (foreign.SampleFormat, error) {
+	var format foreign.SampleFormat
+	f := cmd.Flags()
+	f.IntVarP(&format.Column, "column", "C", 0, "the column of a sample file to read, from 1")
+	f.StringVarP(&format.Delimiters, "delimiters", "d", "", "the `CHARACTERS` between its columns (default: space and tab)")
+	decimal := f.String("decimal", "", "its decimal `MARK`, point or comma, where the numbers leave a doubt")
+	return func() (foreign.SampleFormat, error) {
+		format.Delimiters = strings.ReplaceAll(format.Delimiters, `\t`, "\t")
+		switch strings.ToLower(*decimal) {
+		case "":
+		case "point", ".":
+			format.Decimal = '.'
+		case "comma", ",":
+			format.Decimal = ','
+		default:
+			return format, fault.Inputf("--decimal %s: choose point or comma", *decimal)
+		}
+		if f.Changed("column") && format.Column < 1 {
+			return format, fault.Inputf("-C %d: columns count from 1", format.Column)
+		}
+		if f.Changed("delimiters") && format.Delimiters == "" {
+			return format, fault.Inputf("-d: give at least one character, as in -d ,")
+		}
+		return format, nil
+	}
+}

@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"twice/internal/base/fault"
+	"twice/internal/testenv/fuzz"
 )
 
 // folder holds the files that the examples name.
@@ -302,7 +303,7 @@ func TestSchemaHasEveryKeyAndNoOther(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	for _, seed := range []string{twoRulesets, threeHosts, "dut.rules = { var = 'N' }\nvars.N = [1, 2.0]", "[[case]]\n[case.dut]\n[[case.x]]\ny = [[{ a.b = 1 }]]"} {
-		f.Add([]byte(seed))
+		fuzz.Add(f, []byte(seed))
 	}
 	dir := folder(f)
 	f.Fuzz(func(t *testing.T, data []byte) {

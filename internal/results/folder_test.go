@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"twice/internal/base/fault"
+	"twice/internal/testenv/fuzz"
 )
 
 func check(t *testing.T, err error) {
@@ -92,7 +93,7 @@ func TestNewerFormatAsksForAnUpgrade(t *testing.T) {
 }
 
 func FuzzTrials(f *testing.F) {
-	f.Add([]byte("{\"case\":\"a\",\"round\":1}\r\n\n{\"case\":"))
+	fuzz.Add(f, []byte("{\"case\":\"a\",\"round\":1}\r\n\n{\"case\":"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		whole, _, err := scanTrials("t", bytes.NewReader(data), func(*Trial) error { return nil })
 		if err == nil && int(whole) != bytes.LastIndexByte(data, '\n')+1 {

@@ -7,11 +7,13 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"twice/internal/testenv/fuzz"
 )
 
 func FuzzQuote(f *testing.F) {
 	for _, seed := range []string{"", "plain", "it's", "a b\n", "$HOME `id` \\", "*", "~", "a=b", "#", "é\xff"} {
-		f.Add(seed)
+		fuzz.Add(f, seed)
 	}
 	f.Fuzz(func(t *testing.T, word string) {
 		if strings.Contains(word, "\x00") {

@@ -3,6 +3,8 @@ package shell
 import (
 	"slices"
 	"testing"
+
+	"twice/internal/testenv/fuzz"
 )
 
 func TestSplit(t *testing.T) {
@@ -16,7 +18,7 @@ func TestSplit(t *testing.T) {
 }
 
 func FuzzSplit(f *testing.F) {
-	f.Add(`a "b c" 'd"'`)
+	fuzz.Add(f, `a "b c" 'd"'`)
 	f.Fuzz(func(t *testing.T, text string) {
 		words, err := Split(text)
 		if length := len([]rune(text)); err == nil && len(words) > (length+1)/2 {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"twice/internal/base/fault"
+	"twice/internal/testenv/fuzz"
 )
 
 func TestClean(t *testing.T) {
@@ -27,8 +28,8 @@ func TestEndlessFileIsRefused(t *testing.T) {
 }
 
 func FuzzClean(f *testing.F) {
-	f.Add([]byte("\xff\xfea\x00\r"))
-	f.Add([]byte("a\r\r\nb"))
+	fuzz.Add(f, []byte("\xff\xfea\x00\r"))
+	fuzz.Add(f, []byte("a\r\r\nb"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if got := Clean(data); bytes.ContainsRune(got, '\r') {
 			t.Errorf("%q became %q", data, got)

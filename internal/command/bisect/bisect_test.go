@@ -14,6 +14,7 @@ import (
 
 	"twice/internal/results"
 	"twice/internal/summary"
+	"twice/internal/testenv/fuzz"
 )
 
 // history is a simulated bench. Its speed drifts by a third from round to round.
@@ -239,9 +240,9 @@ func TestSample(t *testing.T) {
 
 // Stored rounds may be anything, and must give a result or an error.
 func FuzzPast(f *testing.F) {
-	f.Add(`[{"revisions":[0,3],"samples":[{"value":1},{"value":0}]}]`)
-	f.Add(`[{"revisions":[0,3],"samples":[{"failure":"x"},{"name":"y"}]}]`)
-	f.Add(`[{"revisions":[0,3],"unusable":{"revision":3}}]`)
+	fuzz.Add(f, `[{"revisions":[0,3],"samples":[{"value":1},{"value":0}]}]`)
+	fuzz.Add(f, `[{"revisions":[0,3],"samples":[{"failure":"x"},{"name":"y"}]}]`)
+	fuzz.Add(f, `[{"revisions":[0,3],"unusable":{"revision":3}}]`)
 	f.Fuzz(func(t *testing.T, stored string) {
 		j := job(4)
 		if json.Unmarshal([]byte(stored), &j.Past) != nil {

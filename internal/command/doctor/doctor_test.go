@@ -14,6 +14,7 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
 	"twice/internal/testenv"
+	"twice/internal/testenv/fuzz"
 )
 
 func clean(t testing.TB, system string) Snapshot {
@@ -323,7 +324,7 @@ func FuzzExamine(f *testing.F) {
 	for system, s := range trees {
 		names = append(names, slices.Sorted(maps.Keys(s)))
 		for i, name := range names[system] {
-			f.Add(uint8(system), uint8(i), s[name])
+			fuzz.Add(f, uint8(system), uint8(i), s[name])
 		}
 	}
 	f.Fuzz(func(t *testing.T, system, file uint8, text string) {

@@ -11,6 +11,7 @@ import (
 
 	"twice/internal/experiment"
 	"twice/internal/testenv"
+	"twice/internal/testenv/fuzz"
 )
 
 func TestThisHostsFilesAreReadWhole(t *testing.T) {
@@ -101,7 +102,7 @@ func TestASnapshotThatWasCutShortIsRefused(t *testing.T) {
 }
 
 func FuzzParseSnapshot(f *testing.F) {
-	f.Add("Welcome!\n/proc/cmdline:ro\n@commands/uname\n|Linux\n@commands/../x\n|y\n/proc/irq/../smp_affinity_list:1\n" + lastLine + "\n")
+	fuzz.Add(f, "Welcome!\n/proc/cmdline:ro\n@commands/uname\n|Linux\n@commands/../x\n|y\n/proc/irq/../smp_affinity_list:1\n"+lastLine+"\n")
 	f.Fuzz(func(t *testing.T, out string) {
 		s, _ := parseSnapshot(out)
 		for name := range s {

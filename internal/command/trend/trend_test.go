@@ -14,6 +14,7 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/results"
 	"twice/internal/testenv"
+	"twice/internal/testenv/fuzz"
 )
 
 // simulate measures n revisions five times each, with noise between and within them.
@@ -234,7 +235,7 @@ func TestResultsFolders(t *testing.T) {
 }
 
 func FuzzSummary(f *testing.F) {
-	f.Add("#index median minimum maximum\npf 1 5 4 6\n2 5 4 6\n3 0 0 0\n4 9 8 1e99\n5.x 1 1 1\n")
+	fuzz.Add(f, "#index median minimum maximum\npf 1 5 4 6\n2 5 4 6\n3 0 0 0\n4 9 8 1e99\n5.x 1 1 1\n")
 	path := filepath.Join(f.TempDir(), "a.data")
 	f.Fuzz(func(t *testing.T, text string) {
 		if err := os.WriteFile(path, []byte(text), 0o666); err != nil {

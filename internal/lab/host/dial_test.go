@@ -17,6 +17,7 @@ import (
 	"twice/internal/base/shell"
 	"twice/internal/experiment"
 	"twice/internal/lab/host/agent"
+	"twice/internal/testenv/fuzz"
 )
 
 // foreign is this machine with a uname that names another system.
@@ -139,7 +140,7 @@ func TestBadLeaseIsBadInput(t *testing.T) {
 func FuzzCopyUntil(f *testing.F) {
 	const mark = "\x01MARK"
 	for _, seed := range []string{"", "out\x01MARK 0 alive\nmore", "\x01\x01MA\x01MARK\n", "no mark\x01MAR", strings.Repeat("\x01M", 99)} {
-		f.Add(seed, true)
+		fuzz.Add(f, seed, true)
 	}
 	f.Fuzz(func(t *testing.T, text string, slowly bool) {
 		var r io.Reader = strings.NewReader(text)
@@ -157,8 +158,8 @@ func FuzzCopyUntil(f *testing.F) {
 }
 
 func FuzzGreeting(f *testing.F) {
-	f.Add("motd\n> " + agent.GreetingPrefix + `{"Version":"1"}` + "\n")
-	f.Add("yes FreeBSD amd64 0123")
+	fuzz.Add(f, "motd\n> "+agent.GreetingPrefix+`{"Version":"1"}`+"\n")
+	fuzz.Add(f, "yes FreeBSD amd64 0123")
 	f.Fuzz(func(t *testing.T, text string) {
 		if _, err := readGreeting(bufio.NewReader(strings.NewReader(text))); err == nil && !strings.Contains(text, agent.GreetingPrefix) {
 			t.Error("found a greeting where there is none")

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"twice/internal/testenv/fuzz"
 )
 
 const kallsymsText = `ffffffffc0001000 t nft_do_chain	[nf_tables]
@@ -36,7 +38,7 @@ func TestKallsyms(t *testing.T) {
 }
 
 func FuzzKallsyms(f *testing.F) {
-	f.Add(kallsymsText, uint64(0xffffffff81000110))
+	fuzz.Add(f, kallsymsText, uint64(0xffffffff81000110))
 	f.Fuzz(func(t *testing.T, text string, address uint64) {
 		found, _ := readKallsyms(strings.NewReader(text), []uint64{address})
 		if name, ok := found[address]; len(found) > 1 || len(found) == 1 && (!ok || name == "") {

@@ -1,6 +1,10 @@
 package traffic
 
-import "testing"
+import (
+	"testing"
+
+	"twice/internal/testenv/fuzz"
+)
 
 const freeBSDRoutes = `Destination   Gateway     Flags Nhop#  Mtu  Netif Expire
 default       192.0.2.1   UGS       3 1500  vlan5
@@ -20,8 +24,8 @@ func TestADefaultRouteAboveAFreeBSDPort(t *testing.T) {
 }
 
 func FuzzRoutes(f *testing.F) {
-	f.Add(freeBSDRoutes)
-	f.Add("3: ix0@ix0: <UP> master ix0\n")
+	fuzz.Add(f, freeBSDRoutes)
+	fuzz.Add(f, "3: ix0@ix0: <UP> master ix0\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		if !carriesDefaultRoute(text+"\ndefault dev ix0\n", "ix0") {
 			t.Error("the text hid a default route")

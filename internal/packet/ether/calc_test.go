@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+
+	"twice/internal/testenv/fuzz"
 )
 
 func TestToeplitzVectors(t *testing.T) {
@@ -70,8 +72,8 @@ func TestStateTablesForFiveMillionFlows(t *testing.T) {
 }
 
 func FuzzAddressesAndKeys(f *testing.F) {
-	f.Add("198.18.0.0/15", MicrosoftKey)
-	f.Add("::1-::2", "6d:5a")
+	fuzz.Add(f, "198.18.0.0/15", MicrosoftKey)
+	fuzz.Add(f, "::1-::2", "6d:5a")
 	f.Fuzz(func(t *testing.T, addresses, text string) {
 		first, last, err := ParseAddresses(addresses)
 		if err == nil && (last.Less(first) || !first.IsValid()) {

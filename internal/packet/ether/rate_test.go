@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"twice/internal/testenv/fuzz"
 )
 
 func TestRates(t *testing.T) {
@@ -52,7 +54,7 @@ func TestSizes(t *testing.T) {
 
 func FuzzParseRate(f *testing.F) {
 	for _, seed := range []string{"max", "200kpps", "2 Gb/s", "50%", ".5Mpps"} {
-		f.Add(seed)
+		fuzz.Add(f, seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		r, err := ParseRate(text)
@@ -67,7 +69,7 @@ func FuzzParseRate(f *testing.F) {
 
 func FuzzParseSizes(f *testing.F) {
 	for _, seed := range []string{"64", "imix", "aaafg"} {
-		f.Add(seed)
+		fuzz.Add(f, seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if s, err := ParseSizes(text); err == nil && (slices.Min(s) < MinFrame || slices.Max(s) > MaxFrame) {

@@ -15,6 +15,7 @@ import (
 	"twice/internal/packet/ether"
 	"twice/internal/packet/frame"
 	"twice/internal/packet/port/porttest"
+	"twice/internal/testenv/fuzz"
 )
 
 // write has w write n frames in batches of random length, into slots that another
@@ -208,7 +209,7 @@ func TestStreamSurvivesJSON(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	for _, s := range porttest.Kinds() {
-		f.Add(frame.Sample(s, 1, 2, 3))
+		fuzz.Add(f, frame.Sample(s, 1, 2, 3))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
 		m, ok := frame.Parse(b)
@@ -220,8 +221,8 @@ func FuzzParse(f *testing.F) {
 
 func FuzzAnswer(f *testing.F) {
 	ethernet := "\xff\xff\xff\xff\xff\xff\x02\x00\x00\x00\x00\x01"
-	f.Add([]byte(ethernet + "\x08\x06\x00\x01\x08\x00\x06\x04\x00\x01\x02\x00\x00\x00\x00\x01\xc6\x12\x00\x01\x00\x00\x00\x00\x00\x00\xc6\x12\x00\x02"))
-	f.Add([]byte(ethernet + "\x86\xdd\x60\x00\x00\x00\x00\x18\x3a\xff" + strings.Repeat("\x20", 32) + "\x87" + strings.Repeat("\x20", 23)))
+	fuzz.Add(f, []byte(ethernet+"\x08\x06\x00\x01\x08\x00\x06\x04\x00\x01\x02\x00\x00\x00\x00\x01\xc6\x12\x00\x01\x00\x00\x00\x00\x00\x00\xc6\x12\x00\x02"))
+	fuzz.Add(f, []byte(ethernet+"\x86\xdd\x60\x00\x00\x00\x00\x18\x3a\xff"+strings.Repeat("\x20", 32)+"\x87"+strings.Repeat("\x20", 23)))
 	all := []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
 	f.Fuzz(func(t *testing.T, request []byte) {
 		reply := frame.Answer(request, frame.MAC{2}, all)

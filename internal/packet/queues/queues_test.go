@@ -13,6 +13,7 @@ import (
 	"twice/internal/base/clock"
 	"twice/internal/base/fault"
 	"twice/internal/testenv"
+	"twice/internal/testenv/fuzz"
 )
 
 // counters writes twelve queues, so that their order as text is not their order.
@@ -124,8 +125,8 @@ func TestBetween(t *testing.T) {
 }
 
 func FuzzCounters(f *testing.F) {
-	f.Add("  [3]: rx_ucast_packets: 12\nrx_queue_1_packets: 4\n")
-	f.Add("kern.cp_times: 1 2 3 4 5\ndev.ix.0.queue3.rx_packets=18446744073709551615\n")
+	fuzz.Add(f, "  [3]: rx_ucast_packets: 12\nrx_queue_1_packets: 4\n")
+	fuzz.Add(f, "kern.cp_times: 1 2 3 4 5\ndev.ix.0.queue3.rx_packets=18446744073709551615\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		r, _ := readingOfSysctls("ix0", text, 1)
 		for _, perQueue := range [][]uint64{FromEthtool(ParseEthtool(text)), r.PerQueue} {

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"twice/internal/testenv"
+	"twice/internal/testenv/fuzz"
 )
 
 func equal(t *testing.T, got, want any) {
@@ -183,7 +184,7 @@ func TestParseCounters(t *testing.T) {
 }
 
 func FuzzParseCounters(f *testing.F) {
-	f.Add([]byte("rx 1\n# c\ntx: 2\n"))
+	fuzz.Add(f, []byte("rx 1\n# c\ntx: 2\n"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		counters, err := ParseCounters(text)
 		if err != nil {
@@ -202,7 +203,7 @@ func FuzzParseCounters(f *testing.F) {
 func FuzzToolOutput(f *testing.F) {
 	for _, seed := range []string{freeBSDNetstat, openBSDNetstat, openBSDIfconfig, pfInfo, linuxLink,
 		"qdisc mq 0: root\n Sent 0 bytes (dropped 1, overlimits 0)\n backlog 0b 2p", "cpu0 1 2 3 4 5 6 7 8\n", "kern.cp_times: 1 2 3 4 5"} {
-		f.Add(seed)
+		fuzz.Add(f, seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		var all []string

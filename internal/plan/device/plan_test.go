@@ -10,6 +10,7 @@ import (
 
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
+	"twice/internal/testenv/fuzz"
 )
 
 func TestRefusalsNameWhatWouldWork(t *testing.T) {
@@ -131,8 +132,8 @@ func TestHostWide(t *testing.T) {
 }
 
 func FuzzSysctlPath(f *testing.F) {
-	f.Add("net.ipv4.conf.eth0/1.rp_filter")
-	f.Add("net/../vm")
+	fuzz.Add(f, "net.ipv4.conf.eth0/1.rp_filter")
+	fuzz.Add(f, "net/../vm")
 	f.Fuzz(func(t *testing.T, name string) {
 		place, ok := SysctlPath(name)
 		if ok && strings.Contains("/"+place, "/.") || !HostWide(name) && !strings.HasPrefix(place, "net/") {

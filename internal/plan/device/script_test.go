@@ -17,6 +17,7 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
 	"twice/internal/testenv"
+	"twice/internal/testenv/fuzz"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")
@@ -263,7 +264,7 @@ func TestAnUndoGoesOnAfterAFailureAndReportsIt(t *testing.T) {
 }
 
 func FuzzRead(f *testing.F) {
-	f.Add([]byte(recordMark + "out" + statusMark + "0 host " + recordMark + statusMark + "90 jail no"))
+	fuzz.Add(f, []byte(recordMark+"out"+statusMark+"0 host "+recordMark+statusMark+"90 jail no"))
 	f.Fuzz(func(t *testing.T, output []byte) {
 		batch := Batch{Linux, []Change{{Kind: Up}, {Kind: Sysctl, Optional: true}, {Kind: Up}}}
 		if steps, err := batch.Read(output); err == nil && len(steps) != 3 && steps[len(steps)-1].Status == 0 {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"twice/internal/testenv/fuzz"
 )
 
 var pktGenForms = map[string]float64{
@@ -189,7 +191,7 @@ func usable(t *testing.T, values ...float64) {
 
 func FuzzPktGen(f *testing.F) {
 	for line := range pktGenForms {
-		f.Add("pkt-gen -f rx\n" + line + "\nReceived 5 packets, in 2.00 seconds.")
+		fuzz.Add(f, "pkt-gen -f rx\n"+line+"\nReceived 5 packets, in 2.00 seconds.")
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, run := range ParsePktGen(Unwrap([]byte(text))) {
@@ -201,9 +203,9 @@ func FuzzPktGen(f *testing.F) {
 }
 
 func FuzzIperf3(f *testing.F) {
-	f.Add(iperfOldUDP)
-	f.Add(iperfOldJSON)
-	f.Add(`{"event":"start","data":{"test_start":{}}}` + "\n" + `{"event":"interval","data":{"sum":{"end":1,"bits_per_second":1}}}`)
+	fuzz.Add(f, iperfOldUDP)
+	fuzz.Add(f, iperfOldJSON)
+	fuzz.Add(f, `{"event":"start","data":{"test_start":{}}}`+"\n"+`{"event":"interval","data":{"sum":{"end":1,"bits_per_second":1}}}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		runs, _ := ParseIperf3([]byte(text))
 		for _, run := range runs {
@@ -217,7 +219,7 @@ func FuzzIperf3(f *testing.F) {
 
 func FuzzNetperf(f *testing.F) {
 	for text := range netperfForms {
-		f.Add(text)
+		fuzz.Add(f, text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		runs, _ := ParseNetperf([]byte(text))
@@ -228,8 +230,8 @@ func FuzzNetperf(f *testing.F) {
 }
 
 func FuzzSamples(f *testing.F) {
-	f.Add("pps\n1,234,567 Mpps # x\n\"2.5\"\n", 0, "")
-	f.Add("a;b\n1;2,5\n", 2, ";")
+	fuzz.Add(f, "pps\n1,234,567 Mpps # x\n\"2.5\"\n", 0, "")
+	fuzz.Add(f, "a;b\n1;2,5\n", 2, ";")
 	f.Fuzz(func(t *testing.T, text string, column int, delimiters string) {
 		if s, err := ParseSamples([]byte(text), SampleFormat{Column: column, Delimiters: delimiters}); err == nil {
 			usable(t, s.Values...)

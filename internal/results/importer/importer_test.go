@@ -12,6 +12,7 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/results"
 	"twice/internal/summary"
+	"twice/internal/testenv/fuzz"
 )
 
 // pktGenLog writes a log with a line for each rate.
@@ -172,9 +173,9 @@ func TestBadInputNamesItsPlace(t *testing.T) {
 }
 
 func FuzzImport(f *testing.F) {
-	f.Add(pktGenLog("tx", 5, 6, 7, 8)+pktGenLog("rx", 0, 1, 0, 2, 2), true)
-	f.Add("[ 4] 0.00-1.00 sec 1 MBytes 8 Mbits/sec 0 sender\nTHROUGHPUT=1\nTHROUGHPUT_UNITS=Trans/s\n", false)
-	f.Add("1 Mpps\n2 Mpps\n", false)
+	fuzz.Add(f, pktGenLog("tx", 5, 6, 7, 8)+pktGenLog("rx", 0, 1, 0, 2, 2), true)
+	fuzz.Add(f, "[ 4] 0.00-1.00 sec 1 MBytes 8 Mbits/sec 0 sender\nTHROUGHPUT=1\nTHROUGHPUT_UNITS=Trans/s\n", false)
+	fuzz.Add(f, "1 Mpps\n2 Mpps\n", false)
 	f.Fuzz(func(t *testing.T, text string, netbenches bool) {
 		opts := Options{Stdin: func() ([]byte, error) { return []byte(text), nil }}
 		if netbenches {

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"twice/internal/base/fault"
+	"twice/internal/testenv/fuzz"
 )
 
 const (
@@ -145,7 +146,7 @@ func FuzzParse(f *testing.F) {
 	Stacks{"a;b": 2}.WritePprof(&pprof, "samples", "count")
 	unpacked, _ := gunzip("", pprof.Bytes())
 	for _, seed := range []string{callgraphText, perfText, dtraceText, foldedText, pprof.String(), string(unpacked)} {
-		f.Add([]byte(seed))
+		fuzz.Add(f, []byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		file, err := Parse("p", data, "")

@@ -12,6 +12,7 @@ import (
 
 	"twice/internal/base/fault"
 	"twice/internal/command/conductor/wire"
+	"twice/internal/testenv/fuzz"
 )
 
 const (
@@ -150,8 +151,8 @@ func TestWrittenStepsAreReadBack(t *testing.T) {
 }
 
 func FuzzFiles(f *testing.F) {
-	f.Add(testFile)
-	f.Add(settings + "[DEFAULT]\nd: %%\n[Run]\ntimeout5: a \\\n %(d)s\nx: spawn:b\n")
+	fuzz.Add(f, testFile)
+	fuzz.Add(f, settings+"[DEFAULT]\nd: %%\n[Run]\ntimeout5: a \\\n %(d)s\nx: spawn:b\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		n := &notes{}
 		file := parseINI("f", text, n)

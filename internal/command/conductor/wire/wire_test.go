@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"twice/internal/testenv/fuzz"
 )
 
 func TestFrameIsConductors(t *testing.T) {
@@ -57,7 +59,7 @@ func TestOutputFitsItsMessageAndKeepsBothEnds(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	seed, _ := Encode(TypeResult, Done, 100)
-	f.Add(seed)
+	fuzz.Add(f, seed)
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		r, err := ReadResult(bytes.NewReader(frame), 1<<10)
 		if err != nil {

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"twice/internal/base/fault"
+	"twice/internal/testenv/fuzz"
 )
 
 // bzImage returns the start of a kernel's image.
@@ -174,7 +175,7 @@ func TestLdd(t *testing.T) {
 
 func FuzzParsers(f *testing.F) {
 	for _, seed := range []string{bzImage("6.1"), string(debianPackage(nil)), someModinfo, someLdd} {
-		f.Add([]byte(seed))
+		fuzz.Add(f, []byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		formatOf(data)

@@ -6,6 +6,8 @@ import (
 	"net"
 	"strings"
 	"testing"
+
+	"twice/internal/testenv/fuzz"
 )
 
 func TestCommandLine(t *testing.T) {
@@ -89,7 +91,7 @@ func TestAConsoleShowsAPanicHoweverItIsCut(t *testing.T) {
 
 func FuzzConsole(f *testing.F) {
 	for _, c := range consoles {
-		f.Add(c.text, uint8(3))
+		fuzz.Add(f, c.text, uint8(3))
 	}
 	f.Fuzz(func(t *testing.T, text string, piece uint8) {
 		_, whole, _, _ := watch(text, len(text))

@@ -15,6 +15,7 @@ import (
 
 	"twice/internal/base/clock"
 	"twice/internal/lab/host/rpc"
+	"twice/internal/testenv/fuzz"
 )
 
 const sampleJournal = `
@@ -62,8 +63,8 @@ func TestReplaySparesAStrangerWithTheSameID(t *testing.T) {
 }
 
 func FuzzJournal(f *testing.F) {
-	f.Add([]byte(sampleJournal))
-	f.Add([]byte(`{"Undone":-1}` + "\n" + `{"Opening":{}}` + "\n" + `{"Undone":9}`))
+	fuzz.Add(f, []byte(sampleJournal))
+	fuzz.Add(f, []byte(`{"Undone":-1}`+"\n"+`{"Opening":{}}`+"\n"+`{"Undone":9}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		if entries := parseJournal(text); len(entries) > 0 && len(scopeOf(entries, "new", "").undos) >= len(entries) {
 			t.Error("more undo scripts than entries")
@@ -74,10 +75,11 @@ func FuzzJournal(f *testing.F) {
 // Whatever bytes arrive, the agent must end when they do.
 func FuzzConnection(f *testing.F) {
 	const preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00"
-	f.Add([]byte("typed by mistake\n"))
-	f.Add([]byte(preface))
-	f.Add([]byte(preface + "\x00\x00\x0f\x01\x05\x00\x00\x00\x01\x83\x86\x04\x0b/lease/ping"))
+	fuzz.Add(f, []byte("typed by mistake\n"))
+	fuzz.Add(f, []byte(preface))
+	fuzz.Add(f, []byte(preface+"\x00\x00\x0f\x01\x05\x00\x00\x00\x01\x83\x86\x04\x0b/lease/ping"))
 	f.Fuzz(func(t *testing.T, data []byte) {
+		t.Parallel() // after a broken frame net/http lingers for a second
 		var mux rpc.Mux
 		LeasePing.Handle(&mux, new(keeper).ping)
 		rpc.Serve(context.Background(), bytes.NewReader(data), io.Discard, &mux)
@@ -92,8 +94,8 @@ func FuzzRequests(f *testing.F) {
 		string(TrialEnd), string(TrialFiles), string(StepsRun), string(StepsFollow),
 	}
 	for i := range methods {
-		f.Add(uint8(i), []byte(`{"Role":"../dut","Lease":-1,"Commands":[{"Timeout":-1}],"At":-5}`))
-		f.Add(uint8(i), []byte("7"))
+		fuzz.Add(f, uint8(i), []byte(`{"Role":"../dut","Lease":-1,"Commands":[{"Timeout":-1}],"At":-5}`))
+		fuzz.Add(f, uint8(i), []byte("7"))
 	}
 	ours, theirs := net.Pipe()
 	f.Cleanup(func() { ours.Close() })

@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"twice/internal/testenv/fuzz"
 )
 
 func stream(headers ...*tar.Header) []byte {
@@ -20,10 +22,10 @@ func stream(headers ...*tar.Header) []byte {
 }
 
 func FuzzUnpackStaysInItsFolder(f *testing.F) {
-	f.Add(stream(&tar.Header{Name: "./a/b", Mode: 0o4755}, &tar.Header{Name: "c", Typeflag: tar.TypeLink, Linkname: "a/b"}))
-	f.Add(stream(&tar.Header{Name: "../beside"}))
-	f.Add(stream(&tar.Header{Name: "up", Typeflag: tar.TypeSymlink, Linkname: ".."}, &tar.Header{Name: "up/beside"}))
-	f.Add(stream(&tar.Header{Name: "pipe", Typeflag: tar.TypeFifo}))
+	fuzz.Add(f, stream(&tar.Header{Name: "./a/b", Mode: 0o4755}, &tar.Header{Name: "c", Typeflag: tar.TypeLink, Linkname: "a/b"}))
+	fuzz.Add(f, stream(&tar.Header{Name: "../beside"}))
+	fuzz.Add(f, stream(&tar.Header{Name: "up", Typeflag: tar.TypeSymlink, Linkname: ".."}, &tar.Header{Name: "up/beside"}))
+	fuzz.Add(f, stream(&tar.Header{Name: "pipe", Typeflag: tar.TypeFifo}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		parent := t.TempDir()
 		Unpack(bytes.NewReader(data), parent+"/files")

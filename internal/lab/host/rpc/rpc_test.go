@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"twice/internal/base/fault"
+	"twice/internal/testenv/fuzz"
 )
 
 var (
@@ -136,9 +137,9 @@ func TestStreamCarriesMoreThanItsWindows(t *testing.T) {
 }
 
 func FuzzFrame(f *testing.F) {
-	f.Add(appendFrame(nil, kindMessage, []byte("21")))
-	f.Add([]byte("m\xff\xff\xff\xff"))
-	f.Add([]byte("d\x0f\xff\xff\xffshort"))
+	fuzz.Add(f, appendFrame(nil, kindMessage, []byte("21")))
+	fuzz.Add(f, []byte("m\xff\xff\xff\xff"))
+	fuzz.Add(f, []byte("d\x0f\xff\xff\xffshort"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var payload bytes.Buffer
 		kind, err := readFrame(bytes.NewReader(data), &payload)

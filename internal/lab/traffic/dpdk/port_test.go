@@ -6,12 +6,14 @@ import (
 	"net"
 	"strings"
 	"testing"
+
+	"twice/internal/testenv/fuzz"
 )
 
 func FuzzReplies(f *testing.F) {
-	f.Add("banner\ntwice true 12 0\ntwice true <UP-10000-FD> 02:00:00:00:00:01\n")
-	f.Add("twice false no such port\n")
-	f.Add("twice true -1 x")
+	fuzz.Add(f, "banner\ntwice true 12 0\ntwice true <UP-10000-FD> 02:00:00:00:00:01\n")
+	fuzz.Add(f, "twice false no such port\n")
+	fuzz.Add(f, "twice true -1 x")
 	f.Fuzz(func(t *testing.T, replies string) {
 		conn, far := net.Pipe()
 		defer conn.Close()

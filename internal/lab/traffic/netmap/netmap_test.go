@@ -12,6 +12,7 @@ import (
 	"twice/internal/packet/ether"
 	"twice/internal/packet/frame"
 	"twice/internal/packet/generator"
+	"twice/internal/testenv/fuzz"
 )
 
 func TestThreadsShareRateAndCount(t *testing.T) {
@@ -59,7 +60,7 @@ func TestAStallShowsAcrossTheStampsWrap(t *testing.T) {
 }
 
 func FuzzLog(f *testing.F) {
-	f.Add(stalled)
+	fuzz.Add(f, stalled)
 	f.Fuzz(func(t *testing.T, text string) {
 		if run, err := read(text); err == nil && run.End < run.Start {
 			t.Errorf("%+v ends before it starts", run)
@@ -69,7 +70,7 @@ func FuzzLog(f *testing.F) {
 
 func FuzzParseArgs(f *testing.F) {
 	for _, seed := range []string{"-w 8 -b64 -v", "-z", "-vZ", "-b -z", "-w", "-C 1,2", "-d 192.0.2.1"} {
-		f.Add(seed)
+		fuzz.Add(f, seed)
 	}
 	f.Fuzz(func(t *testing.T, args string) {
 		words, _ := ParseArgs(args)

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"twice/internal/results"
 	"twice/internal/results/profile"
 )
@@ -18,6 +20,7 @@ type session struct {
 	hertz    float64 // of the cores, where time counts cycles
 	counters []*sampler
 	tracer   *tracer
+	coarse   bool // time is sampled at the kernel's tick
 }
 
 func openSession(req Request) (*session, Opened) {
@@ -54,7 +57,13 @@ func (s *session) openSamplers(req Request, opened *Opened) (err error) {
 	}
 	if s.time == nil {
 		// The odd nanoseconds keep the samples out of step with the kernel's tick and the pacer.
-		if s.time, err = openSampler(CPUClock, cpus, uint64(1e9/req.Frequency)+1013, 0); err != nil {
+		period := uint64(1e9/req.Frequency) + 1013
+		// Without high-resolution timers a sample comes once a tick, whatever is asked for.
+		var tick unix.Timespec
+		if unix.ClockGetres(unix.CLOCK_MONOTONIC, &tick) == nil && uint64(tick.Nano()) > period {
+			period, s.coarse = uint64(tick.Nano()), true
+		}
+		if s.time, err = openSampler(CPUClock, cpus, period, 0); err != nil {
 			return err
 		}
 	}
@@ -146,6 +155,9 @@ func (s *session) finish() (Findings, error) {
 
 	user := newUserNames()
 	found.Event, found.CPUs, found.Period = s.time.name, len(s.time.events), float64(s.time.period)
+	if s.coarse {
+		found.Notes = append(found.Notes, fmt.Sprintf("The kernel has no high-resolution timers, so it gave only %.0f samples a second; see CONFIG_HIGH_RES_TIMERS.", 1e9/found.Period))
+	}
 	if s.time.name == Cycles {
 		found.Period = cyclePeriod(s.time.period, s.hertz, s.time.gaps)
 	}

@@ -69,6 +69,7 @@ type trexStream struct {
 			Min  uint64 `json:"min_value"`
 			Max  uint64 `json:"max_value"`
 			At   int    `json:"pkt_offset"`
+			Link int    `json:"l2_len"`
 		}
 	}
 }
@@ -83,7 +84,10 @@ func (s trexStream) frame(n uint64) []byte {
 			value = binary.BigEndian.AppendUint64(nil, in.Min+n%(in.Max-in.Min+1))[8-in.Size:]
 		case "write_flow_var":
 			copy(b[in.At:], value)
-		case "fix_checksum_ipv4":
+		case "fix_checksum_ipv4", "fix_checksum_hw": // a router reads only the header's
+			if in.At = max(in.At, in.Link); b[in.At]>>4 != 4 {
+				break
+			}
 			header, sum := b[in.At:in.At+20], 0
 			clear(header[10:12])
 			for word := range slices.Chunk(header, 2) {
@@ -120,6 +124,9 @@ func playTRex(args []string) {
 			}
 		}
 		must(json.Unmarshal(msg.Bytes(), &call))
+		if fault() == "stalls" && call.Method == "get_port_status" && l.running.Load() > 0 {
+			time.Sleep(40 * time.Millisecond)
+		}
 		var result any = object{}
 		refusal, p := "", call.Params
 		switch m := call.Method; {

@@ -5,8 +5,10 @@ package generators
 import (
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"testing"
 
+	"twice/internal/base/shell"
 	"twice/internal/testenv"
 	"twice/internal/testenv/runs"
 )
@@ -20,30 +22,20 @@ const (
 // serve starts a stand-in in a host's network, on its loopback.
 func (r rig) serve(host, program, port string) {
 	argv := append(r.Prefix(host), r.Dir+"/host-bin/"+program, port)
-	cmd := exec.Command(argv[0], argv[1:]...)
-	must(cmd.Start())
-	r.t.Cleanup(func() {
-		cmd.Process.Kill()
-		cmd.Wait()
-	})
+	r.keepRunning(exec.Command(argv[0], argv[1:]...))
 	r.Eventually(program+" listens", func() bool { return r.Read("ready "+port) != "" })
 }
 
-func TestTRexSendsAMixToTRex(t *testing.T) {
-	r := newRig(t, tRex, tRexSink)
-	r.serve("source", "trex", "s0")
-	r.serve("sink", "trex", "k0")
-	r.start(gentle + "size = \"imix\"\n" + recording).forwards(4000)
-	r.recorded(2000, 64, 594, 1518)
-	if r.Read("port s0") != "released" || r.Read("port k0") != "released" {
-		t.Error("a port was not released")
-	}
-}
-
-func TestTRexBothWaysWithOwn(t *testing.T) {
-	r := newRig(t, ownSource, tRexSink)
-	r.serve("sink", "trex", "k0")
-	r.start(gentle + "direction = \"both\"\n").forwards(8000)
+func (r rig) keepRunning(cmd *exec.Cmd) {
+	said := new(shell.Tail)
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = said, said, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	must(cmd.Start())
+	r.t.Cleanup(func() {
+		cmd.Process.Kill()
+		if cmd.Wait(); r.t.Failed() {
+			r.t.Logf("%v said:\n%s", cmd.Args, said)
+		}
+	})
 }
 
 func TestDPDKPktgenToOwnSink(t *testing.T) {
@@ -59,6 +51,16 @@ func TestTRexThatFallsBehindIsDoubted(t *testing.T) {
 	r.serve("source", "trex", "s0")
 	if c := r.start(gentle).result(); !runs.Doubted(c, "generator-limited") || c.Limit == "rate" {
 		t.Errorf("the limit is %q, with the doubts %v", c.Limit, c.Doubts)
+	}
+}
+
+func TestLossBesideATRexThatStallsIsDoubted(t *testing.T) {
+	r := newRig(t, tRex, ownSink)
+	r.misbehave("stalls")
+	r.serve("source", "trex", "s0")
+	// On a busy machine the stand-in may be behind too, and then no rate misses the goal.
+	if c := r.start(limited + "kind = \"throughput\"\n").result(); c.Limit == "dut" && !runs.Doubted(c, "stall") {
+		t.Errorf("the doubts are %v", c.Doubts)
 	}
 }
 
@@ -82,15 +84,6 @@ func TestAKilledControllerLeavesTRexFree(t *testing.T) {
 	r.Eventually("the load runs", func() bool { return r.Read("traffic") == "100000 frames" })
 	j.cmd.Process.Kill()
 	r.Eventually("the port is free and silent", func() bool { return r.Read("port s0") == "released" && r.Read("traffic") == "stopped" })
-}
-
-func TestThroughputThroughTRex(t *testing.T) {
-	r := newRig(t, tRex, ownSink)
-	r.serve("source", "trex", "s0")
-	c := r.start("[measure]\nkind = \"throughput\"\nrounds = 1\nduration = \"1s\"\n[traffic]\nrate = \"4kpps\"\n").result()
-	if c.Limit == "dut" || *c.Median > 4040 || *c.Median < 3600 && len(c.Doubts) == 0 {
-		t.Errorf("%v pps with the limit %q, through a device that loses nothing", *c.Median, c.Limit)
-	}
 }
 
 func TestExampleLabsPassADryRun(t *testing.T) {

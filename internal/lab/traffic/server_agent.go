@@ -136,8 +136,10 @@ func drive(ctx context.Context, port serverPort, what sending, o tally.Order) (r
 	r.Start = clock.Now()
 	// One that is behind would go on, so it is stopped, and seen to have sent too few.
 	deadline := r.Start.Add(o.Duration + overtime)
+	var silence time.Duration
 	for busy := true; busy && err == nil && clock.Now() < deadline; {
 		var p tally.Point
+		asked := clock.Now()
 		if p, err = count(); err == nil {
 			if n := len(r.Line); p.At > r.Start && (n == 0 || p.At.Sub(r.Line[n-1].At) >= tally.Period) {
 				r.Line = append(r.Line, p)
@@ -146,6 +148,12 @@ func drive(ctx context.Context, port serverPort, what sending, o tally.Order) (r
 				busy, err = port.Sending()
 			}
 		}
+		silence = max(silence, clock.Now().Sub(asked)-look)
+	}
+	// A TRex that lost its CPU sends up to 1,024 overdue frames at once, and its
+	// counters show nothing of that. Pktgen is slow to answer at the best of times.
+	if _, prompt := port.(*trex.Port); prompt && o.Rate > 0 && silence > 2*tally.Blur {
+		r.Stalled = silence
 	}
 	err = cmp.Or(err, port.Stop())
 	if r.End = clock.Now(); err == nil {

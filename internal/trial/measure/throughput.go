@@ -98,6 +98,14 @@ func (s *series) doubtSearch(f found) {
 	passed := s.where(func(o offered) bool {
 		return o.Outcome.Rate > 1.1*f.Upper && o.Duration >= f.Final && !o.Behind && o.Loss() <= f.Loss
 	})
+	// Twice's own generator gives up what a stall cost it.
+	afterBursts := s.where(func(o offered) bool {
+		return s.Outside() && o.Outcome.Rate == f.Upper && !o.Behind && o.Loss() > f.Loss && o.Stalled > 0
+	})
+	if len(afterBursts) > 0 {
+		s.doubt("stall", "give the generator cores of its own, or tolerate some loss in measure.loss",
+			"the generator stalled at %spps, and the burst that makes up for it may be why that rate missed the goal", ether.Scaled(f.Upper))
+	}
 	switch {
 	case !f.Settled && (!f.Unreachable || f.Lower == 0):
 		s.doubt("unsettled", "tolerate some loss in measure.loss, or quieten the machine; loads.csv has the loads",

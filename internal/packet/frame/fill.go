@@ -1,100 +1,127 @@
 package frame
 
+import (
+	"encoding/binary"
+	"math/bits"
+)
+
 // Fill writes a frame for each element of lengths, the first at the start of b
 // and the others stride bytes apart, and notes their lengths without FCS.
 func (w *Writer) Fill(b []byte, stride int, lengths []uint16) {
 	for done := 0; done < len(lengths); {
-		n := min(w.left, uint64(len(lengths)-done), maxStretch)
-		for field := range w.spans {
-			n = w.spans[field].straight(w.offsets[field], n)
-		}
-		slots := b[done*stride:][:int(n-1)*stride+len(Head{})]
-		w.copyHeads(slots, stride, lengths[done:][:n])
-		w.setFlows(slots, stride)
-		for field := range w.spans {
-			w.offsets[field] = w.spans[field].advance(w.offsets[field], n)
-		}
-		done += int(n)
-		if w.left -= n; w.left == 0 {
-			w.turn()
-		}
+		s := w.take(len(lengths) - done)
+		w.write(b[done*stride:], stride, lengths[done:][:s.frames], s)
+		done += s.frames
+		w.turnIfDue()
+	}
+}
+
+// Edition changes whenever a frame to come may differ from the last in more than
+// its flow. It is 0 for a mix of sizes.
+func (w *Writer) Edition() uint64 {
+	if len(w.templates) > 1 {
+		return 0
+	}
+	return w.edition
+}
+
+// Refill is Fill for n buffers that hold frames of this writer's present
+// edition. It writes only what differs between flows, which takes half the time.
+func (w *Writer) Refill(b []byte, stride, n int) {
+	t := &w.templates[0]
+	for done := 0; done < n; {
+		s := w.take(n - done)
+		s.network.first += uint32(t.network)
+		s.transport.first += uint32(t.transport)
+		rewrite(b[done*stride:][:(s.frames-1)*stride+len(Head{})], stride, s, w.places)
+		done += s.frames
+		w.turnIfDue()
 	}
 }
 
 // A stretch is a row of flows in which no field wraps, so that fields and
-// checksums grow by constants. maxStretch keeps its frames in the first-level
-// cache between the loops below, and their sums within 32 bits.
-const maxStretch = 128
-
-// copyHeads and the loops after it are kept apart, and out of line, so that each
-// holds its state in registers.
-//
-//go:noinline
-func (w *Writer) copyHeads(b []byte, stride int, lengths []uint16) {
-	size, templates, at := w.size, w.templates, 0
-	for i := range lengths {
-		t, head := &templates[size], headAt(b, at)
-		// In pieces that the compiler moves inline.
-		*(*[16]byte)(head[0:]) = t.head[0]
-		*(*[16]byte)(head[16:]) = t.head[1]
-		*(*[16]byte)(head[32:]) = t.head[2]
-		*(*[16]byte)(head[48:]) = t.head[3]
-		if lengths[i] = t.length; t.length > 64 { // else spare the second cache line
-			*(*[16]byte)(head[64:]) = t.head[4]
-			*(*[16]byte)(head[80:]) = t.head[5]
-		}
-		if size++; size == len(templates) {
-			size = 0
-		}
-		at += stride
-	}
-	w.size = size
+// checksums grow by constants.
+type stretch struct {
+	frames int
+	// The ports follow the destination address, so rest has all three.
+	src, rest growing[uint64]
+	// Sums have their bytes swapped. They add up alike, and are stored without a swap.
+	network, transport growing[uint32]
 }
 
-func (w *Writer) setFlows(b []byte, stride int) {
+type growing[T any] struct{ first, step T }
+
+// maxStretch keeps a stretch's sums within 32 bits.
+const maxStretch = 1 << 14
+
+// take returns the next stretch, of at most so many frames, and moves past it.
+func (w *Writer) take(most int) stretch {
+	n := min(w.left, uint64(most), maxStretch)
 	var first, step [fields]uint64
-	for field, s := range &w.spans {
-		first[field], step[field] = s.first+w.offsets[field], s.step
+	for field := range w.spans {
+		s := &w.spans[field]
+		n, first[field], step[field] = s.straight(w.offsets[field], n), s.first+w.offsets[field], s.step
 	}
-	// The ports follow the destination address, so one store sets all three.
+	for field := range w.spans {
+		w.offsets[field] = w.spans[field].advance(w.offsets[field], n)
+	}
+	w.left -= n
 	rest := func(v *[fields]uint64) uint64 { return v[dstAddr]<<32 | v[srcPort]<<16 | v[dstPort] }
-	setFields(b, stride, w.srcAt, w.dstAt, first[srcAddr], step[srcAddr], rest(&first), rest(&step))
-	total, growth := first[srcAddr]+first[dstAddr], step[srcAddr]+step[dstAddr]
-	if w.ipv4 {
-		addToSums(b, stride, w.srcAt-2, fold(total), uint32(growth), 0)
+	swapped := func(sum uint64) uint32 { return uint32(bits.ReverseBytes16(fold(sum))) }
+	addresses, growth := first[srcAddr]+first[dstAddr], step[srcAddr]+step[dstAddr]
+	return stretch{
+		frames: int(n), src: growing[uint64]{first[srcAddr], step[srcAddr]}, rest: growing[uint64]{rest(&first), rest(&step)},
+		network:   growing[uint32]{swapped(addresses), swapped(growth)},
+		transport: growing[uint32]{swapped(addresses + first[srcPort] + first[dstPort]), swapped(growth + step[srcPort] + step[dstPort])},
 	}
-	total, growth = total+first[srcPort]+first[dstPort], growth+step[srcPort]+step[dstPort]
-	addToSums(b, stride, w.sumAt, fold(total), uint32(growth), w.zeroSum)
 }
 
-//go:noinline
-func setFields(b []byte, stride int, srcAt, dstAt uint8, src, srcStep, rest, restStep uint64) {
-	// The masks change no offset, but let the compiler drop its bounds checks.
-	i, j := int(srcAt&63), int(dstAt&63)
-	for at := 0; ; at += stride {
+// places says where a frame's varying fields are.
+type places struct {
+	src, rest, transport uint8
+	network              uint8  // for IPv6 the same as transport, which is written after it
+	zero                 uint16 // how the transport writes a checksum of 0
+}
+
+// The masks change no offset, but spare the bounds checks.
+func (p places) setFlow(head *Head, src, rest uint64) {
+	be.PutUint32(head[p.src&63:][:4], uint32(src))
+	be.PutUint64(head[p.rest&63:][:8], rest)
+}
+
+func (p places) setSums(head *Head, network, transport uint32) {
+	binary.LittleEndian.PutUint16(head[p.network&126:][:2], ^fold32(network))
+	check := ^fold32(transport)
+	if check == 0 {
+		check = p.zero
+	}
+	binary.LittleEndian.PutUint16(head[p.transport&126:][:2], check)
+}
+
+func (w *Writer) write(b []byte, stride int, lengths []uint16, s stretch) {
+	src, rest, network, transport := s.src.first, s.rest.first, s.network.first, s.transport.first
+	for i := range lengths {
+		t, head := &w.templates[w.size], headAt(b, i*stride)
+		*(*[64]byte)(head[:]) = t.first
+		if lengths[i] = t.length; t.length > 64 { // else spare the second cache line
+			*(*[32]byte)(head[64:]) = t.second
+		}
+		w.places.setFlow(head, src, rest)
+		w.places.setSums(head, network+uint32(t.network), transport+uint32(t.transport))
+		src, rest, network, transport = src+s.src.step, rest+s.rest.step, network+s.network.step, transport+s.transport.step
+		if w.size++; w.size == len(w.templates) {
+			w.size = 0
+		}
+	}
+}
+
+func rewrite(b []byte, stride int, s stretch, p places) {
+	src, rest, network, transport := s.src.first, s.rest.first, s.network.first, s.transport.first
+	for at := 0; at < len(b); at += stride {
 		head := headAt(b, at)
-		be.PutUint32(head[i:i+4], uint32(src))
-		be.PutUint64(head[j:j+8], rest)
-		if src, rest = src+srcStep, rest+restStep; at+len(Head{}) == len(b) {
-			return
-		}
-	}
-}
-
-// addToSums turns the templates' partial sums into checksums, with zero for 0.
-//
-//go:noinline
-func addToSums(b []byte, stride int, sumAt uint8, first uint16, growth uint32, zero uint16) {
-	i := int(sumAt & 126)
-	for at, total := 0, uint32(first); ; at, total = at+stride, total+growth {
-		field := headAt(b, at)[i : i+2]
-		check := ^fold32(uint32(be.Uint16(field)) + total)
-		if check == 0 {
-			check = zero
-		}
-		if be.PutUint16(field, check); at+len(Head{}) == len(b) {
-			return
-		}
+		p.setFlow(head, src, rest)
+		p.setSums(head, network, transport)
+		src, rest, network, transport = src+s.src.step, rest+s.rest.step, network+s.network.step, transport+s.transport.step
 	}
 }
 

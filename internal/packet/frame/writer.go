@@ -1,6 +1,7 @@
 package frame
 
 import (
+	"math/bits"
 	"slices"
 
 	"twice/internal/packet/ether"
@@ -11,10 +12,13 @@ import (
 type Head = [128]byte
 
 // template is the headers and the marker of a frame of one size. The fields that
-// vary hold zeros, and the checksums hold the sum of everything else.
+// vary hold zeros.
 type template struct {
-	head   [6][16]byte
-	length uint16 // without FCS
+	first  [64]byte
+	second [32]byte // of the next cache line
+	length uint16   // without FCS
+	// The checksums' sums of everything that doesn't vary, with their bytes swapped.
+	network, transport uint16
 }
 
 // Writer writes a stream's frames one after another, cycling through its flows
@@ -22,13 +26,13 @@ type template struct {
 type Writer struct {
 	space
 	offsets [fields]uint64
-	left    uint64 // flows before the next call to turn
+	left    uint64 // flows before the next turn
 	size    int    // index into templates
 
-	templates           []template
-	ipv4                bool
-	zeroSum             uint16 // how the transport writes a checksum of 0
-	srcAt, dstAt, sumAt uint8
+	templates []template
+	edition   uint64
+	ipv4      bool
+	places    places
 
 	stream     Stream
 	layout     layout
@@ -47,14 +51,15 @@ func NewWriter(s Stream, trial uint32, part, parts int) *Writer {
 	w := &Writer{
 		space: s.space(), stream: s, layout: l, marker: Marker{Trial: trial, Stream: s.ID},
 		templates: make([]template, len(s.Sizes)),
-		ipv4:      s.IP() == 4, zeroSum: 0xffff, // to UDP, 0 means no checksum
-		srcAt: uint8(l.transport - 20), dstAt: uint8(l.transport - 4), sumAt: uint8(l.transport + 6),
+		ipv4:      s.IP() == 4,
 	}
-	if w.ipv4 {
-		w.srcAt = uint8(l.transport - 8)
-	}
+	at := uint8(l.transport)
+	w.places = places{src: at - 20, rest: at - 4, transport: at + 6, zero: 0xffff} // to UDP, 0 means no checksum
 	if s.TCP {
-		w.sumAt, w.zeroSum = uint8(l.transport+16), 0
+		w.places.transport, w.places.zero = at+16, 0
+	}
+	if w.places.network = w.places.transport; w.ipv4 {
+		w.places.src, w.places.network = at-8, at-10
 	}
 	flows := uint64(s.Flows)
 	for earlier := range part {
@@ -75,6 +80,7 @@ func NewWriter(s Stream, trial uint32, part, parts int) *Writer {
 // SetSlice sets the slice id of the frames to come.
 func (w *Writer) SetSlice(id uint16) {
 	w.marker.Slice = id
+	w.edition++
 	for i, size := range w.stream.Sizes {
 		w.templates[i] = w.build(size-ether.FCS, w.marker)
 	}
@@ -103,11 +109,12 @@ func (w *Writer) build(length int, m Marker) template {
 	total := uint64(proto) + uint64(carried) + sum(transport)
 
 	const hops = 64
+	t := template{length: uint16(length)}
 	if w.ipv4 {
 		be.PutUint16(b[l.network-2:], typeIPv4)
 		ip[0], ip[6], ip[8], ip[9] = 0x45, 0x40, hops, proto // don't fragment, so the id may stay 0
 		be.PutUint16(ip[2:], uint16(length-l.network))
-		be.PutUint16(ip[10:], fold(sum(ip)))
+		t.network = bits.ReverseBytes16(fold(sum(ip)))
 	} else {
 		be.PutUint16(b[l.network-2:], typeIPv6)
 		ip[0], ip[6], ip[7] = 0x60, proto, hops
@@ -117,11 +124,7 @@ func (w *Writer) build(length int, m Marker) template {
 		copy(ip[24:], dst[:12])
 		total += sum(ip[8:])
 	}
-	be.PutUint16(b[w.sumAt:], fold(total))
-	t := template{length: uint16(length)}
-	for i := range t.head {
-		t.head[i] = [16]byte(b[16*i:])
-	}
+	t.first, t.second, t.transport = [64]byte(b), [32]byte(b[64:]), bits.ReverseBytes16(fold(total))
 	return t
 }
 
@@ -131,8 +134,11 @@ func (w *Writer) seek(flow uint64) {
 	w.next = flow + w.left
 }
 
-// turn starts the next run of flows, or the next pass over them.
-func (w *Writer) turn() {
+// turnIfDue starts the next run of flows, or the next pass over them.
+func (w *Writer) turnIfDue() {
+	if w.left > 0 {
+		return
+	}
 	if w.next < w.end {
 		w.seek(w.next)
 		return
@@ -163,6 +169,7 @@ func (w *Writer) Probe(b *Head, seq uint32) int {
 	*t = w.build(int(load.length), m)
 	length := w.Next(b)
 	*t = load
+	w.edition++
 	return length
 }
 

@@ -99,7 +99,7 @@ func (g *Generator) chooseMode() error {
 		if err := g.cutTrainsEarly(); err != nil {
 			return err
 		}
-		return g.openQueues("trains", func(int) (queue, error) { return openTrains(p) })
+		return g.openQueues("trains", func(int) (queue, error) { return openTrains(p, c.longest()) })
 	}
 	// A tap spreads flows over a guest's queues as a card would, unless the sender
 	// picks the queue, which AF_XDP does.

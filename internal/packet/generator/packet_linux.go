@@ -31,17 +31,17 @@ type packetQueue struct {
 	cost     int // the most that one message takes of it
 	stride   int
 	slots    []byte
-	vectors  [packetBatch]unix.Iovec
-	messages [packetBatch]mmsghdr
+	vectors  []unix.Iovec
+	messages []mmsghdr // one for each frame of a batch, as even a train may be that short
 	pending  int
 }
 
 func openPacket(p *port.Port, longest int) (queue, error) {
-	return newPacketQueue(p, longest, unix.PACKET_QDISC_BYPASS)
+	return newPacketQueue(p, packetBatch, longest, unix.PACKET_QDISC_BYPASS)
 }
 
 // newPacketQueue opens a socket with one option turned on.
-func newPacketQueue(p *port.Port, longest, option int) (*packetQueue, error) {
+func newPacketQueue(p *port.Port, batch, longest, option int) (*packetQueue, error) {
 	fd, err := p.Socket()
 	if err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func newPacketQueue(p *port.Port, longest, option int) (*packetQueue, error) {
 		q.close()
 		return nil, err
 	}
-	q.slots = make([]byte, packetBatch*q.stride)
+	q.slots, q.vectors, q.messages = make([]byte, batch*q.stride), make([]unix.Iovec, batch), make([]mmsghdr, batch)
 	for i := range q.messages {
 		q.vectors[i].Base = &q.slots[i*q.stride]
 		q.messages[i].Iov = &q.vectors[i]
@@ -62,7 +62,7 @@ func newPacketQueue(p *port.Port, longest, option int) (*packetQueue, error) {
 	return q, nil
 }
 
-func (q *packetQueue) batch() int { return packetBatch }
+func (q *packetQueue) batch() int { return len(q.messages) }
 
 // slot returns the buffer of the next message, and commit gives it its length.
 func (q *packetQueue) slot() []byte { return q.slots[q.pending*q.stride:][:q.stride] }

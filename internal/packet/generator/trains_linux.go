@@ -15,7 +15,9 @@ import (
 
 const (
 	trainFrames = 64
-	trainBytes  = 65000 // of data, so that the datagram's length fits its header
+	// trainBatch spreads a system call's cost over several trains.
+	trainBatch = 8 * trainFrames
+	trainBytes = 65000 // of data, so that the datagram's length fits its header
 	// vnetLen is the size of struct virtio_net_hdr, which precedes each message.
 	vnetLen = 10
 )
@@ -24,17 +26,15 @@ const (
 // into frames. Only the last steps of sending are then paid for each frame.
 type trainQueue struct{ *packetQueue }
 
-func openTrains(p *port.Port) (queue, error) {
-	q, err := newPacketQueue(p, vnetLen+len(frame.Head{})+trainBytes, unix.PACKET_VNET_HDR)
+func openTrains(p *port.Port, longest int) (queue, error) {
+	q, err := newPacketQueue(p, trainBatch, vnetLen+len(frame.Head{})+min(trainFrames*longest, trainBytes), unix.PACKET_VNET_HDR)
 	return trainQueue{q}, err
 }
-
-func (q trainQueue) batch() int { return trainFrames }
 
 func (q trainQueue) put(w *frame.Writer, n int) uint64 {
 	cut := w.Cut()
 	for left := n; left > 0; {
-		frames, b := min(left, trainBytes/cut.Data), q.slot()
+		frames, b := min(left, trainFrames, trainBytes/cut.Data), q.slot()
 		left -= frames
 		b[0], b[1] = unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, unix.VIRTIO_NET_HDR_GSO_UDP_L4
 		if frames == 1 {

@@ -54,6 +54,11 @@ type xdpQueue struct {
 	head    uint32 // frames put
 	lengths [xdpBatch]uint16
 	mapped  [][]byte
+	// The last alike slots hold frames of one writer's edition. Once all do,
+	// only their flows need writing, and the descriptors stay as they are.
+	writer  *frame.Writer
+	edition uint64
+	alike   int
 }
 
 func openXDP(p *port.Port, id, longest int, zeroCopy bool) (queue, error) {
@@ -161,16 +166,27 @@ func (q *xdpQueue) commit(lengths []uint16) uint64 {
 }
 
 func (q *xdpQueue) put(w *frame.Writer, n int) (bytes uint64) {
+	if e := w.Edition(); e == 0 || e != q.edition || w != q.writer {
+		q.writer, q.edition, q.alike = w, e, 0
+	}
 	for n > 0 { // twice where the ring wraps
-		lengths := q.lengths[:min(n, len(q.tx.entries)-q.slot())]
-		w.Fill(q.umem[q.slot()*q.stride:], q.stride, lengths)
-		bytes += q.commit(lengths)
-		n -= len(lengths)
+		frames, slots := min(n, len(q.tx.entries)-q.slot()), q.umem[q.slot()*q.stride:]
+		if q.alike >= len(q.tx.entries) {
+			w.Refill(slots, q.stride, frames)
+			bytes += uint64(frames) * uint64(q.lengths[0]+ether.FCS)
+			q.head += uint32(frames)
+		} else {
+			w.Fill(slots, q.stride, q.lengths[:frames])
+			bytes += q.commit(q.lengths[:frames])
+			q.alike += frames
+		}
+		n -= frames
 	}
 	return bytes
 }
 
 func (q *xdpQueue) putProbe(w *frame.Writer, seq uint32) uint64 {
+	q.alike = 0
 	q.lengths[0] = uint16(w.Probe((*frame.Head)(q.umem[q.slot()*q.stride:]), seq))
 	return q.commit(q.lengths[:1])
 }

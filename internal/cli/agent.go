@@ -2,6 +2,7 @@ package cli
 
 import (
 	"runtime"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -42,6 +43,8 @@ func agentCommand() *cobra.Command {
 			// Pinned to one CPU, Go would run one goroutine at a time, and a
 			// generator's loop would keep out every call.
 			runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0)+1, 4))
+			// Most agents end before they need a collection, which would run on a measured core.
+			debug.SetGCPercent(400)
 			return agent.Serve(cmd.Context(), in, out, options,
 				traffic.Service(), netconf.Service(), probe.Service(), measure.Service())
 		},

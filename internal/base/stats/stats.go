@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"gonum.org/v1/gonum/stat/distuv"
+	"gonum.org/v1/gonum/mathext"
 )
 
 // Alpha is the chance of a false alarm that a whole experiment may have.
@@ -40,7 +40,11 @@ func StdDev(xs []float64) float64 {
 }
 
 // T returns the p quantile of Student's t with df degrees of freedom.
-func T(p, df float64) float64 { return distuv.StudentsT{Sigma: 1, Nu: df}.Quantile(p) }
+func T(p, df float64) float64 {
+	// Not distuv, whose matrices would add a fifth to the start of every agent.
+	x := mathext.InvRegIncBeta(df/2, 0.5, 2*min(p, 1-p))
+	return math.Copysign(math.Sqrt(df*(1-x)/x), p-0.5)
+}
 
 // Interval is an estimate and the half-width of its confidence interval.
 type Interval struct{ Mid, Half float64 }

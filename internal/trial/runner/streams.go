@@ -274,7 +274,7 @@ func (t *Trial) warmUp(ctx context.Context) error {
 		Offered: float64(load.Passing().Offered) / load.Busy.Seconds(), Received: load.Rate(),
 	}
 	if t.Info.Live > 1 { // a hiccup would pass for a slow drain, so ask twice
-		again, err := t.Offer(ctx, 0, Piece{Duration: least})
+		again, err := t.Offer(ctx, 0, Piece{Duration: least / 3})
 		if err != nil {
 			return err
 		}

@@ -44,7 +44,7 @@ func BenchmarkBisect(b *testing.B) {
 	for _, c := range []struct {
 		verdict bisect.Verdict
 		rules   int
-	}{{bisect.Found, 3}, {bisect.None, 0}} {
+	}{{bisect.Found, 2}, {bisect.None, 0}} {
 		b.Run(string(c.verdict), func(b *testing.B) {
 			var runs, right, rounds, cost, longest float64
 			for b.Loop() {
@@ -62,6 +62,7 @@ func BenchmarkBisect(b *testing.B) {
 				began := time.Now()
 				r := decode[bisect.Result](u, over(repo)...)
 				longest, rounds = max(longest, time.Since(began).Seconds()), rounds+float64(r.Rounds)
+				fmt.Printf("  %s in %.0f s and %d rounds; the ends differ by %s\n", r.Verdict, time.Since(began).Seconds(), r.Rounds, r.Ends.Size())
 				// A run that could not have seen a change earns nothing for finding none.
 				sighted := r.Ends.Low != nil && *r.Ends.Low > -5 && len(r.Limits) == 1 && r.Limits[0] == "dut"
 				if r.Verdict == c.verdict && (r.Verdict == bisect.None && sighted || slices.Equal(r.Commits, repo.IDs[culprit:culprit+1])) {

@@ -26,7 +26,9 @@ func BenchmarkVerdict(b *testing.B) {
 	for _, c := range []struct{ name, experiment string }{
 		{"12-against-10", "dut.rules = [10, 12]"},
 		{"10-against-10", "dut.rules = [10, 10]"},
-		{"11-against-10", "dut.rules = [10, 11]\nmeasure = { margin = '0.5%', rounds = 9 }"},
+		{"11-against-10", "dut.rules = [10, 11]\nmeasure = { margin = '0.5%', rounds = 10 }"},
+		// Under 2% also on processors where one rule in ten costs more.
+		{"31-against-30", "dut.rules = [30, 31]\nmeasure = { margin = '0.5%', rounds = 10 }"},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			d := newDesk(b)
@@ -39,6 +41,7 @@ func BenchmarkVerdict(b *testing.B) {
 				took := time.Since(start)
 				v := s.Cases[1].Versus
 				verdicts[v.Verdict]++
+				fmt.Printf("  %-7s %s in %.1f s\n", v.Verdict, v.Size(), took.Seconds())
 				longest = max(longest, took)
 				changes, widths = append(changes, *v.Percent), append(widths, (*v.High-*v.Low)/2)
 				shares = append(shares, 100*trafficSeconds(d, s)/took.Seconds())

@@ -10,13 +10,13 @@ import (
 	"runtime"
 	"syscall"
 
-	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"twice/internal/base/fault"
 	"twice/internal/base/sched"
 	"twice/internal/lab/host"
+	"twice/internal/packet/ethtool"
 )
 
 // Namespace is a host of a lab: an agent that is the first process of its own
@@ -27,7 +27,7 @@ type Namespace struct {
 	Pid   int
 	// Links and Ethtool act inside the namespace.
 	Links   *netlink.Handle
-	Ethtool *ethtool.Ethtool
+	Ethtool *ethtool.Tool
 }
 
 // Spawn starts a Namespace whose processes run on cpus.
@@ -48,7 +48,7 @@ func Spawn(ctx context.Context, name string, cpus []int) (*Namespace, error) {
 		n.Pid = cmd.Process.Pid
 		err = Inside(n.Pid, func() (err error) {
 			if n.Links, err = netlink.NewHandle(unix.NETLINK_ROUTE); err == nil {
-				n.Ethtool, err = ethtool.NewEthtool()
+				n.Ethtool, err = ethtool.Open()
 			}
 			return err
 		})

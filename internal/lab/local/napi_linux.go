@@ -37,8 +37,8 @@ func isolate(sender *Namespace, senderPort string, dut *Namespace, port string, 
 		return nil, fmt.Errorf("reading the offloads of %s: %w", senderPort, err)
 	}
 	off := map[string]bool{}
-	for name, on := range features {
-		if on && strings.HasPrefix(name, "tx-tcp") {
+	for name, state := range features {
+		if state.Active && strings.HasPrefix(name, "tx-tcp") {
 			off[name] = false
 		}
 	}

@@ -6,45 +6,31 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/safchain/ethtool"
-
+	"twice/internal/packet/ethtool"
 	"twice/internal/plan/device"
 )
 
 var errLacking = failure{device.StatusAbsent, "the driver lacks it"}
 
 func setNIC(c device.Change) error {
-	tool, err := ethtool.NewEthtool()
+	tool, err := ethtool.Open()
 	if err != nil {
 		return err
 	}
 	defer tool.Close()
 	parsed, _ := strconv.ParseUint(c.Value, 10, 32) // 0 for "off"
-	n, on := uint32(parsed), uint32(0)
-	if c.Value == "on" || c.Value == "adaptive" {
-		on = 1
-	}
+	n, on := uint32(parsed), c.Value == "on" || c.Value == "adaptive"
 	switch c.Name {
 	case "queues":
 		err = setQueues(tool, c.Link, n)
 	case "ring":
-		var ring ethtool.Ring
-		if ring, err = tool.GetRing(c.Link); err == nil && (ring.RxPending != n || ring.TxPending != n) {
-			ring.RxPending, ring.TxPending = n, n
-			_, err = tool.SetRing(c.Link, ring)
-		}
+		err = tool.SetRings(c.Link, n)
 	case "pause":
-		_, err = tool.SetPause(c.Link, ethtool.Pause{RxPause: on, TxPause: on})
+		err = tool.SetPause(c.Link, on)
 	case "moderation":
-		var coalesce ethtool.Coalesce
-		if coalesce, err = tool.GetCoalesce(c.Link); err == nil {
-			if coalesce.UseAdaptiveRxCoalesce = on; on == 0 {
-				coalesce.RxCoalesceUsecs = n
-			}
-			_, err = tool.SetCoalesce(c.Link, coalesce)
-		}
+		err = tool.SetModeration(c.Link, on, n)
 	default:
-		err = setOffload(tool, c.Link, c.Name, on == 1)
+		err = setOffload(tool, c.Link, c.Name, on)
 	}
 	if errors.Is(err, errors.ErrUnsupported) {
 		return errLacking
@@ -52,8 +38,8 @@ func setNIC(c device.Change) error {
 	return err
 }
 
-func setQueues(tool *ethtool.Ethtool, port string, n uint32) error {
-	old, err := tool.GetChannels(port)
+func setQueues(tool *ethtool.Tool, port string, n uint32) error {
+	old, err := tool.Channels(port)
 	if errors.Is(err, errors.ErrUnsupported) && n == 1 {
 		if link, _ := find(port); link != nil && link.Attrs().NumRxQueues <= 1 {
 			return nil
@@ -63,22 +49,22 @@ func setQueues(tool *ethtool.Ethtool, port string, n uint32) error {
 		return err
 	}
 	want, most := old, old.MaxCombined
-	if old.CombinedCount > 0 {
-		want.CombinedCount = n
+	if old.Combined > 0 {
+		want.Combined = n
 	} else {
-		want.RxCount, want.TxCount, most = n, n, min(old.MaxRx, old.MaxTx)
+		want.Rx, want.Tx, most = n, n, min(old.MaxRx, old.MaxTx)
 	}
 	if n > most {
 		return fmt.Errorf("the port has at most %d", most)
 	}
 	if want != old {
-		_, err = tool.SetChannels(port, want)
+		err = tool.SetChannels(port, want)
 	}
 	return err
 }
 
-func setOffload(tool *ethtool.Ethtool, port, offload string, on bool) error {
-	features, err := tool.FeaturesWithState(port)
+func setOffload(tool *ethtool.Tool, port, offload string, on bool) error {
+	features, err := tool.Features(port)
 	if err != nil {
 		return err
 	}
@@ -88,16 +74,15 @@ func setOffload(tool *ethtool.Ethtool, port, offload string, on bool) error {
 	}
 	for name, state := range features {
 		part := offload == "tso" && strings.HasPrefix(name, "tx-tcp") && strings.HasSuffix(name, "-segmentation")
-		if (name == main || part) && state.Available {
+		if (name == main || part) && state.Changeable {
 			wanted[name] = on
 		}
 	}
 	if err := tool.Change(port, wanted); err != nil {
 		return err
 	}
-	// The kernel accepts a wish that it can't grant.
 	now, err := tool.Features(port)
-	if err == nil && now[main] != on {
+	if err == nil && now[main].Active != on {
 		return errLacking
 	}
 	return err

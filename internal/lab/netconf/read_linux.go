@@ -8,11 +8,11 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"twice/internal/packet/ethtool"
 	"twice/internal/packet/port"
 	"twice/internal/plan/device"
 )
@@ -22,7 +22,7 @@ func readPorts() (map[string]device.Port, error) {
 	if err != nil {
 		return nil, err
 	}
-	tool, err := ethtool.NewEthtool()
+	tool, err := ethtool.Open()
 	if err != nil {
 		return nil, err
 	}
@@ -32,9 +32,9 @@ func readPorts() (map[string]device.Port, error) {
 		a := link.Attrs()
 		p := device.Port{MAC: a.HardwareAddr.String(), MTU: a.MTU,
 			Up: a.RawFlags&unix.IFF_UP != 0, Carrier: a.RawFlags&unix.IFF_LOWER_UP != 0}
-		p.Driver, _ = tool.DriverName(a.Name) // a loopback has none
+		p.Driver, _ = tool.Driver(a.Name) // a loopback has none
 		if p.Physical = link.Type() == "device" && p.Driver != "" && !device.Virtual(p.Driver); p.Physical {
-			p.Speed = port.StatedSpeed(a.Name)
+			p.Speed = tool.Speed(a.Name)
 		}
 		ports[a.Name] = p
 	}
@@ -68,7 +68,7 @@ func conntrackSlab() string {
 }
 
 func readCounters(req countRequest) (device.Counters, error) {
-	tool, err := ethtool.NewEthtool()
+	tool, err := ethtool.Open()
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +98,7 @@ func readCounters(req countRequest) (device.Counters, error) {
 	return c, nil
 }
 
-func readPort(c device.Counters, tool *ethtool.Ethtool, name string) error {
+func readPort(c device.Counters, tool *ethtool.Tool, name string) error {
 	link, err := find(name)
 	if err != nil {
 		return err

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/safchain/ethtool"
 	"golang.org/x/sys/unix"
 
 	"twice/internal/packet/ether"
+	"twice/internal/packet/ethtool"
 	"twice/internal/packet/frame"
 	"twice/internal/packet/port"
 )
@@ -62,12 +62,12 @@ func (g *Generator) cutTrainsEarly() error {
 		return nil
 	}
 	const feature = "tx-udp-segmentation"
-	tool, err := ethtool.NewEthtool()
+	tool, err := ethtool.Open()
 	if err != nil {
 		return fmt.Errorf("opening ethtool: %w", err)
 	}
 	features, err := tool.Features(g.port.Name)
-	if err == nil && features[feature] {
+	if err == nil && features[feature].Active {
 		if err = tool.Change(g.port.Name, map[string]bool{feature: false}); err == nil {
 			g.undo = append(g.undo, func() error {
 				if err := tool.Change(g.port.Name, map[string]bool{feature: true}); err != nil && !errors.Is(err, unix.ENODEV) {

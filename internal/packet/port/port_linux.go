@@ -4,15 +4,14 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"strings"
 
-	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"twice/internal/base/fault"
+	"twice/internal/packet/ethtool"
 	"twice/internal/packet/frame"
 )
 
@@ -96,16 +95,12 @@ func (p *Port) Speed() float64 {
 	if p.Kind != "device" && p.Kind != "bond" {
 		return 0
 	}
-	return StatedSpeed(p.Name)
-}
-
-// StatedSpeed returns what a port's driver gives as its speed in bits a second, or 0.
-func StatedSpeed(name string) float64 {
-	megabits, err := new(ethtool.EthtoolCmd).CmdGet(name)
-	if err != nil || megabits == math.MaxUint32 || megabits == math.MaxUint16 {
+	tool, err := ethtool.Open()
+	if err != nil {
 		return 0
 	}
-	return float64(megabits) * 1e6
+	defer tool.Close()
+	return tool.Speed(p.Name)
 }
 
 // Socket opens a packet socket that receives nothing until Bind asks for it.

@@ -8,13 +8,14 @@ import (
 	"slices"
 
 	"github.com/prometheus/procfs"
-	"github.com/safchain/ethtool"
+
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"twice/internal/base/clock"
 	"twice/internal/base/fault"
+	"twice/internal/packet/ethtool"
 )
 
 // Read reads the counters of a port of this host.
@@ -37,14 +38,14 @@ func Read(_ context.Context, port string) (Reading, error) {
 }
 
 func perQueue(link *netlink.LinkAttrs, total uint64) ([]uint64, error) {
-	tool, err := ethtool.NewEthtool()
+	tool, err := ethtool.Open()
 	if err != nil {
 		return nil, err
 	}
 	defer tool.Close()
 	inUse := link.NumRxQueues
-	if channels, err := tool.GetChannels(link.Name); err == nil && channels.RxCount+channels.CombinedCount > 0 {
-		inUse = int(channels.RxCount + channels.CombinedCount)
+	if channels, err := tool.Channels(link.Name); err == nil && channels.Rx+channels.Combined > 0 {
+		inUse = int(channels.Rx + channels.Combined)
 	}
 	stats, statsErr := tool.Stats(link.Name)
 	counts := FromEthtool(stats)

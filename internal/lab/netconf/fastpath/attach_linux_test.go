@@ -12,10 +12,11 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
-	"github.com/safchain/ethtool"
+
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"twice/internal/packet/ethtool"
 	"twice/internal/testenv"
 )
 
@@ -47,7 +48,7 @@ func router(t *testing.T) map[string]int {
 		veth.Name, veth.HardwareAddr, veth.PeerName = end.name, mac(end.mac), peer
 		check(t, netlink.LinkAdd(veth))
 	}
-	tool, err := ethtool.NewEthtool()
+	tool, err := ethtool.Open()
 	check(t, err)
 	defer tool.Close()
 	check(t, tool.Change("snk", map[string]bool{"rx-gro": true})) // lets XDP send to it

@@ -39,12 +39,9 @@ func (t threadTimer) sleep(until clock.Time) {
 		}
 		// An interrupted sleep just goes round again.
 		ts := unix.NsecToTimespec(int64(min(left, nap)))
-		if left < 2*time.Millisecond {
-			// Unannounced, or the runtime would wake threads on other cores to take over.
-			unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&ts)), 0, 0)
-		} else {
-			unix.Nanosleep(&ts, nil)
-		}
+		// Unannounced, or the runtime's monitor would poll every 80 µs for some
+		// milliseconds at each end, and take a seventh of this core from whoever sends.
+		unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&ts)), 0, 0)
 	}
 }
 

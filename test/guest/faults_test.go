@@ -43,7 +43,7 @@ func TestAGuestThatNeverBootsFailsInsideItsDeadline(t *testing.T) {
 	d.start(neverBoots).exits(1)
 	trials := d.trials()
 	for _, trial := range trials {
-		d.wants(trial.Blame+"\n"+trial.Error, "device\n", "did not come up within 6s", "Its console ends", "\n    [ ")
+		d.wants(trial.Blame+"\n"+trial.Error, "device\n", "did not come up within 6s", "The console of the guest ends", "\n    [ ")
 	}
 	if len(trials) != 1 {
 		t.Errorf("%d trials", len(trials))

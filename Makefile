@@ -25,9 +25,10 @@ test:
 	go test -p 1 ./test/...
 
 # Every file is for Linux, for all other systems, or for both, so two systems cover the code.
+SYSTEMS ?= linux freebsd
 lint: bin/staticcheck
 	@test -z "$$(gofmt -l cmd internal test)" || { echo 'Not formatted:'; gofmt -l cmd internal test; exit 1; }
-	@for system in linux freebsd; do \
+	@for system in $(SYSTEMS); do \
 		echo "lint $$system"; GOOS=$$system go vet ./... && GOOS=$$system bin/staticcheck ./... || exit 1; \
 	done
 

@@ -18,11 +18,14 @@ demo: build
 	-@.ci/packages demo
 	bin/twice demo
 
-# In test/, one package at a time: labs take the cores in turn, and disturb what runs beside them.
+# A guest boots on one core, and the ssh labs mostly wait, so those share the machine.
+# The rest of test/ goes one package at a time: local labs disturb what runs beside them.
+SHARING := twice/test/guest twice/test/generators twice/test/remote twice/test/conductor
 test:
 	@.ci/packages test
 	go test ./cmd/... ./internal/...
-	go test -p 1 ./test/...
+	go test -p 2 $(SHARING)
+	go test -p 1 $(filter-out $(SHARING),$(shell go list ./test/...))
 
 # Every file is for Linux, for all other systems, or for both, so two systems cover the code.
 SYSTEMS ?= linux freebsd

@@ -58,9 +58,10 @@ func BenchmarkBisect(b *testing.B) {
 				})
 				broken = append(broken[:1], slices.DeleteFunc(broken[1:], func(i int) bool { return i == broken[0] })[:2]...)
 				repo := ruleSets(b, commits, culprit, c.rules, broken)
-				u := newUser(b, `steps.dut.startup = ['nft -f "$TWICE_TREE/rules.nft"']`+"\n[measure]\nduration = \"250ms\"\nslice = \"10ms\"\n")
+				d := newDesk(b, `steps.dut.startup = ['nft -f "$TWICE_TREE/rules.nft"']`+
+					"\n[measure]\nduration = \"250ms\"\nslice = \"10ms\"\n")
 				began := time.Now()
-				r := decode[bisect.Result](u, over(repo)...)
+				r := decode[bisect.Result](d, over(repo)...)
 				longest, rounds = max(longest, time.Since(began).Seconds()), rounds+float64(r.Rounds)
 				fmt.Printf("  %s in %.0f s and %d rounds; the ends differ by %s\n", r.Verdict, time.Since(began).Seconds(), r.Rounds, r.Ends.Size())
 				// A run that could not have seen a change earns nothing for finding none.

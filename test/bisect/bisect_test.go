@@ -2,11 +2,8 @@
 package bisect
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,50 +13,23 @@ import (
 	"twice/internal/command/trend"
 	"twice/internal/summary"
 	"twice/internal/testenv"
+	"twice/internal/testenv/desk"
 	"twice/internal/testenv/gitrepo"
 	"twice/internal/testenv/sshlab"
 )
 
-// user runs twice in a folder that holds the experiment e.toml.
-type user struct {
-	t       testing.TB
-	dir     string
-	command func(program string, args ...string) *exec.Cmd
-}
-
-func newUser(t testing.TB, experiment string) *user {
+// newDesk holds the experiment e.toml, and a cache of its own.
+func newDesk(t testing.TB, experiment string) *desk.Desk {
 	testenv.Root(t)
-	u := &user{t, t.TempDir(), exec.Command}
-	u.write("e.toml", experiment)
-	return u
+	d := desk.New(t)
+	d.Env = append(d.Env, "XDG_CACHE_HOME="+d.Path("cache"))
+	d.Write("e.toml", experiment)
+	return d
 }
 
-func (u *user) write(name, text string) {
-	if err := os.WriteFile(filepath.Join(u.dir, name), []byte(text), 0o666); err != nil {
-		u.t.Fatal(err)
-	}
-}
-
-// run checks the exit status, and returns stdout and stderr.
-func (u *user) run(status int, args ...string) (string, string) {
-	u.t.Helper()
-	cmd := u.command(testenv.Binary(u.t), args...)
-	var out, errs bytes.Buffer
-	cmd.Dir, cmd.Stdout, cmd.Stderr = u.dir, &out, &errs
-	cmd.Env = append(cmd.Environ(), "XDG_CACHE_HOME="+filepath.Join(u.dir, "cache"))
-	if err := cmd.Run(); cmd.ProcessState == nil || cmd.ProcessState.ExitCode() != status {
-		u.t.Fatalf("%v: %v, want status %d\n%s%s", args, err, status, &out, &errs)
-	}
-	return out.String(), errs.String()
-}
-
-func decode[T any](u *user, args ...string) (result T) {
-	u.t.Helper()
-	stdout, _ := u.run(0, append(args, "--json")...)
-	if err := json.Unmarshal([]byte(stdout), &result); err != nil {
-		u.t.Fatal(err, stdout)
-	}
-	return result
+func decode[T any](d *desk.Desk, args ...string) T {
+	d.Helper()
+	return desk.Output[T](d.Start(append(args, "--json")...))
 }
 
 func over(repo *gitrepo.Repo, more ...string) []string {
@@ -88,46 +58,46 @@ func speeds(t *testing.T, n, culprit int) *gitrepo.Repo {
 }
 
 func TestBuildsSkipsAndResumesAfterAFaultOfTheMachine(t *testing.T) {
-	repo, u := speeds(t, 9, 6), newUser(t, noisy("$TWICE_TREE/built"))
+	repo, d := speeds(t, 9, 6), newDesk(t, noisy("$TWICE_TREE/built"))
 	before := repo.Fingerprint()
-	u.write("full", "")
-	build := fmt.Sprintf(`echo $TWICE_REVISION >>%[1]s/builds; case $(cat n) in 4) exit 2;; 5) [ ! -e %[1]s/full ] || { echo No space left on device; exit 2; };; esac; cp speed built`, u.dir)
-	if stdout, stderr := u.run(1, over(repo, "--build", build)...); stdout != "" || !strings.Contains(stderr, "twice bisect --resume out") {
-		t.Fatal(stdout, stderr)
+	d.Write("full", "")
+	build := fmt.Sprintf(`echo $TWICE_REVISION >>%[1]s/builds; case $(cat n) in 4) exit 2;; `+
+		`5) [ ! -e %[1]s/full ] || { echo No space left on device; exit 2; };; esac; cp speed built`, d.Dir)
+	if out := d.Start(over(repo, "--build", build)...).Exits(1, "twice bisect --resume out").Stdout(); out != "" {
+		t.Fatal(out)
 	}
 	if repo.Fingerprint() != before {
 		t.Error("the repository changed")
 	}
-	os.Remove(filepath.Join(u.dir, "full"))
+	os.Remove(d.Path("full"))
 	repo.Git("reset", "--hard", repo.IDs[1]) // the branch may move meanwhile
-	r := decode[bisect.Result](u, "bisect", "--resume", "out")
+	r := decode[bisect.Result](d, "bisect", "--resume", "out")
 	if r.Verdict != bisect.Found || r.Commits[0] != repo.IDs[6] || len(r.Skipped) != 1 || r.Skipped[0].ID != repo.IDs[4] {
 		t.Fatal(r.Text())
 	}
-	builds, _ := os.ReadFile(filepath.Join(u.dir, "builds"))
-	if strings.Count(string(builds), repo.IDs[0]) != 1 || strings.Count(string(builds), repo.IDs[4]) != 1 {
+	builds := d.Read("builds")
+	if strings.Count(builds, repo.IDs[0]) != 1 || strings.Count(builds, repo.IDs[4]) != 1 {
 		t.Errorf("built again:\n%s", builds)
 	}
-	if again, _ := u.run(0, "bisect", "--resume", "out"); again != r.Text() {
+	if again := d.Start("bisect", "--resume", "out").Exits(0).Stdout(); again != r.Text() {
 		t.Errorf("a finished search reads differently:\n%s", again)
 	}
-	s := decode[summary.Summary](u, "report", "out")
+	s := decode[summary.Summary](d, "report", "out")
 	if v := s.Case(repo.IDs[6][:12]).Versus; !s.Complete || v.Name != repo.IDs[5][:12] || v.Verdict != summary.Slower {
 		t.Errorf("the report has %+v", v)
 	}
 }
 
 func TestNone(t *testing.T) {
-	repo, u := speeds(t, 4, 9), newUser(t, strings.Replace(noisy("$TWICE_TREE/speed"), "rounds = 4", "margin = \"10%\"", 1))
-	if stdout, _ := u.run(0, over(repo, "--json")...); !strings.Contains(stdout, `"verdict": "none"`) || !strings.Contains(stdout, `"commits": []`) {
-		t.Error(stdout)
-	}
+	repo := speeds(t, 4, 9)
+	d := newDesk(t, strings.Replace(noisy("$TWICE_TREE/speed"), "rounds = 4", "margin = \"10%\"", 1))
+	desk.Contains(t, d.Start(over(repo, "--json")...).Exits(0).Stdout(), `"verdict": "none"`, `"commits": []`)
 }
 
 func TestSampleFeedsTrend(t *testing.T) {
-	repo, u := speeds(t, 15, 7), newUser(t, noisy("$TWICE_TREE/speed"))
+	repo, d := speeds(t, 15, 7), newDesk(t, noisy("$TWICE_TREE/speed"))
 	for _, args := range [][]string{over(repo, "--sample", "8", "--rounds", "2"), {"trend", "out"}} {
-		changes := decode[trend.Report](u, args...).Series[0].Changes
+		changes := decode[trend.Report](d, args...).Series[0].Changes
 		if len(changes) != 1 || changes[0].Before != repo.IDs[6][:12] || changes[0].After != repo.IDs[8][:12] || changes[0].Confirmed {
 			t.Errorf("%s: %+v", args[0], changes)
 		}
@@ -137,8 +107,9 @@ func TestSampleFeedsTrend(t *testing.T) {
 func TestRealRuleSet(t *testing.T) {
 	testenv.Tool(t, "nft")
 	repo := ruleSets(t, 5, 3, 1000, []int{2})
-	u := newUser(t, fmt.Sprintf("[dut]\nruleset = %q\n[measure]\nduration = \"60ms\"\nrounds = 6\n", filepath.Join(repo.Dir, "rules.nft")))
-	r := decode[bisect.Result](u, over(repo, "--shared-core")...)
+	d := newDesk(t, fmt.Sprintf("[dut]\nruleset = %q\n[measure]\nduration = \"60ms\"\nrounds = 6\n",
+		filepath.Join(repo.Dir, "rules.nft")))
+	r := decode[bisect.Result](d, over(repo, "--shared-core")...)
 	if r.Verdict != bisect.Range || !slices.Equal(r.Commits, repo.IDs[2:4]) || !strings.Contains(r.Skipped[0].Reason, "rejects") {
 		t.Fatal(r.Text())
 	}
@@ -147,21 +118,21 @@ func TestRealRuleSet(t *testing.T) {
 	}
 }
 
-func remoteUser(t *testing.T, dutLines, experiment string) (*user, string) {
+func remoteDesk(t *testing.T, dutLines, experiment string) (*desk.Desk, string) {
 	lab := sshlab.Router(t, dutLines)
-	u := newUser(t, experiment)
-	u.command = lab.Command
-	return u, filepath.Join(lab.Dir, "lab.toml")
+	d := newDesk(t, experiment)
+	d.Via = lab.Via
+	return d, lab.Path("lab.toml")
 }
 
 func TestTheTreeReachesARemoteDeviceBesideItsInput(t *testing.T) {
 	for name, lines := range map[string]string{"agent": "", "plain sh": "agent = false\n"} {
 		t.Run(name, func(t *testing.T) {
 			repo := speeds(t, 2, 1)
-			u, lab := remoteUser(t, lines, "dut.files = \"name\"\n"+
+			d, lab := remoteDesk(t, lines, "dut.files = \"name\"\n"+
 				`steps.dut.startup = ['case $TWICE_TREE in */cache/twice/bisect/*) exit 1;; esac']`+"\n"+noisy(`$TWICE_TREE/$(cat "$TWICE_INPUT")`))
-			u.write("name", "speed")
-			if r := decode[bisect.Result](u, over(repo, "--lab", lab)...); !slices.Equal(r.Commits, repo.IDs[1:]) {
+			d.Write("name", "speed")
+			if r := decode[bisect.Result](d, over(repo, "--lab", lab)...); !slices.Equal(r.Commits, repo.IDs[1:]) {
 				t.Error(r.Text())
 			}
 		})
@@ -172,28 +143,29 @@ func TestImages(t *testing.T) {
 	installed := filepath.Join(t.TempDir(), "installed")
 	install := fmt.Sprintf("install = 'cp \"$TWICE_IMAGE\" %s'\nrestart = \"true\"\n", installed)
 	t.Run("listed", func(t *testing.T) {
-		u, lab := remoteUser(t, install, "dut.image = \"v*.img\"\n"+noisy(installed))
+		d, lab := remoteDesk(t, install, "dut.image = \"v*.img\"\n"+noisy(installed))
 		for name, speed := range map[string]string{"v8.img": "1", "v9.img": "500", "v10.img": "1000", "v11.img": "1000"} {
-			u.write(name, speed)
+			d.Write(name, speed)
 		}
-		r := decode[bisect.Result](u, "bisect", "e.toml", "--lab", lab, "--good", "v9.img")
+		r := decode[bisect.Result](d, "bisect", "e.toml", "--lab", lab, "--good", "v9.img")
 		if !slices.Equal(r.Commits, []string{"v10.img"}) || r.Versus.Verdict != summary.Faster {
 			t.Error(r.Text())
 		}
 	})
 	t.Run("built", func(t *testing.T) {
 		repo := speeds(t, 2, 1)
-		u, lab := remoteUser(t, install, noisy(installed))
-		if r := decode[bisect.Result](u, over(repo, "--lab", lab, "--build", "mkdir -p boot; cp speed boot/image", "--image", "boot/image")...); !slices.Equal(r.Commits, repo.IDs[1:]) {
+		d, lab := remoteDesk(t, install, noisy(installed))
+		args := over(repo, "--lab", lab, "--build", "mkdir -p boot; cp speed boot/image", "--image", "boot/image")
+		if r := decode[bisect.Result](d, args...); !slices.Equal(r.Commits, repo.IDs[1:]) {
 			t.Error(r.Text())
 		}
 	})
 }
 
 func TestRefusals(t *testing.T) {
-	repo, u := speeds(t, 3, 1), newUser(t, noisy("$TWICE_TREE/speed"))
-	u.write("plain.toml", "dut.rules = 1")
-	u.write("two.toml", "dut.rules = [1, 2]")
+	repo, d := speeds(t, 3, 1), newDesk(t, noisy("$TWICE_TREE/speed"))
+	d.Write("plain.toml", "dut.rules = 1")
+	d.Write("two.toml", "dut.rules = [1, 2]")
 	other := func(file string) []string { return slices.Replace(over(repo), 1, 2, file) }
 	for want, args := range map[string][]string{
 		"no history":            {"bisect", "e.toml"},
@@ -205,14 +177,8 @@ func TestRefusals(t *testing.T) {
 		"depends on the":        other("plain.toml"),
 		`"rules=2"`:             other("two.toml"),
 	} {
-		if _, stderr := u.run(2, args...); !strings.Contains(stderr, want) {
-			t.Errorf("no %q in %s", want, stderr)
-		}
+		d.Start(args...).Exits(2, want)
 	}
-	if _, stderr := u.run(2, over(repo, "--image", "speed", "--build", "false")...); !strings.Contains(stderr, "machine's kernel") {
-		t.Error(stderr)
-	}
-	if _, stderr := u.run(1, over(repo, "--build", "echo no compiler; false")...); !strings.Contains(stderr, "no compiler") {
-		t.Error(stderr)
-	}
+	d.Start(over(repo, "--image", "speed", "--build", "false")...).Exits(2, "machine's kernel")
+	d.Start(over(repo, "--build", "echo no compiler; false")...).Exits(1, "no compiler")
 }

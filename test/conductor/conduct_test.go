@@ -12,21 +12,24 @@ import (
 	"time"
 
 	"twice/internal/testenv"
+	"twice/internal/testenv/desk"
 )
 
 func TestOutputIsConductors(t *testing.T) {
 	r := withPlayers(t, "[Run]\nspawn1: sleep 60\nstep1: echo @; echo aside >&2", "[Run]\nstep1: echo @")
-	text := r.conduct("-p", "run", "-o", "out.txt").exits(0, "aside").stdout.String()
+	text := r.conduct("-p", "run", "-o", "out.txt").Exits(0, "aside").Stdout()
 	if want := "0 phase received\n0 phase received\n0 Spawned\n0 p0\n\n65535 phases complete\n0 p1\n\n65535 phases complete\n"; text != want {
 		t.Errorf("got %q", text)
 	}
-	contains(t, r.read("out.txt"), "End Time: 2", "Trial 1:\n  Phase: run\n    Worker: worker_0\n      Results: 3\n        Code: 0, Message: Spawned\n")
+	desk.Contains(t, r.Read("out.txt"), "End Time: 2",
+		"Trial 1:\n  Phase: run\n    Worker: worker_0\n      Results: 3\n        Code: 0, Message: Spawned\n")
 
-	r.write("test.cfg", strings.Replace(r.read("test.cfg"), "trials: 1", "trials: 2\nformat: json\noutput: out.json", 1))
-	if quiet := r.conduct("-q").exits(0); quiet.stdout.String()+quiet.stderr.String() != "" {
-		t.Errorf("printed %q and %q", quiet.stdout.String(), quiet.stderr.String())
+	r.Write("test.cfg",
+		strings.Replace(r.Read("test.cfg"), "trials: 1", "trials: 2\nformat: json\noutput: out.json", 1))
+	if quiet := r.conduct("-q").Exits(0); quiet.Stdout()+quiet.Stderr() != "" {
+		t.Errorf("printed %q and %q", quiet.Stdout(), quiet.Stderr())
 	}
-	doc := decode[document](t, r.read("out.json"))
+	doc := desk.Decode[document](t, r.Read("out.json"))
 	if m := doc.Metadata; m.Trials != 2 || m.Workers != 2 || m.End == "" || !m.Complete || doc.Trials[1].Number != 2 ||
 		!slices.Equal(doc.results(1, "run", 1), []result{{0, "p1\n"}, done}) || !slices.Equal(doc.results(0, "reset", 0), []result{done}) {
 		t.Errorf("got %+v", doc)
@@ -49,10 +52,13 @@ func TestFailedStepsAreListedWithTheirOutput(t *testing.T) {
 	bothWays(t, func(t *testing.T, via way) {
 		const failing = "echo out; echo err >&2; exit 3"
 		r, flags := via(t, "[Startup]\na: "+failing+"\nb: echo next\n[Reset]\na: echo once >> resets")
-		p := r.conduct(append(flags, "-t", "2")...).exits(1, "2 steps failed", "trial 1 and 1 more: p0 (p0.cfg), startup step 1, exit status 3: "+enter(r)+failing)
-		got := decode[document](t, p.stdout.String()).results(1, "startup", 0)
-		if !slices.Equal(got, []result{{3, enter(r) + failing + "\nout\nerr\n"}, {0, "next\n"}, done}) || r.read("resets") != "once\nonce\n" {
-			t.Errorf("got %+v and resets %q", got, r.read("resets"))
+		p := r.conduct(append(flags, "-t", "2")...)
+		p.Exits(1, "2 steps failed",
+			"trial 1 and 1 more: p0 (p0.cfg), startup step 1, exit status 3: "+enter(r)+failing)
+		got := desk.Decode[document](t, p.Stdout()).results(1, "startup", 0)
+		if !slices.Equal(got, []result{{3, enter(r) + failing + "\nout\nerr\n"}, {0, "next\n"}, done}) ||
+			r.Read("resets") != "once\nonce\n" {
+			t.Errorf("got %+v and resets %q", got, r.Read("resets"))
 		}
 	})
 }
@@ -62,7 +68,7 @@ const printsTotals = "trap 'echo totals; exit 9' INT; echo begun; sleep 60"
 func TestExplicitTimeoutIsAPlannedEnd(t *testing.T) {
 	bothWays(t, func(t *testing.T, via way) {
 		r, flags := via(t, "[Run]\ntimeout1: "+printsTotals)
-		got := decode[document](t, r.conduct(flags...).exits(0).stdout.String()).results(0, "run", 0)
+		got := desk.Output[document](r.conduct(flags...)).results(0, "run", 0)
 		if !slices.Equal(got, []result{{0, "begun\ntotals\n"}, done}) {
 			t.Errorf("got %+v", got)
 		}
@@ -74,7 +80,7 @@ const spawns = "[Startup]\nspawn1: sleep 60 & echo $! > @.spawned; wait\nstep1: 
 func TestSpawnedStepsLastThroughReset(t *testing.T) {
 	bothWays(t, func(t *testing.T, via way) {
 		r, flags := via(t, spawns+"[Reset]\nstep1: kill -0 $(cat @.spawned)")
-		if r.conduct(flags...).exits(0); r.alive("p0.spawned") {
+		if r.conduct(flags...).Exits(0); r.alive("p0.spawned") {
 			t.Error("a process outlived the trial")
 		}
 	})
@@ -82,10 +88,10 @@ func TestSpawnedStepsLastThroughReset(t *testing.T) {
 
 func TestPhasesOneCallAtATime(t *testing.T) {
 	r := withPlayers(t, spawns)
-	if r.conduct("-p", "startup").exits(0); !r.alive("p0.spawned") {
+	if r.conduct("-p", "startup").Exits(0); !r.alive("p0.spawned") {
 		t.Error("Startup's process did not wait for the later phases")
 	}
-	if r.conduct("-p", "reset").exits(0); r.alive("p0.spawned") {
+	if r.conduct("-p", "reset").Exits(0); r.alive("p0.spawned") {
 		t.Error("Reset left Startup's process")
 	}
 }
@@ -97,8 +103,10 @@ const (
 
 func (r *rig) wasReset(name string) {
 	r.Helper()
-	if r.read(name+".reset") != "once\n" || r.read(name+".late") != "" || r.alive(name+".spawned") || r.alive(name+".running") {
-		r.Errorf("%s: resets %q, later steps %q, or a process is left", name, r.read(name+".reset"), r.read(name+".late"))
+	if r.Read(name+".reset") != "once\n" || r.Read(name+".late") != "" || r.alive(name+".spawned") ||
+		r.alive(name+".running") {
+		r.Errorf("%s: resets %q, later steps %q, or a process is left", name, r.Read(name+".reset"),
+			r.Read(name+".late"))
 	}
 }
 
@@ -106,12 +114,12 @@ func TestInterruptRunsResetAndEndsEveryGroup(t *testing.T) {
 	bothWays(t, func(t *testing.T, via way) {
 		r, flags := via(t, longRun, longRun)
 		p := r.conduct(append(flags, "-t", "3")...)
-		r.awaitFiles("p0.running", "p1.running")
-		p.Process.Signal(os.Interrupt)
-		doc := decode[document](t, p.exits(130).stdout.String())
+		r.AwaitFiles("p0.running", "p1.running")
+		p.Signal(os.Interrupt)
+		doc := desk.Decode[document](t, p.Exits(130).Stdout())
 		r.wasReset("p0")
 		r.wasReset("p1")
-		contains(t, doc.results(0, "run", 1)[0].Message, "stopped", "so far")
+		desk.Contains(t, doc.results(0, "run", 1)[0].Message, "stopped", "so far")
 		if doc.Metadata.Complete || len(doc.Trials) != 1 {
 			t.Errorf("got %+v", doc)
 		}
@@ -121,24 +129,24 @@ func TestInterruptRunsResetAndEndsEveryGroup(t *testing.T) {
 func TestSecondInterruptGivesUpOnReset(t *testing.T) {
 	r := withPlayers(t, "[Run]\na: echo > running; sleep 20\n[Reset]\na: echo > resetting; until [ -e go ]; do sleep 0.05; done; echo > finished")
 	p := r.conduct()
-	r.awaitFiles("running")
-	p.Process.Signal(os.Interrupt)
-	r.awaitFiles("resetting")
+	r.AwaitFiles("running")
+	p.Signal(os.Interrupt)
+	r.AwaitFiles("resetting")
 	time.Sleep(500 * time.Millisecond)
-	p.Process.Signal(os.Interrupt)
-	p.exits(130)
-	r.write("go", "")
-	r.awaitFiles("finished")
+	p.Signal(os.Interrupt)
+	p.Exits(130)
+	r.Write("go", "")
+	r.AwaitFiles("finished")
 }
 
 func TestKilledConductorsHostsResetThemselves(t *testing.T) {
 	bothWays(t, func(t *testing.T, via way) {
 		r, flags := via(t, longRun)
 		p := r.conduct(flags...)
-		r.awaitFiles("p0.running")
-		p.Process.Kill()
-		r.awaitFiles("p0.reset")
-		r.await("the processes to end", func() bool { return !r.alive("p0.spawned") })
+		r.AwaitFiles("p0.running")
+		p.Kill()
+		r.AwaitFiles("p0.reset")
+		r.Eventually("the processes end", func() bool { return !r.alive("p0.spawned") })
 		r.wasReset("p0")
 	})
 }
@@ -151,9 +159,9 @@ func TestDeadPlayerIsNamedAndTheOthersReset(t *testing.T) {
 		t.Run(state, func(t *testing.T) {
 			r := withPlayers(t, longRun, phases)
 			p := r.conduct()
-			r.awaitFiles("p0.running", "p1.running")
-			r.players[1].Process.Kill()
-			p.exits(1, "player p1 (p1.cfg, 127.0.0.1): it died")
+			r.AwaitFiles("p0.running", "p1.running")
+			r.players[1].Kill()
+			p.Exits(1, "player p1 (p1.cfg, 127.0.0.1): it died")
 			r.wasReset("p0")
 		})
 	}
@@ -163,21 +171,21 @@ func TestAbsentPlayerStopsTheTestBeforeAnyStep(t *testing.T) {
 	r := newRig(t)
 	r.files("[Startup]\na: echo > ran\n[Reset]\na: echo > ran", "")
 	r.startPlayer("p0.cfg")
-	if r.conduct().exits(1, "player p1", "refused", "twice player --no-auth p1.cfg"); r.read("ran") != "" {
+	if r.conduct().Exits(1, "player p1", "refused", "twice player --no-auth p1.cfg"); r.Read("ran") != "" {
 		t.Error("a step ran")
 	}
 }
 
 func TestFrozenPlayerIsNamed(t *testing.T) {
 	r := withPlayers(t, "")
-	r.players[0].Process.Signal(syscall.SIGSTOP)
-	defer r.players[0].Process.Signal(syscall.SIGCONT)
-	r.conduct("--silence", "1s").exits(1, "player p0", "no answer for 1s")
+	r.players[0].Signal(syscall.SIGSTOP)
+	defer r.players[0].Signal(syscall.SIGCONT)
+	r.conduct("--silence", "1s").Exits(1, "player p0", "no answer for 1s")
 }
 
 func TestSixtyFourPlayersFinishFiftyTrials(t *testing.T) {
 	r := withPlayers(t, slices.Repeat([]string{"[Run]\nstep1: echo @"}, 64)...)
-	doc := decode[document](t, r.conduct("-t", "50", "--json").exits(0).stdout.String())
+	doc := desk.Output[document](r.conduct("-t", "50", "--json"))
 	for trial := range 50 {
 		for i := range 64 {
 			if got := doc.results(trial, "run", i); !slices.Equal(got, []result{{0, fmt.Sprintf("p%d\n", i)}, done}) {
@@ -196,17 +204,17 @@ func TestAGigabyteOfOutputLeavesBothEndsSmall(t *testing.T) {
 		r, flags := via(t, "[Run]\ntimeout150: echo first; head -c 1000000000 /dev/zero; echo last\n"+
 			"[Collect]\na: grep VmHWM /proc/$PPID/status > host.peak; until [ -e go ]; do sleep 0.01; done")
 		p := r.conduct(flags...)
-		r.awaitFiles("host.peak")
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Process.Pid))
-		r.write("go", "")
-		for end, text := range map[string]string{"conductor": string(status), "host": r.read("host.peak")} {
+		r.AwaitFiles("host.peak")
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Cmd.Process.Pid))
+		r.Write("go", "")
+		for end, text := range map[string]string{"conductor": string(status), "host": r.Read("host.peak")} {
 			_, text, _ = strings.Cut(text, "VmHWM:")
 			kB, err := strconv.Atoi(strings.Fields(text)[0])
 			if t.Logf("%s: %d MB", end, kB/1000); err != nil || kB > 100_000 {
 				t.Errorf("the %s grew to %d kB (%v)", end, kB, err)
 			}
 		}
-		got := decode[document](t, p.exits(0, "were left out").stdout.String()).results(0, "run", 0)[0].Message
+		got := desk.Decode[document](t, p.Exits(0, "were left out").Stdout()).results(0, "run", 0)[0].Message
 		if !strings.HasPrefix(got, "first\n") || !strings.HasSuffix(got, "last\n") || !strings.Contains(got, "bytes left out") {
 			t.Error("the output lacks an end, or the note of what is missing")
 		}
@@ -229,7 +237,7 @@ func startSkew(b *testing.B, readClock string) {
 	r := withPlayers(b, slices.Repeat([]string{"[Run]\nstep1: " + readClock}, 3)...)
 	var skews []int64
 	for b.Loop() {
-		doc := decode[document](b, r.conduct("-t", fmt.Sprint(trials), "--json").exits(0).stdout.String())
+		doc := desk.Output[document](r.conduct("-t", fmt.Sprint(trials), "--json"))
 		for trial := range trials {
 			var starts []int64
 			for i := range r.players {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"twice/internal/testenv"
+	"twice/internal/testenv/desk"
 )
 
 type plan struct {
@@ -59,15 +60,16 @@ func TestCorpus(t *testing.T) {
 	for _, row := range rows {
 		want := strings.Split(row, "\t")
 		t.Run(want[0]+"/"+want[1], func(t *testing.T) {
-			dry := newRig(t).start("conduct", "--dry-run", "--format", "json", filepath.Join(dir, want[0], want[1]))
+			dry := newRig(t).Start("conduct", "--dry-run", "--format", "json", filepath.Join(dir, want[0], want[1]))
 			if errs, bad := strings.CutPrefix(want[5], "error: "); bad {
-				dry.exits(2, strings.Split(duplicate.ReplaceAllString(strings.ReplaceAll(errs, "; ", "\n"), "$2:$3: $1"), "\n")...)
+				errs = duplicate.ReplaceAllString(strings.ReplaceAll(errs, "; ", "\n"), "$2:$3: $1")
+				dry.Exits(2, strings.Split(errs, "\n")...)
 				return
 			}
-			got := decode[plan](t, dry.exits(0).stdout.String())
+			got := desk.Output[plan](dry)
 			steps, limits := got.columns()
-			if fmt.Sprint(got.Trials) != want[3] || steps != want[5] || limits != want[6] || dry.stderr.String() != "" {
-				t.Errorf("got %d %s %s %s\nwant %v", got.Trials, steps, limits, dry.stderr.String(), want[3:7])
+			if fmt.Sprint(got.Trials) != want[3] || steps != want[5] || limits != want[6] || dry.Stderr() != "" {
+				t.Errorf("got %d %s %s %s\nwant %v", got.Trials, steps, limits, dry.Stderr(), want[3:7])
 			}
 		})
 	}
@@ -79,9 +81,10 @@ func TestPlayerFileOfThe2015Slides(t *testing.T) {
 		testenv.Missing(t, "the 2015 slides, in papers beside the corpus")
 	}
 	r := newRig(t)
-	r.write("test.cfg", "[Clients]\ndut: dut.cfg\n")
-	r.write("dut.cfg", strings.ReplaceAll(regexp.MustCompile(`(?s)\[Master\].*?goodbye"`).FindString(string(slides)), "```", ""))
-	if steps, _ := decode[plan](t, r.conduct("--dry-run", "--json").exits(0).stdout.String()).columns(); steps != "dut.cfg=4/2/6/1" {
+	r.Write("test.cfg", "[Clients]\ndut: dut.cfg\n")
+	file := regexp.MustCompile(`(?s)\[Master\].*?goodbye"`).FindString(string(slides))
+	r.Write("dut.cfg", strings.ReplaceAll(file, "```", ""))
+	if steps, _ := desk.Output[plan](r.conduct("--dry-run", "--json")).columns(); steps != "dut.cfg=4/2/6/1" {
 		t.Error(steps)
 	}
 }
@@ -89,10 +92,11 @@ func TestPlayerFileOfThe2015Slides(t *testing.T) {
 func TestDryRunTouchesNothing(t *testing.T) {
 	r := newRig(t)
 	l := listen(t, r.files("[Run]\ntimeout5: echo > ran")[0])
-	r.write("old.txt", "kept")
-	contains(t, r.conduct("--dry-run", "-o", "old.txt").exits(0).stdout.String(), "1 trial with 1 player", "for 5 s", "echo > ran")
+	r.Write("old.txt", "kept")
+	desk.Contains(t, r.conduct("--dry-run", "-o", "old.txt").Exits(0).Stdout(), "1 trial with 1 player", "for 5 s",
+		"echo > ran")
 	l.(*net.TCPListener).SetDeadline(time.Now().Add(50 * time.Millisecond))
-	if _, err := l.Accept(); err == nil || r.read("ran") != "" || r.read("old.txt") != "kept" {
+	if _, err := l.Accept(); err == nil || r.Read("ran") != "" || r.Read("old.txt") != "kept" {
 		t.Error("a dry run connected, ran a step or wrote a file")
 	}
 }
@@ -108,7 +112,7 @@ func TestSeveralWordsAfterAFlag(t *testing.T) {
 		"--workers p0 p2 -v test.cfg --phases=startup,run",
 		"-c p0 -p run -c p2 -p startup -- test.cfg",
 	} {
-		got := decode[plan](t, r.start(strings.Fields("conduct --dry-run -f json -t 7 "+args)...).exits(0).stdout.String())
+		got := desk.Output[plan](r.Start(strings.Fields("conduct --dry-run -f json -t 7 " + args)...))
 		if steps, _ := got.columns(); steps != "p0.cfg=1/1/0/0;p2.cfg=1/1/0/0" || got.Trials != 7 {
 			t.Errorf("%s: %d trials of %s", args, got.Trials, steps)
 		}
@@ -126,6 +130,6 @@ func TestSeveralWordsAfterAFlag(t *testing.T) {
 		"test.cfg -o p1.cfg":            "would overwrite",
 		"test.cfg --max-message-size 0": "--max-message-size",
 	} {
-		r.start(strings.Fields("conduct "+args)...).exits(2, want)
+		r.Start(strings.Fields("conduct "+args)...).Exits(2, want)
 	}
 }

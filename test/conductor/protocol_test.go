@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"twice/internal/testenv/desk"
 )
 
 // These tests speak the protocol as Conductor does, with none of Twice's code.
@@ -104,7 +106,7 @@ func TestConductListensBeforePlainPlayersAnswer(t *testing.T) {
 	for _, port := range r.files(slices.Repeat([]string{"[Run]\na: @\ntimeout30: slow"}, 16)...) {
 		go plainPlayer(listen(t, port))
 	}
-	doc := decode[document](t, r.conduct("-t", "20", "--json").exits(0).stdout.String())
+	doc := desk.Output[document](r.conduct("-t", "20", "--json"))
 	for trial := range 20 {
 		for i := range 16 {
 			if got := doc.results(trial, "run", i); len(got) != 3 || got[0].Message != fmt.Sprint("p", i) {
@@ -117,14 +119,14 @@ func TestConductListensBeforePlainPlayersAnswer(t *testing.T) {
 func TestDefaultTimeoutIsAFailure(t *testing.T) {
 	r := newRig(t)
 	go plainPlayer(listen(t, r.files("[Run]\na: slow")[0]))
-	r.conduct().exits(1, "run step 1, timed out after 30s: slow")
+	r.conduct().Exits(1, "run step 1, timed out after 30s: slow")
 }
 
 func TestDeadPlainPlayerIsNamed(t *testing.T) {
 	r := newRig(t)
 	go plainPlayer(listen(t, r.files(longRun, "[Run]\na: die")[1]))
 	r.startPlayer("p0.cfg")
-	r.conduct().exits(1, "player p1", "it died during the run phase")
+	r.conduct().Exits(1, "player p1", "it died during the run phase")
 	r.wasReset("p0")
 }
 
@@ -140,7 +142,7 @@ func TestPlayerServesAConductorThatListensLate(t *testing.T) {
 		t.Fatalf("got %+v", got)
 	}
 	send(dial(t, port), "run", "{}")
-	r.awaitFiles("spawned")
+	r.AwaitFiles("spawned")
 	time.Sleep(100 * time.Millisecond)
 	l := listen(t, resultsPort)
 	for _, want := range []result{{0, "hi\n"}, {4, "echo why; exit 4\nwhy\n"}, {1, "Command timed out after 1 seconds\nbegun\ntotals\n"}, {0, "Spawned"}, done} {
@@ -153,11 +155,11 @@ func TestPlayerServesAConductorThatListensLate(t *testing.T) {
 		}
 		back.Close()
 	}
-	r.players[0].Process.Signal(os.Interrupt)
-	if r.players[0].exits(0); r.alive("spawned") {
+	r.players[0].Signal(os.Interrupt)
+	if r.players[0].Exits(0); r.alive("spawned") {
 		t.Error("a process outlived the player")
 	}
-	contains(t, r.read("log"), "phase received", "step failed")
+	desk.Contains(t, r.Read("log"), "phase received", "step failed")
 }
 
 func TestPlayerAnswersBadMessagesAndCarriesOn(t *testing.T) {
@@ -182,18 +184,18 @@ func TestPlayerAnswersBadMessagesAndCarriesOn(t *testing.T) {
 		}
 	}
 	dial(t, port) // a connection that says nothing holds up no one
-	r.conduct().exits(0)
+	r.conduct().Exits(0)
 }
 
 func TestPlayerObeysOnlyItsConductor(t *testing.T) {
 	r := newRig(t)
 	port := r.files("[Run]\na: echo > ran")[0]
-	r.start("player", "p0.cfg").exits(2, "--no-auth", "--via ssh")
+	r.Start("player", "p0.cfg").Exits(2, "--no-auth", "--via ssh")
 
-	r.write("own.cfg", strings.Replace(r.read("p0.cfg"), "conductor: 127.0.0.1", "conductor: 127.0.0.9", 1))
+	r.Write("own.cfg", strings.Replace(r.Read("p0.cfg"), "conductor: 127.0.0.1", "conductor: 127.0.0.9", 1))
 	r.startPlayer("own.cfg")
-	contains(t, r.players[0].stdout.String(), fmt.Sprint("listening on 127.0.0.1:", port))
-	if r.conduct().exits(1, "player p0", "127.0.0.1 is not the conductor address"); r.read("ran") != "" {
+	desk.Contains(t, r.players[0].Stdout(), fmt.Sprint("listening on 127.0.0.1:", port))
+	if r.conduct().Exits(1, "player p0", "127.0.0.1 is not the conductor address"); r.Read("ran") != "" {
 		t.Error("a step ran")
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"twice/internal/base/shell"
+	"twice/internal/testenv/desk"
 	"twice/internal/testenv/sshlab"
 )
 
@@ -22,14 +23,14 @@ func viaSSH(t *testing.T, phases ...string) (*rig, []string) {
 		hosts = append(hosts, fmt.Sprint("p", i))
 	}
 	lab := sshlab.New(t, sshlab.Options{Hosts: hosts})
-	r := &rig{TB: t, dir: lab.Dir, lab: lab}
+	r := &rig{Desk: lab.Desk, lab: lab}
 	test := "[Clients]\n"
 	for i, name := range hosts {
 		test += fmt.Sprintf("%s: %[1]s.cfg\n", name)
 		steps := stepKey.ReplaceAllString(strings.ReplaceAll(phases[i], "@", name), "${0}"+enter(r))
-		r.write(name+".cfg", fmt.Sprintf("[Master]\nplayer: %s\n%s\n", lab.Address(name), steps))
+		r.Write(name+".cfg", fmt.Sprintf("[Master]\nplayer: %s\n%s\n", lab.Address(name), steps))
 	}
-	r.write("test.cfg", test)
+	r.Write("test.cfg", test)
 	return r, []string{"--json", "--via", "ssh", "--ssh-config", lab.SSHConfig}
 }
 
@@ -38,7 +39,7 @@ func enter(r *rig) string {
 	if r.lab == nil {
 		return ""
 	}
-	return "cd " + shell.Quote(r.dir) + "; "
+	return "cd " + shell.Quote(r.Dir) + "; "
 }
 
 // outside returns our id for a host's process, or 0 if it has ended.
@@ -55,37 +56,39 @@ func (r *rig) outside(host string, pid int) int {
 func TestLostSSHHostIsNamedAndTheOthersReset(t *testing.T) {
 	r, flags := viaSSH(t, longRun, "[Run]\na: echo $PPID > @.agent")
 	p := r.conduct(flags...)
-	r.awaitFiles("p0.running", "p1.agent")
+	r.AwaitFiles("p0.running", "p1.agent")
 	if !r.alive("p0.running") || !r.alive("p0.spawned") {
 		t.Fatal("the test cannot see the host's processes")
 	}
-	agent := r.outside("p1", decode[int](t, r.read("p1.agent")))
+	agent := r.outside("p1", desk.Decode[int](t, r.Read("p1.agent")))
 	if agent == 0 {
 		t.Fatal("no agent")
 	}
 	syscall.Kill(agent, syscall.SIGKILL)
-	p.exits(1, "player p1 (p1.cfg, 192.0.2.2)")
+	p.Exits(1, "player p1 (p1.cfg, 192.0.2.2)")
 	r.wasReset("p0")
 }
 
 func TestSSHHostThatRefusesIsNamed(t *testing.T) {
 	r, flags := viaSSH(t, "[Startup]\na: echo > ran")
-	r.write("user_key.pub", "")
-	if r.conduct(flags...).exits(1, "player p0", "Permission denied"); r.read("ran") != "" {
+	r.Write("user_key.pub", "")
+	if r.conduct(flags...).Exits(1, "player p0", "Permission denied"); r.Read("ran") != "" {
 		t.Error("a step ran")
 	}
 }
 
 func TestPlayerBehindACutCableIsNamed(t *testing.T) {
 	lab := sshlab.New(t, sshlab.Options{Hosts: []string{"p0"}})
-	r := &rig{TB: t, dir: lab.Dir, lab: lab}
+	r := &rig{Desk: lab.Desk, lab: lab}
 	r.files("[Run]\ntimeout300: echo > running; sleep 300")
-	r.write("p0.cfg", strings.NewReplacer("player: 127.0.0.1", "player: "+lab.Address("p0"), "127.0.0.1", "192.0.2.254").Replace(r.read("p0.cfg")))
-	player := r.startOn("p0", "player", "--no-auth", "p0.cfg")
-	r.await("the player to listen", func() bool { return player.stdout.String() != "" })
+	addresses := strings.NewReplacer("player: 127.0.0.1", "player: "+lab.Address("p0"), "127.0.0.1", "192.0.2.254")
+	r.Write("p0.cfg", addresses.Replace(r.Read("p0.cfg")))
+	argv := append(lab.Prefix("p0"), r.Binary(), "player", "--no-auth", "p0.cfg")
+	player := r.Launch(r.Command(argv[0], argv[1:]...))
+	r.Eventually("the player listens", func() bool { return player.Stdout() != "" })
 	p := r.conduct("--silence", "2s")
-	r.awaitFiles("running")
+	r.AwaitFiles("running")
 	time.Sleep(500 * time.Millisecond) // until the run message is acknowledged
 	lab.Cut("p0")
-	p.exits(1, "player p0", "no answer for 2s")
+	p.Exits(1, "player p0", "no answer for 2s")
 }

@@ -3,38 +3,36 @@
 package explain_test
 
 import (
-	"errors"
 	"math"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"twice/internal/results"
 	"twice/internal/summary"
 	"twice/internal/testenv"
 	"twice/internal/testenv/browser"
+	"twice/internal/testenv/desk"
 	"twice/internal/testenv/sshlab"
 )
 
-// explain runs the folder's e.toml into its subfolder out.
-func explain(t testing.TB, dir string, args ...string) *summary.Summary {
-	t.Helper()
-	testenv.Root(t)
-	testenv.Tool(t, "nft")
-	s := decode[*summary.Summary](t, twice(t, dir, append([]string{"explain", "e.toml", "--out", "out", "--json"}, args...)...))
+// explain runs the desk's e.toml into its folder out.
+func explain(d *desk.Desk) *summary.Summary {
+	d.Helper()
+	testenv.Root(d)
+	testenv.Tool(d, "nft")
+	s := d.Start("explain", "e.toml", "--out", "out", "--json").Exits(0).Summary()
 	for _, c := range s.Cases {
 		if c.Profile == nil {
-			t.Fatalf("%s has no profile", c.Name)
+			d.Fatalf("%s has no profile", c.Name)
 		}
 		for _, m := range c.Profile.Missing {
 			if strings.Contains(m.Reason, "no permission") {
-				testenv.Missing(t, m.Reason)
+				testenv.Missing(d, m.Reason)
 			}
-			t.Fatalf("%s: missing %+v", c.Name, m)
+			d.Fatalf("%s: missing %+v", c.Name, m)
 		}
 	}
 	return s
@@ -53,7 +51,7 @@ func own(functions []summary.Function, part string) (ns float64) {
 const brief = "\n[measure]\nrounds = 2\nduration = \"300ms\"\n"
 
 func TestRulesAndNATAreNamed(t *testing.T) {
-	dir := folder(t, map[string]string{"e.toml": `
+	d := folder(t, map[string]string{"e.toml": `
 [[case]]
 name = "plain"
 [[case]]
@@ -62,7 +60,7 @@ dut.rules = 100
 [[case]]
 name = "nat"
 dut.nat = true` + brief})
-	s := explain(t, dir)
+	s := explain(d)
 	plain, rules, nat := s.Case("plain"), s.Case("rules"), s.Case("nat")
 
 	// Other tests may share the cores.
@@ -94,18 +92,16 @@ dut.nat = true` + brief})
 	}
 
 	for _, file := range []string{"2-rules.folded", "2-rules.pprof"} {
-		f := decode[flameJSON](t, twice(t, dir, "flame", filepath.Join("out", "profiles", file), "--json"))
+		f := desk.Output[flameJSON](d.Start("flame", filepath.Join("out", "profiles", file), "--json"))
 		if ns := float64(f.Samples) / 1000; math.Abs(ns/rules.Profile.NsPerPacket-1) > 0.01 {
 			t.Errorf("%s holds %.0f ns a packet, the summary %.0f", file, ns, rules.Profile.NsPerPacket)
 		}
 	}
-	if r := twice(t, dir, "report", "out"); !strings.Contains(r.stdout, "What got slower") || !strings.Contains(r.stdout, "nft_do_chain") {
-		t.Errorf("the stored report explains nothing:\n%s%s", r.stdout, r.stderr)
-	}
+	desk.Contains(t, d.Start("report", "out").Exits(0).Stdout(), "What got slower", "nft_do_chain")
 
 	t.Run("in a browser", func(t *testing.T) {
 		tab := browser.New(t)
-		tab.Open(filepath.Join(dir, "out", "report.html"))
+		tab.Open(d.Path("out/report.html"))
 		tab.Screenshot("explain")
 		if n := browser.Eval[int](tab, `document.querySelectorAll("svg.flame").length`); n != 5 {
 			t.Fatalf("%d flame graphs, want two differences and three cases", n)
@@ -147,8 +143,9 @@ func wantQuarterDropped(t *testing.T, c *summary.Case) {
 }
 
 func TestDropsHaveTheirReason(t *testing.T) {
-	dir := folder(t, map[string]string{"e.toml": "[dut]\nruleset = \"quarter.nft\"\n" + brief, "quarter.nft": dropQuarter})
-	c := explain(t, dir).Cases[0]
+	d := folder(t, map[string]string{"e.toml": "[dut]\nruleset = \"quarter.nft\"\n" + brief})
+	d.Write("quarter.nft", dropQuarter)
+	c := explain(d).Cases[0]
 	wantQuarterDropped(t, c)
 	// Neither the sink nor a full ring at the ingress is the device.
 	if slices.ContainsFunc(c.Profile.Drops[1:], func(d results.Drop) bool { return d.Packets > 10 }) {
@@ -160,8 +157,8 @@ func TestOverSSH(t *testing.T) {
 	lab := sshlab.Router(t, "")
 	lab.Write("quarter.nft", dropQuarter)
 	lab.Write("e.toml", "[traffic]\nrate = \"50kpps\"\n[dut]\nruleset = \"quarter.nft\"\njail = [false, true]\n")
-	s := decode[summary.Summary](t, run(t, lab.Command(testenv.Binary(t),
-		"explain", "e.toml", "--lab", "lab.toml", "--rounds", "1", "--duration", "200ms", "--json")))
+	j := lab.Start("explain", "e.toml", "--lab", "lab.toml", "--rounds", "1", "--duration", "200ms", "--json")
+	s := j.Exits(0).Summary()
 	for _, c := range s.Cases {
 		if p := c.Profile; p == nil || len(p.Missing) > 0 || len(p.Functions) == 0 || p.Time == nil || p.Path.Method != "tracepoints" {
 			t.Fatalf("%s: incomplete: %+v", c.Name, p)
@@ -175,47 +172,25 @@ func TestWithoutPermissionTheRatesStillCome(t *testing.T) {
 	if level, _ := os.ReadFile("/proc/sys/kernel/perf_event_paranoid"); strings.HasPrefix(string(level), "0") || strings.HasPrefix(string(level), "-") {
 		t.Skip("this host lets everyone profile")
 	}
-	// The user nobody needs a folder and a binary that it can reach.
-	dir, err := os.MkdirTemp("", "twice-explain-")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer os.RemoveAll(dir)
-	binary, err := os.ReadFile(testenv.Binary(t))
-	if err := errors.Join(err, os.Chown(dir, 65534, 65534), os.WriteFile(filepath.Join(dir, "twice"), binary, 0o755),
-		os.WriteFile(filepath.Join(dir, "e.toml"), []byte(brief), 0o644)); err != nil {
-		t.Fatal(err)
-	}
-	asNobody := func(args ...string) result {
-		cmd := exec.Command("./twice", args...)
-		cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir}
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
-		return run(t, cmd)
-	}
-	c := decode[summary.Summary](t, asNobody("explain", "e.toml", "--out", "out", "--json")).Cases[0]
+	d := folder(t, map[string]string{"e.toml": brief}).AsNobody()
+	c := d.Start("explain", "e.toml", "--out", "out", "--json").Exits(0).Summary().Cases[0]
 	if c.Median == nil || *c.Median <= 0 || len(c.Samples) != 2 || len(c.Profile.Functions) != 0 {
 		t.Errorf("got %+v", c)
 	}
-	text := strings.Join(strings.Fields(asNobody("report", "out").stdout), " ")
-	for _, want := range []string{"no permission to sample", "perf_event_paranoid", "Remedy: run as root"} {
-		if !strings.Contains(text, want) {
-			t.Errorf("the report lacks %q: %s", want, text)
-		}
-	}
+	text := strings.Join(strings.Fields(d.Start("report", "out").Exits(0).Stdout()), " ")
+	desk.Contains(t, text, "no permission to sample", "perf_event_paranoid", "Remedy: run as root")
 }
 
 func TestExplainRefusesBeforeItStarts(t *testing.T) {
-	dir := folder(t, map[string]string{"e.toml": brief})
+	d := folder(t, map[string]string{"e.toml": brief})
 	for args, want := range map[string]string{
 		"--event cache-mises":              "cache-misses",
 		"--event cycles --event cpu-clock": "choose one",
 		"--frequency 0":                    "from 100",
 	} {
-		if r := twice(t, dir, strings.Fields("explain e.toml "+args)...); r.status != 2 || !strings.Contains(r.stderr, want) {
-			t.Errorf("%s: exit status %d, %s", args, r.status, r.stderr)
-		}
+		d.Start(strings.Fields("explain e.toml "+args)...).Exits(2, want)
 	}
-	if left, _ := os.ReadDir(dir); len(left) != 1 {
+	if left := d.Glob("*"); len(left) != 1 {
 		t.Errorf("files were left: %v", left)
 	}
 }
@@ -224,7 +199,7 @@ func TestExplainRefusesBeforeItStarts(t *testing.T) {
 // change that the unprobed rates give, for 100 rules. It should be within 20% of 1.
 func BenchmarkProfileAddsUp(b *testing.B) {
 	for b.Loop() {
-		s := explain(b, folder(b, map[string]string{"e.toml": "[dut]\nrules = [0, 100]\n"}))
+		s := explain(folder(b, map[string]string{"e.toml": "[dut]\nrules = [0, 100]\n"}))
 		base, c := s.Cases[0], s.Cases[1]
 		b.ReportMetric(own(c.Versus.Functions, "")/(*c.NsPerPacket-*base.NsPerPacket), "profile/measured")
 		b.ReportMetric(base.Profile.SamplingCost.Percent, "sampling-cost-%")

@@ -6,22 +6,18 @@
 package generators
 
 import (
-	"bytes"
 	"encoding/hex"
 	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"twice/internal/base/shell"
 	"twice/internal/summary"
-	"twice/internal/testenv"
-	"twice/internal/testenv/runs"
+	"twice/internal/testenv/desk"
 	"twice/internal/testenv/sshlab"
 )
 
@@ -38,15 +34,12 @@ func TestMain(m *testing.M) {
 }
 
 // rig is a router between a source and a sink.
-type rig struct {
-	*sshlab.Lab
-	t *testing.T
-}
+type rig struct{ *sshlab.Lab }
 
 // newRig writes lab.toml, with lines for the two testers.
 func newRig(t *testing.T, source, sink string) rig {
 	t.Parallel()
-	r := rig{sshlab.Router(t, ""), t}
+	r := rig{sshlab.Router(t, "")}
 	r.On("sink", "ip link set k0 address "+sinkMAC)
 	r.Write("lab.toml", r.Table("source", "source")+source+"\n"+r.Table("sink", "sink")+sink+"\n"+r.Table("dut", "dut")+"in = \"d0\"\nout = \"d1\"\n")
 	self, err := os.Executable()
@@ -76,63 +69,47 @@ func fault() string {
 	return string(text)
 }
 
-type job struct {
-	t              *testing.T
-	cmd            *exec.Cmd
-	stdout, stderr bytes.Buffer
-}
-
-func (r rig) start(experiment string, flags ...string) *job {
-	r.t.Helper()
+func (r rig) start(experiment string, flags ...string) *desk.Job {
+	r.Helper()
 	r.Write("experiment.toml", experiment)
-	args := slices.Concat([]string{"run", "experiment.toml", "--lab", "lab.toml", "--json"}, flags)
-	j := &job{t: r.t, cmd: r.Command(testenv.Binary(r.t), args...)}
-	j.cmd.Stdout, j.cmd.Stderr = &j.stdout, &j.stderr
-	must(j.cmd.Start())
-	overdue := time.AfterFunc(3*time.Minute, func() { j.cmd.Process.Kill() })
-	r.t.Cleanup(func() {
-		overdue.Stop()
-		j.cmd.Process.Kill()
-		if j.cmd.Wait(); r.t.Failed() {
-			r.t.Logf("twice said:\n%s", &j.stderr)
-		}
-	})
-	return j
+	return r.Start(append([]string{"run", "experiment.toml", "--lab", "lab.toml", "--json"}, flags...)...)
 }
 
-// fails waits for a run that gives no number, and says why.
-func (j *job) fails(why string) {
-	j.t.Helper()
+// fails checks that a run gives no number, and says why.
+func (r rig) fails(experiment, why string, flags ...string) {
+	r.Helper()
+	j := r.start(experiment, flags...)
+	status := j.Wait()
 	var s summary.Summary
-	err := j.cmd.Wait()
-	json.Unmarshal(j.stdout.Bytes(), &s) // there may be no result at all
-	if err == nil || !strings.Contains(j.stderr.String(), why) || len(s.Cases) > 0 && len(s.Cases[0].Samples) > 0 {
-		j.t.Fatalf("got %v, want a failure with %q:\n%s", err, why, &j.stdout)
+	json.Unmarshal([]byte(j.Stdout()), &s) // there may be no result at all
+	if status == 0 || !strings.Contains(j.Stderr(), why) || len(s.Cases) > 0 && len(s.Cases[0].Samples) > 0 {
+		r.Fatalf("exit status %d, want a failure with %q:\n%s", status, why, j.Stdout())
 	}
 }
 
-// result waits for a complete run of one case.
-func (j *job) result() *summary.Case {
-	j.t.Helper()
-	var s summary.Summary
-	if err := j.cmd.Wait(); err != nil || json.Unmarshal(j.stdout.Bytes(), &s) != nil || !s.Complete || len(s.Cases) != 1 {
-		j.t.Fatalf("%v, with the result:\n%s", err, &j.stdout)
+// result completes a run of one case.
+func (r rig) result(experiment string) *summary.Case {
+	r.Helper()
+	s := r.start(experiment).Completes()
+	if len(s.Cases) != 1 {
+		r.Fatalf("%d cases", len(s.Cases))
 	}
 	c := s.Cases[0]
-	j.t.Logf("%v %s, limit %s, ledger %+v, doubts %v", c.Samples, c.Unit, c.Limit, c.Ledger, c.Doubts)
+	r.Logf("%v %s, limit %s, ledger %+v, doubts %v", c.Samples, c.Unit, c.Limit, c.Ledger, c.Doubts)
 	return c
 }
 
-// forwards waits for a run in which nothing was lost at the given rate.
-func (j *job) forwards(pps float64) {
-	j.t.Helper()
-	c := j.result()
+// forwards checks that a run loses nothing at the given rate.
+func (r rig) forwards(experiment string, pps float64) {
+	r.Helper()
+	c := r.result(experiment)
 	if l := c.Ledger; l.Offered < int64(pps) || l.Received != l.Offered || l.Unexplained != 0 {
-		j.t.Errorf("the ledger is %+v", l)
+		r.Errorf("the ledger is %+v", l)
 	}
 	// On a busy machine a stand-in may fall behind, and then that must be said.
-	if off := *c.Median/pps - 1; (off < -0.1 || off > 0.1 || c.Limit != "rate") && !runs.Doubted(c, "generator-limited") && !runs.Doubted(c, "stall") {
-		j.t.Errorf("%v pps with the limit %q and no doubt, want %v", *c.Median, c.Limit, pps)
+	said := desk.Doubted(c, "generator-limited") || desk.Doubted(c, "stall")
+	if off := *c.Median/pps - 1; (off < -0.1 || off > 0.1 || c.Limit != "rate") && !said {
+		r.Errorf("%v pps with the limit %q and no doubt, want %v", *c.Median, c.Limit, pps)
 	}
 }
 
@@ -149,7 +126,7 @@ func record(args []string) {
 
 // recorded checks the frames' sizes, which include the FCS, and counts their flows.
 func (r rig) recorded(flows int, sizes ...int) {
-	r.t.Helper()
+	r.Helper()
 	seen, lengths := map[string]bool{}, map[int]bool{}
 	for line := range strings.FieldsSeq(r.Read("frames")) {
 		b, err := hex.DecodeString(line)
@@ -161,7 +138,7 @@ func (r rig) recorded(flows int, sizes ...int) {
 		seen[string(flow)], lengths[len(b)+4] = true, true
 	}
 	if len(seen) != flows || len(lengths) != len(sizes) || slices.ContainsFunc(sizes, func(n int) bool { return !lengths[n] }) {
-		r.t.Errorf("%d flows of the sizes %v reached the device, want %d of %v", len(seen), lengths, flows, sizes)
+		r.Errorf("%d flows of the sizes %v reached the device, want %d of %v", len(seen), lengths, flows, sizes)
 	}
 }
 

@@ -5,7 +5,7 @@ package generators
 import (
 	"testing"
 
-	"twice/internal/testenv/runs"
+	"twice/internal/testenv/desk"
 )
 
 const (
@@ -16,7 +16,7 @@ const (
 
 func TestPktGenWithoutAgents(t *testing.T) {
 	r := newRig(t, ownSource+pktGen+plain, ownSink+pktGen+plain)
-	r.start(gentle + "size = 1518\nargs = \"-b 8\"\n" + recording).forwards(4000)
+	r.forwards(gentle+"size = 1518\nargs = \"-b 8\"\n"+recording, 4000)
 	r.recorded(2000, 1518)
 	if left := append(r.Processes("source"), r.Processes("sink")...); len(left) > 0 {
 		t.Errorf("left running: %v", left)
@@ -25,7 +25,7 @@ func TestPktGenWithoutAgents(t *testing.T) {
 
 func TestPktGenToOwnSink(t *testing.T) {
 	r := newRig(t, ownSource+pktGen, ownSink)
-	r.start(gentle + "ip = 6\nflows = 300\n" + recording).forwards(4000)
+	r.forwards(gentle+"ip = 6\nflows = 300\n"+recording, 4000)
 	r.recorded(300, 82)
 }
 
@@ -33,14 +33,14 @@ func TestPktGenToOwnSink(t *testing.T) {
 func TestOwnSourceToPktGenFindsTheDevicesRate(t *testing.T) {
 	r := newRig(t, ownSource, ownSink+pktGen)
 	r.Write("police.nft", "table ip t { chain f { type filter hook forward priority 0; limit rate over 2000/second burst 50 packets drop; }; }\n")
-	c := r.start(gentle + "flows = 10\n[dut]\nruleset = \"police.nft\"\n").result()
+	c := r.result(gentle + "flows = 10\n[dut]\nruleset = \"police.nft\"\n")
 	if l := c.Ledger; l.Dropped["dut"] < l.Offered/4 || (*c.Median < 1700 || *c.Median > 2300) && len(c.Doubts) == 0 {
 		t.Errorf("%v pps and the ledger %+v, want 2000 and loss in the device", *c.Median, l)
 	}
 }
 
 func TestPktGenAtMaxIsStoppedInTime(t *testing.T) {
-	c := newRig(t, ownSource+pktGen+plain, ownSink).start(once).result()
+	c := newRig(t, ownSource+pktGen+plain, ownSink).result(once)
 	if l := c.Ledger; c.Limit == "dut" || l.Received != l.Offered || l.Offered < topRate || l.Offered > 10*topRate {
 		t.Errorf("the limit is %q and the ledger %+v", c.Limit, l)
 	}
@@ -49,7 +49,7 @@ func TestPktGenAtMaxIsStoppedInTime(t *testing.T) {
 func TestPktGenThatFallsBehindIsDoubted(t *testing.T) {
 	r := newRig(t, ownSource+pktGen, ownSink)
 	r.misbehave("slow")
-	if c := r.start(gentle).result(); !runs.Doubted(c, "generator-limited") || c.Limit == "rate" {
+	if c := r.result(gentle); !desk.Doubted(c, "generator-limited") || c.Limit == "rate" {
 		t.Errorf("the limit is %q, with the doubts %v", c.Limit, c.Doubts)
 	}
 }
@@ -65,7 +65,7 @@ func TestPktGenFaultsGiveNoNumber(t *testing.T) {
 		t.Run(fault, func(t *testing.T) {
 			r := newRig(t, ownSource+pktGen, ownSink+pktGen)
 			r.misbehave(fault)
-			r.start(once).fails(why)
+			r.fails(once, why)
 		})
 	}
 }
@@ -73,18 +73,16 @@ func TestPktGenFaultsGiveNoNumber(t *testing.T) {
 func TestPktGensWrongChecksumsAreKeptFromAStatefulDevice(t *testing.T) {
 	r := newRig(t, ownSource+pktGen, ownSink)
 	const stateful = "[dut]\nstateful = true\n[traffic]\n"
-	r.start(stateful, "--dry-run").fails("give traffic.src a prefix")
-	r.start(stateful+"ip = 6\nflows = 1", "--dry-run").fails("set traffic.ip to 4")
-	if err := r.start(stateful+"src = \"198.18.128.0/17\"", "--dry-run").cmd.Wait(); err != nil {
-		t.Errorf("the remedy fails: %v", err)
-	}
+	r.fails(stateful, "give traffic.src a prefix", "--dry-run")
+	r.fails(stateful+"ip = 6\nflows = 1", "set traffic.ip to 4", "--dry-run")
+	r.start(stateful+"src = \"198.18.128.0/17\"", "--dry-run").Exits(0) // the remedy
 }
 
 func TestPktGenGuards(t *testing.T) {
 	r := newRig(t, ownSource+pktGen+plain, ownSink+pktGen)
-	r.start(gentle + "dst = \"192.0.2.77\"\n").fails("outside the benchmark ranges")
+	r.fails(gentle+"dst = \"192.0.2.77\"\n", "outside the benchmark ranges")
 	r.On("source", "ip link add link s0 name upper type macvlan; ip link set upper up; ip -6 route add default dev upper")
-	r.start(gentle).fails("port s0 carries a default route")
+	r.fails(gentle, "port s0 carries a default route")
 	r.On("sink", "ip route add default dev k0")
-	r.start(gentle, "--default-route").fails("port k0 carries a default route")
+	r.fails(gentle, "port k0 carries a default route", "--default-route")
 }

@@ -8,9 +8,8 @@ import (
 	"syscall"
 	"testing"
 
-	"twice/internal/base/shell"
 	"twice/internal/testenv"
-	"twice/internal/testenv/runs"
+	"twice/internal/testenv/desk"
 )
 
 const (
@@ -21,27 +20,22 @@ const (
 
 // serve starts a stand-in in a host's network, on its loopback.
 func (r rig) serve(host, program, port string) {
-	argv := append(r.Prefix(host), r.Dir+"/host-bin/"+program, port)
-	r.keepRunning(exec.Command(argv[0], argv[1:]...))
-	r.Eventually(program+" listens", func() bool { return r.Read("ready "+port) != "" })
+	r.Launch(r.daemon(host, r.Path("host-bin/"+program), port))
+	r.AwaitFiles("ready " + port)
 }
 
-func (r rig) keepRunning(cmd *exec.Cmd) {
-	said := new(shell.Tail)
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = said, said, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	must(cmd.Start())
-	r.t.Cleanup(func() {
-		cmd.Process.Kill()
-		if cmd.Wait(); r.t.Failed() {
-			r.t.Logf("%v said:\n%s", cmd.Args, said)
-		}
-	})
+// daemon returns a command for a host's network, which dies with the test's process.
+func (r rig) daemon(host string, args ...string) *exec.Cmd {
+	argv := append(r.Prefix(host), args...)
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	return cmd
 }
 
 func TestDPDKPktgenToOwnSink(t *testing.T) {
 	r := newRig(t, dpdkPktgen, ownSink)
 	r.serve("source", "dpdk-pktgen", "s0")
-	r.start(gentle + "size = 100\n" + recording).forwards(4000)
+	r.forwards(gentle+"size = 100\n"+recording, 4000)
 	r.recorded(2000, 100)
 }
 
@@ -49,7 +43,7 @@ func TestTRexThatFallsBehindIsDoubted(t *testing.T) {
 	r := newRig(t, tRex, ownSink)
 	r.misbehave("slow")
 	r.serve("source", "trex", "s0")
-	if c := r.start(gentle).result(); !runs.Doubted(c, "generator-limited") || c.Limit == "rate" {
+	if c := r.result(gentle); !desk.Doubted(c, "generator-limited") || c.Limit == "rate" {
 		t.Errorf("the limit is %q, with the doubts %v", c.Limit, c.Doubts)
 	}
 }
@@ -59,22 +53,22 @@ func TestLossBesideATRexThatStallsIsDoubted(t *testing.T) {
 	r.misbehave("stalls")
 	r.serve("source", "trex", "s0")
 	// On a busy machine the stand-in may be behind too, and then no rate misses the goal.
-	if c := r.start(limited + "kind = \"throughput\"\n").result(); c.Limit == "dut" && !runs.Doubted(c, "stall") {
+	if c := r.result(limited + "kind = \"throughput\"\n"); c.Limit == "dut" && !desk.Doubted(c, "stall") {
 		t.Errorf("the doubts are %v", c.Doubts)
 	}
 }
 
 func TestTRexFaultsAndGuards(t *testing.T) {
 	r := newRig(t, tRex, ownSink)
-	r.start(once).fails("it must run stateless")
+	r.fails(once, "it must run stateless")
 	r.serve("source", "trex", "s0")
 	r.misbehave("taken")
-	r.start(once).fails("already taken by 'root'")
+	r.fails(once, "already taken by 'root'")
 	r.misbehave("crash")
-	r.start(gentle + "dst = \"192.0.2.77\"\n").fails("outside the benchmark ranges")
+	r.fails(gentle+"dst = \"192.0.2.77\"\n", "outside the benchmark ranges")
 	r.On("source", "ip route add default dev s0")
-	r.start(once).fails("port s0 carries a default route")
-	r.start(once, "--default-route").fails("no answer to")
+	r.fails(once, "port s0 carries a default route")
+	r.fails(once, "no answer to", "--default-route")
 }
 
 func TestAKilledControllerLeavesTRexFree(t *testing.T) {
@@ -82,18 +76,15 @@ func TestAKilledControllerLeavesTRexFree(t *testing.T) {
 	r.serve("source", "trex", "s0")
 	j := r.start("[measure]\nwarmup = \"100s\"\n[traffic]\nrate = \"1kpps\"\n")
 	r.Eventually("the load runs", func() bool { return r.Read("traffic") == "100000 frames" })
-	j.cmd.Process.Kill()
+	j.Kill()
 	r.Eventually("the port is free and silent", func() bool { return r.Read("port s0") == "released" && r.Read("traffic") == "stopped" })
 }
 
 func TestExampleLabsPassADryRun(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{"pkt-gen", "trex", "dpdk-pktgen"} {
-		cmd := exec.Command(testenv.Binary(t), "run", "rules", "--dry-run", "--lab", filepath.Join(testenv.Module(), "examples", "labs", name+".toml"))
-		cmd.Dir = t.TempDir()
-		if out, err := cmd.CombinedOutput(); err != nil {
-			t.Errorf("%s: %v\n%s", name, err, out)
-		}
+		lab := filepath.Join(testenv.Module(), "examples", "labs", name+".toml")
+		desk.New(t).Start("run", "rules", "--dry-run", "--lab", lab).Exits(0)
 	}
 }
 
@@ -108,6 +99,6 @@ func TestRefusalsNameWhatWouldWork(t *testing.T) {
 		"[measure]\nkind = \"latency\"":   "serves the kinds",
 		"[measure]\nduration = \"50ms\"":  "1s or more",
 	} {
-		r.start(experiment, "--dry-run").fails(why)
+		r.fails(experiment, why, "--dry-run")
 	}
 }

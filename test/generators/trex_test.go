@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -34,11 +33,10 @@ func (r rig) serveTRex(host, port string) {
     - {src_mac: %[2]q, dest_mac: %[2]q}
     - {src_mac: %[2]q, dest_mac: %[2]q}
 `, port, mac))
-	argv := append(r.Prefix(host), realTRex, "-i", "--cfg", config, "--iom", "0", "--no-key", "--no-termio", "--no-watchdog")
-	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd := r.daemon(host, realTRex, "-i", "--cfg", config, "--iom", "0", "--no-key", "--no-termio", "--no-watchdog")
 	cmd.Dir = filepath.Dir(config)
 	cmd.Env = append(os.Environ(), "RUNTIME_DIRECTORY="+cmd.Dir)
-	r.keepRunning(cmd)
+	r.Launch(cmd)
 	r.Eventually("TRex listens", func() bool {
 		sockets, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/tcp", cmd.Process.Pid))
 		return strings.Contains(string(sockets), fmt.Sprintf(":%04X ", 4501))
@@ -49,7 +47,7 @@ func TestTRexSendsAMixToTRex(t *testing.T) {
 	r := newRig(t, tRex, tRexSink)
 	r.serveTRex("source", "s0")
 	r.serveTRex("sink", "k0")
-	r.start(gentle + "size = \"imix\"\n" + recording).forwards(4000)
+	r.forwards(gentle+"size = \"imix\"\n"+recording, 4000)
 	r.recorded(2000, 64, 594, 1518)
 	if realTRex == "" && (r.Read("port s0") != "released" || r.Read("port k0") != "released") {
 		t.Error("a port was not released")
@@ -59,7 +57,7 @@ func TestTRexSendsAMixToTRex(t *testing.T) {
 func TestTRexBothWaysWithOwn(t *testing.T) {
 	r := newRig(t, ownSource, tRexSink)
 	r.serveTRex("sink", "k0")
-	r.start(gentle + "direction = \"both\"\n").forwards(8000)
+	r.forwards(gentle+"direction = \"both\"\n", 8000)
 }
 
 // limited is a device that forwards 2,000 packets a second of the 4,000 on offer.
@@ -79,7 +77,7 @@ func TestTRexFindsADevicesLimit(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			r := newRig(t, tRex, ownSink)
 			r.serveTRex("source", "s0")
-			c := r.start(limited + fmt.Sprintf("kind = %q\n", kind)).result()
+			c := r.result(limited + fmt.Sprintf("kind = %q\n", kind))
 			// On a busy machine bursts overrun the limiter, or the stand-in falls behind.
 			if *c.Median > 2200 || c.Ledger.Unexplained != 0 || len(c.Doubts) == 0 && (c.Limit != "dut" || math.Abs(*c.Median-2000) > 400) {
 				t.Errorf("%v %s with the limit %q, want 2000 pps", *c.Median, c.Unit, c.Limit)
@@ -96,7 +94,7 @@ func TestTRexSendsEveryKindOfFrame(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, tRex, ownSink)
 			r.serveTRex("source", "s0")
-			r.start(gentle + c.traffic + recording).forwards(4000)
+			r.forwards(gentle+c.traffic+recording, 4000)
 			r.recorded(2000, c.size)
 		})
 	}
@@ -105,7 +103,7 @@ func TestTRexSendsEveryKindOfFrame(t *testing.T) {
 func TestTRexAtItsFastest(t *testing.T) {
 	r := newRig(t, tRex, ownSink)
 	r.serveTRex("source", "s0")
-	if c := r.start(once).result(); *c.Median < 4000 || c.Limit == "dut" || c.Limit == "link" || c.Ledger.Unexplained != 0 {
+	if c := r.result(once); *c.Median < 4000 || c.Limit == "dut" || c.Limit == "link" || c.Ledger.Unexplained != 0 {
 		t.Errorf("%v pps with the limit %q, where the device runs on the generator's core", *c.Median, c.Limit)
 	}
 }

@@ -31,31 +31,27 @@ while :; do sleep 1000 & wait; done
 `
 
 // makeDisk builds that system, and returns the arguments that stand in for a boot loader.
-func (d *desk) makeDisk() []string {
+func (d rig) makeDisk() []string {
 	sshd := testenv.Tool(d, "sshd")
 	for _, command := range [][]string{
 		{"ssh-keygen", "-qt", "ed25519", "-N", "", "-f", "host_key"},
 		{"ssh-keygen", "-qt", "ed25519", "-N", "", "-f", "the key"},
 		{"mke2fs", "-qt", "ext4", "my,disk.img", "200M"},
 	} {
-		cmd := exec.Command(testenv.Tool(d, command[0]), command[1:]...)
-		cmd.Dir = d.dir
-		if out, err := cmd.CombinedOutput(); err != nil {
-			d.Fatalf("%v: %v\n%s", command, err, out)
-		}
+		d.Launch(d.Command(testenv.Tool(d, command[0]), command[1:]...)).Exits(0)
 	}
-	kernel, err := initramfs.Cache(unpacked).Open(d.Context(), d.path("6.12.deb"))
-	d.check(err)
-	initrd, err := os.Create(d.path("initrd"))
-	d.check(err)
+	kernel, err := initramfs.Cache(unpacked).Open(d.Context(), d.Path("6.12.deb"))
+	d.Check(err)
+	initrd, err := os.Create(d.Path("initrd"))
+	d.Check(err)
 	defer initrd.Close()
-	d.check(kernel.Write(d.Context(), initrd, initramfs.Contents{
+	d.Check(kernel.Write(d.Context(), initrd, initramfs.Contents{
 		Words: []string{sshd, "/usr/lib/openssh/sshd-session", "/usr/lib/openssh/sshd-auth", "ip", "virtio_blk"},
 		Files: map[string][]byte{
 			"/init":         fmt.Appendf(nil, diskInit, sshd),
 			"/etc/passwd":   []byte("root:*:0:0::/root:/bin/sh\nsshd:*:100:65534::/run/sshd:/bin/false\n"),
-			"/etc/host_key": []byte(d.read("host_key")),
-			"/etc/keys":     []byte(d.read("the key.pub")),
+			"/etc/host_key": []byte(d.ReadOne("host_key")),
+			"/etc/keys":     []byte(d.ReadOne("the key.pub")),
 			"/etc/sshd_config": []byte("HostKey /etc/host_key\nAuthorizedKeysFile /etc/keys\nStrictModes no\n" +
 				"KexAlgorithms curve25519-sha256\n"), // quick to emulate
 		},
@@ -64,20 +60,21 @@ func (d *desk) makeDisk() []string {
 }
 
 func TestADiskIsRebootedOverSSHAndNeverWrittenTo(t *testing.T) {
-	d := newDesk(t)
-	d.write("lab.toml", fmt.Sprintf("[hosts.dut.vm]\nmemory = '512M'\nkey = 'the key'\nargs = ['%s']\n", strings.Join(d.makeDisk(), "', '")))
-	before := sha256.Sum256([]byte(d.read("my,disk.img")))
-	d.start(`
+	d := newRig(t)
+	d.Write("lab.toml", fmt.Sprintf("[hosts.dut.vm]\nmemory = '512M'\nkey = 'the key'\nargs = ['%s']\n",
+		strings.Join(d.makeDisk(), "', '")))
+	before := sha256.Sum256([]byte(d.ReadOne("my,disk.img")))
+	d.forwards(1, `
 dut.image = "my,disk.img"
 [steps.dut]
 prepare = ["cat /proc/sys/kernel/random/boot_id >/var/tmp/first"]
 collect = ["{ cat /var/tmp/first /proc/sys/kernel/random/boot_id; echo $TWICE_IN $TWICE_OUT; } >$TWICE_FILES/facts"]
-`).forwarded(1)
-	facts := strings.Fields(d.read("out/trials/*/*/files/dut/facts"))
+`)
+	facts := strings.Fields(d.ReadOne("out/trials/*/*/files/dut/facts"))
 	if len(facts) != 4 || facts[0] == facts[1] || facts[2] != "eth1" || facts[3] != "eth2" {
 		t.Errorf("want two boot ids and the system's own names of the ports: %q", facts)
 	}
-	if sha256.Sum256([]byte(d.read("my,disk.img"))) != before {
+	if sha256.Sum256([]byte(d.ReadOne("my,disk.img"))) != before {
 		t.Error("the image has changed")
 	}
 }
@@ -85,22 +82,25 @@ collect = ["{ cat /var/tmp/first /proc/sys/kernel/random/boot_id; echo $TWICE_IN
 // A guest that outlasts the run stands in for a real host, whose host-wide
 // settings a test may change.
 func TestHostWideSettingsAreRestored(t *testing.T) {
-	d := newDesk(t)
+	d := newRig(t)
 	cores, err := local.Cores()
-	d.check(err)
-	config := qemu.Config{CPUs: 1, Memory: 512 << 20, Args: d.makeDisk(), Disk: d.path("my,disk.img"), DiskFormat: "raw"}
+	d.Check(err)
+	disk := d.Path("my,disk.img")
+	config := qemu.Config{CPUs: 1, Memory: 512 << 20, Args: d.makeDisk(), Disk: disk, DiskFormat: "raw"}
 	machine, err := qemu.Start(t.Context(), testenv.Tool(t, qemu.Program), config, new(qemu.Files), qemu.CPUs{Guest: cores[len(cores)-1:], IO: cores}, io.Discard)
-	d.check(err)
+	d.Check(err)
 	defer machine.Close()
-	d.write("ssh_config", fmt.Sprintf("ProxyCommand %s agent --relay %d\nIdentityFile \"%s\"\nIdentitiesOnly yes\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n",
-		d.binary, machine.Pid, d.path("the key")))
-	d.write("lab.toml", "[hosts.dut]\nssh = 'root@guest'\nssh_config = 'ssh_config'\n")
+	d.Write("ssh_config", fmt.Sprintf("ProxyCommand %s agent --relay %d\nIdentityFile \"%s\"\nIdentitiesOnly yes\n"+
+		"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n",
+		d.Binary(), machine.Pid, d.Path("the key")))
+	d.Write("lab.toml", "[hosts.dut]\nssh = 'root@guest'\nssh_config = 'ssh_config'\n")
 	settings := func() string {
-		out, _ := exec.Command("ssh", "-F", d.path("ssh_config"), "root@guest", "cat /proc/sys/net/core/netdev_max_backlog /proc/sys/vm/swappiness").Output()
+		out, _ := exec.Command("ssh", "-F", d.Path("ssh_config"), "root@guest",
+			"cat /proc/sys/net/core/netdev_max_backlog /proc/sys/vm/swappiness").Output()
 		return string(out)
 	}
 	var before string
-	d.await("sshd", func() bool { before = settings(); return before != "" })
+	d.Eventually("sshd answers", func() bool { before = settings(); return before != "" })
 
 	const experiment = `
 dut.sysctl = { "net.core.netdev_max_backlog" = 4321, "vm.swappiness" = 7 }
@@ -108,7 +108,7 @@ dut.sysctl = { "net.core.netdev_max_backlog" = 4321, "vm.swappiness" = 7 }
 kind = "command"
 command = { host = "dut", run = "cat /proc/sys/net/core/netdev_max_backlog", pattern = '(\d+)', unit = "frames", better = "higher" }
 `
-	d.start(experiment).exits(0)
+	d.ends(d.run(experiment), 0)
 	for _, trial := range d.trials() {
 		if trial.Metrics[0].Value != 4321 {
 			t.Errorf("the trial saw %v", trial.Metrics)
@@ -118,9 +118,9 @@ command = { host = "dut", run = "cat /proc/sys/net/core/netdev_max_backlog", pat
 		t.Fatalf("the settings were %q, and are %q", before, after)
 	}
 
-	j := d.start(experiment + "[steps.dut]\nstartup = ['sleep 200']\n")
-	d.await("the settings to change", func() bool { return settings() == "4321\n7\n" })
-	d.check(j.cmd.Process.Kill())
-	j.exits(-1)
-	d.await("the agent to restore them by itself", func() bool { return settings() == before })
+	j := d.run(experiment + "[steps.dut]\nstartup = ['sleep 200']\n")
+	d.Eventually("the settings change", func() bool { return settings() == "4321\n7\n" })
+	j.Signal(os.Kill)
+	j.Exits(-1)
+	d.Eventually("the agent restores them by itself", func() bool { return settings() == before })
 }

@@ -12,23 +12,26 @@ import (
 
 	"twice/internal/lab/guest/qemu"
 	"twice/internal/testenv"
+	"twice/internal/testenv/desk"
 )
 
 func TestAPanicUnderLoadFailsOnlyItsTrial(t *testing.T) {
-	d := newDesk(t)
-	d.start(`
+	d := newRig(t)
+	j := d.run(`
 [[case]]
 name = "panics"
 steps.dut.run = ["sleep 0.1; echo c >/proc/sysrq-trigger"]
 [[case]]
 name = "wire"
 dut.mode = "wire"
-`).exits(1)
+`)
+	d.ends(j, 1)
 	trials := d.trials()
 	if failed := trials["panics"]; failed == nil || failed.Blame != "device" || len(failed.Metrics) > 0 {
 		t.Fatalf("got %+v", failed)
 	}
-	d.wants(trials["panics"].Error, "the guest panicked (Kernel panic - not syncing: sysrq triggered crash)", "dut.console.log", "Kernel Offset")
+	desk.Contains(t, trials["panics"].Error, "the guest panicked (Kernel panic - not syncing: sysrq triggered crash)",
+		"dut.console.log", "Kernel Offset")
 	if other := trials["wire"]; other == nil || other.Error != "" {
 		t.Errorf("the other case gave %+v", other)
 	}
@@ -38,12 +41,13 @@ dut.mode = "wire"
 const neverBoots = "[dut]\nboot.rdinit = '/bin/cat'\n"
 
 func TestAGuestThatNeverBootsFailsInsideItsDeadline(t *testing.T) {
-	d := newDesk(t)
-	d.env = append(d.env, "TWICE_BOOT_TIMEOUT=6s")
-	d.start(neverBoots).exits(1)
+	d := newRig(t)
+	d.Env = append(d.Env, "TWICE_BOOT_TIMEOUT=6s")
+	d.ends(d.run(neverBoots), 1)
 	trials := d.trials()
 	for _, trial := range trials {
-		d.wants(trial.Blame+"\n"+trial.Error, "device\n", "did not come up within 6s", "The console of the guest ends", "\n    [ ")
+		desk.Contains(t, trial.Blame+"\n"+trial.Error, "device\n", "did not come up within 6s",
+			"The console of the guest ends", "\n    [ ")
 	}
 	if len(trials) != 1 {
 		t.Errorf("%d trials", len(trials))
@@ -51,22 +55,22 @@ func TestAGuestThatNeverBootsFailsInsideItsDeadline(t *testing.T) {
 }
 
 // running waits until the guest has been let go, and returns QEMU's id.
-func (j *job) running() int {
-	j.await("the guest's first words", func() bool {
-		names, _ := filepath.Glob(j.path("out/trials/*/*/dut.console.log"))
-		return len(names) == 1 && j.read("out/trials/*/*/dut.console.log") != ""
+func (d rig) running() int {
+	d.Eventually("the guest speaks", func() bool {
+		logs := d.Glob("out/trials/*/*/dut.console.log")
+		return len(logs) == 1 && d.Read(logs[0]) != ""
 	})
-	pids := j.guests()
+	pids := d.guests()
 	if len(pids) != 1 {
-		j.Fatalf("guests: %v", pids)
+		d.Fatalf("guests: %v", pids)
 	}
 	return pids[0]
 }
 
 func TestAGuestIsPinnedAndPrivateAndDiesWithItsOwner(t *testing.T) {
-	d := newDesk(t)
-	j := d.start(neverBoots)
-	pid := j.running()
+	d := newRig(t)
+	j := d.run(neverBoots)
+	pid := d.running()
 	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))
 	pinned := 0
 	for _, name := range threads {
@@ -83,51 +87,51 @@ func TestAGuestIsPinnedAndPrivateAndDiesWithItsOwner(t *testing.T) {
 	if its, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", pid)); err != nil || its == own {
 		t.Errorf("QEMU is on the machine's network (%v)", err)
 	}
-	d.check(j.cmd.Process.Kill())
-	j.exits(-1)
-	d.await("QEMU to end", func() bool { return len(d.guests()) == 0 })
+	j.Signal(os.Kill)
+	j.Exits(-1)
+	d.Eventually("QEMU ends", func() bool { return len(d.guests()) == 0 })
 }
 
 func TestCtrlCEndsABoot(t *testing.T) {
-	j := newDesk(t).start(neverBoots)
-	j.running()
-	j.check(j.cmd.Process.Signal(os.Interrupt))
-	if trials := j.exits(130).trials(); len(trials) > 0 {
+	d := newRig(t)
+	j := d.run(neverBoots)
+	d.running()
+	j.Signal(os.Interrupt)
+	d.ends(j, 130)
+	if trials := d.trials(); len(trials) > 0 {
 		t.Errorf("recorded %v", trials)
 	}
 }
 
 func TestFaultsOfTheRigAreNotTheDevices(t *testing.T) {
-	d := newDesk(t)
-	blameless := func(j *job, want string) {
+	d := newRig(t)
+	blameless := func(j *desk.Job, want string) {
 		t.Helper()
-		d.wants(j.exits(1).stderr.String(), want)
+		d.ends(j, 1, want)
 		for _, trial := range d.trials() {
 			if trial.Blame != "rig" {
 				t.Errorf("blamed the %s for: %s", trial.Blame, trial.Error)
 			}
 		}
 	}
-	j := d.start(neverBoots)
-	d.check(syscall.Kill(j.running(), syscall.SIGTERM)) // on which QEMU exits with 0
+	j := d.run(neverBoots)
+	d.Check(syscall.Kill(d.running(), syscall.SIGTERM)) // on which QEMU exits with 0
 	blameless(j, "terminating on signal 15")
 
-	d.write("lab.toml", strings.Replace(emulatedLab, "'tcg'", "'tcg', '-no-such-option'", 1))
-	blameless(d.start(neverBoots), "-no-such-option: invalid option")
+	d.Write("lab.toml", strings.Replace(emulatedLab, "'tcg'", "'tcg', '-no-such-option'", 1))
+	blameless(d.run(neverBoots), "-no-such-option: invalid option")
 
 	// An empty file hides QEMU from this run alone.
-	program, unshare := testenv.Tool(t, qemu.Program), testenv.Tool(t, "unshare")
-	script := fmt.Sprintf("#!/bin/sh\nexec %s -m sh -c 'mount --bind %s %s && exec \"$0\" \"$@\"' %s \"$@\"\n", unshare, d.path("empty"), program, d.binary)
-	d.write("empty", "")
-	d.check(os.WriteFile(d.path("without"), []byte(script), 0o755))
-	d.binary = d.path("without")
-	d.wants(d.start(neverBoots).exits(1).stderr.String(), "install the package qemu-system-x86")
+	script := `mount --bind "$0" "$1" && shift && exec "$@"`
+	empty, program := d.Write("empty", ""), testenv.Tool(t, qemu.Program)
+	d.Via = []string{testenv.Tool(t, "unshare"), "-m", "sh", "-c", script, empty, program}
+	d.ends(d.run(neverBoots), 1, "install the package qemu-system-x86")
 }
 
 func TestBadInputIsRefusedBeforeABoot(t *testing.T) {
-	d := newDesk(t)
-	d.write("notes.txt", "no kernel")
-	d.write("cut.deb", d.read("6.1.deb")[:1<<20])
+	d := newRig(t)
+	d.Write("notes.txt", "no kernel")
+	d.Write("cut.deb", d.ReadOne("6.1.deb")[:1<<20])
 	for _, c := range []struct{ lab, experiment, want string }{
 		{emulatedLab, "dut.image = 'notes.txt'", "notes.txt is no x86 Linux kernel"},
 		{emulatedLab, "dut.image = 'cut.deb'", "damaged or cut short"},
@@ -137,7 +141,7 @@ func TestBadInputIsRefusedBeforeABoot(t *testing.T) {
 		{"[hosts.dut]\nin = 'eth0'\n" + emulatedLab, "dut.rules = 1", "Twice makes and names the ports"},
 		{"[hosts.dut]\ncpus = '1'\n" + emulatedLab, "dut.rules = 1", "for both source and dut"},
 	} {
-		d.write("lab.toml", c.lab)
-		d.wants(d.start(c.experiment).exits(2).stderr.String(), c.want)
+		d.Write("lab.toml", c.lab)
+		d.ends(d.run(c.experiment), 2, c.want)
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"twice/internal/results"
 	"twice/internal/testenv"
-	"twice/internal/testenv/runs"
+	"twice/internal/testenv/desk"
 )
 
 // BenchmarkThroughput finds the throughput of a device that carries 50,000 packets a second.
@@ -23,8 +23,8 @@ func BenchmarkThroughput(b *testing.B) {
 			b.Errorf("limit %s after %v", c.Limit, took)
 		}
 		b.ReportMetric(*c.Median, "pps")
-		b.ReportMetric(runs.Median(b, c, "lower-bound"), "lower-pps")
-		b.ReportMetric(runs.Median(b, c, "upper-bound"), "upper-pps")
+		b.ReportMetric(desk.Median(b, c, "lower-bound"), "lower-pps")
+		b.ReportMetric(desk.Median(b, c, "upper-bound"), "upper-pps")
 	}
 }
 

@@ -5,11 +5,9 @@
 package kinds
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -17,24 +15,30 @@ import (
 	"twice/internal/results"
 	"twice/internal/summary"
 	"twice/internal/testenv"
-	"twice/internal/testenv/runs"
+	"twice/internal/testenv/desk"
 	"twice/internal/testenv/sshlab"
 )
 
 // measure runs one round in the local lab, whose links have the given speed or none.
 func measure(t testing.TB, speed, experiment string, flags ...string) *summary.Summary {
 	t.Helper()
-	return runs.Summary(t, command(t, speed, experiment, append([]string{"--rounds=1"}, flags...)...))
+	d := desk.New(t)
+	s := start(d, speed, experiment, append([]string{"--rounds=1"}, flags...)...).Completes()
+	desk.Balanced(t, s)
+	s.Dir = d.Path(s.Dir)
+	return s
 }
 
-func command(t testing.TB, speed, experiment string, flags ...string) *exec.Cmd {
-	t.Helper()
-	testenv.Tool(t, "nft")
-	files := map[string]string{"e.toml": experiment}
+func start(d *desk.Desk, speed, experiment string, flags ...string) *desk.Job {
+	d.Helper()
+	testenv.Root(d)
+	testenv.Tool(d, "nft")
+	d.Write("e.toml", experiment)
 	if speed != "" {
-		files["lab.toml"], flags = fmt.Sprintf("speed = %q\n", speed), append(flags, "--lab=lab.toml")
+		d.Write("lab.toml", fmt.Sprintf("speed = %q\n", speed))
+		flags = append(flags, "--lab=lab.toml")
 	}
-	return runs.Command(t, files, append(flags, "e.toml")...)
+	return d.Start(append([]string{"run", "--json", "e.toml"}, flags...)...)
 }
 
 // rule gives the device one rule for the packets that it forwards.
@@ -57,14 +61,14 @@ func TestThroughputOfALimiter(t *testing.T) {
 	// In 200 ms the bucket's 100 packets add 500 a second.
 	s := measure(t, "", limiter(2000, 100)+`measure = { kind = "throughput", loss = ["0%", "20%"], duration = "200ms" }`)
 	c := s.Cases[0]
-	lower, upper := runs.Median(t, c, "lower-bound"), runs.Median(t, c, "upper-bound")
+	lower, upper := desk.Median(t, c, "lower-bound"), desk.Median(t, c, "upper-bound")
 	if c.Limit != results.LimitDUT || *c.Median > lower || lower >= upper || upper > 1.006*lower || c.Ledger.Dropped["dut"] == 0 {
 		t.Errorf("limit %s, %v within %v to %v, %+v", c.Limit, *c.Median, lower, upper, c.Ledger)
 	}
 	// Loads that follow each other closely find the bucket part empty.
 	near(t, "the throughput", *c.Median, 2250, 0.15)
-	near(t, "the load that loses a fifth", runs.Median(t, c, "lower-bound@20%"), 2250/0.8, 0.15)
-	runs.Median(t, c, "confirming-loss")
+	near(t, "the load that loses a fifth", desk.Median(t, c, "lower-bound@20%"), 2250/0.8, 0.15)
+	desk.Median(t, c, "confirming-loss")
 	if fact := c.Facts["rfc2544"]; !strings.HasPrefix(fact, "does not conform") || !strings.Contains(fact, "measure.rfc2544") {
 		t.Errorf("rfc2544: %s", fact)
 	}
@@ -100,10 +104,11 @@ measure = { kind = "throughput", loss = "99%", duration = "20ms" }`).Cases[0]
 func TestADeviceThatAlwaysLosesHasNoThroughput(t *testing.T) {
 	lossy := rule("numgen inc mod 4 0 drop")
 	c := measure(t, "1Mbps", lossy+`measure = { kind = "throughput", duration = "50ms" }`).Cases[0]
-	if *c.Median != 0 || !runs.Doubted(c, "no-throughput") {
+	if *c.Median != 0 || !desk.Doubted(c, "no-throughput") {
 		t.Errorf("%v, %v", *c.Median, c.Doubts)
 	}
-	refused(t, 1, command(t, "1Mbps", lossy+`measure = { kind = "latency", duration = "50ms", rounds = 1 }`), "no throughput", "traffic.rate")
+	j := start(desk.New(t), "1Mbps", lossy+`measure = { kind = "latency", duration = "50ms", rounds = 1 }`)
+	j.Exits(1, "no throughput", "traffic.rate")
 }
 
 func TestLossCurveOfALimiter(t *testing.T) {
@@ -118,7 +123,7 @@ func TestLossCurveOfALimiter(t *testing.T) {
 			t.Errorf("%.1f%% lost at %.0f pps, want %.1f%%", p[1], p[0], want)
 		}
 	}
-	near(t, "the top load", runs.Median(t, c, "top-offered"), line, 0.1)
+	near(t, "the top load", desk.Median(t, c, "top-offered"), line, 0.1)
 	near(t, "the peak", *c.Median, 2100, 0.1)
 }
 
@@ -141,7 +146,7 @@ steps.dut.startup = ["tc qdisc add dev $TWICE_OUT root tbf rate 40mbit burst 200
 	if c.Limit != results.LimitDUT || c.Unit != "frames" || c.Ledger.Dropped["dut-egress"] == 0 {
 		t.Errorf("limit %s, unit %s, %+v", c.Limit, c.Unit, c.Ledger)
 	}
-	near(t, "the shortest burst", runs.Median(t, c, "shortest"), 107, 0.1)
+	near(t, "the shortest burst", desk.Median(t, c, "shortest"), 107, 0.1)
 }
 
 func TestBurstThatNeverLoses(t *testing.T) {
@@ -162,8 +167,9 @@ func TestLatencyOfAQueue(t *testing.T) {
 	s := measure(t, "", fullQueue)
 	c := s.Cases[0]
 	near(t, "the median delay", *c.Median, 80e6, 0.1)
-	near(t, "the lost probes", runs.Median(t, c, "lost-probes"), 50, 0.2)
-	if c.Limit != "" || c.Better != results.Lower || runs.Median(t, c, "p99.9") < *c.Median || runs.Median(t, c, "reordered-probes") != 0 ||
+	near(t, "the lost probes", desk.Median(t, c, "lost-probes"), 50, 0.2)
+	if c.Limit != "" || c.Better != results.Lower || desk.Median(t, c, "p99.9") < *c.Median ||
+		desk.Median(t, c, "reordered-probes") != 0 ||
 		!strings.Contains(c.Facts["clock"], "one clock") || !strings.Contains(c.Facts["latency"], "RFC 1242") {
 		t.Errorf("%+v", c)
 	}
@@ -178,8 +184,8 @@ func TestLatencyOfAQueue(t *testing.T) {
 
 func TestLatencyAtTheThroughput(t *testing.T) {
 	c := measure(t, "", limiter(2000, 100)+`measure = { kind = "latency", duration = "200ms" }`).Cases[0]
-	near(t, "the load", runs.Median(t, c, "load"), 2250, 0.2)
-	if *c.Median <= 0 || *c.Median > 20e6 || !runs.Doubted(c, "few-probes") {
+	near(t, "the load", desk.Median(t, c, "load"), 2250, 0.2)
+	if *c.Median <= 0 || *c.Median > 20e6 || !desk.Doubted(c, "few-probes") {
 		t.Errorf("%v ns, %v", *c.Median, c.Doubts)
 	}
 }
@@ -188,33 +194,27 @@ func overSSH(t testing.TB, speed, experiment string) *summary.Case {
 	l := sshlab.Router(t, "")
 	l.Write("lab.toml", fmt.Sprintf("speed = %q\n%s", speed, l.Read("lab.toml")))
 	l.Write("e.toml", experiment)
-	return runs.Summary(t, l.Command(testenv.Binary(t), "run", "e.toml", "--lab=lab.toml", "--rounds=1", "--json")).Cases[0]
+	s := l.Start("run", "e.toml", "--lab=lab.toml", "--rounds=1", "--json").Completes()
+	desk.Balanced(t, s)
+	return s.Cases[0]
 }
 
 func TestLatencyBetweenTwoHostsStatesTheClockError(t *testing.T) {
 	testenv.Tool(t, "tc")
 	c := overSSH(t, "1Gbps", fullQueue)
-	clockError := runs.Median(t, c, "clock-error")
+	clockError := desk.Median(t, c, "clock-error")
 	near(t, "the median delay", *c.Median, 80e6, 0.1+clockError/80e6)
 	if clockError <= 0 || !strings.Contains(c.Facts["clock"], "two clocks") {
 		t.Errorf("an error of %v ns: %v", clockError, c.Facts)
 	}
 }
 
-func refused(t *testing.T, status int, cmd *exec.Cmd, words ...string) {
+func refused(t *testing.T, speed, experiment string, words ...string) {
 	t.Helper()
-	out, err := cmd.CombinedOutput()
-	var exit *exec.ExitError
-	if !errors.As(err, &exit) || exit.ExitCode() != status {
-		t.Errorf("%v, want status %d: %s", err, status, out)
-	}
-	for _, word := range words {
-		if !strings.Contains(string(out), word) {
-			t.Errorf("no %q in: %s", word, out)
-		}
-	}
-	if left, _ := os.ReadDir(filepath.Join(cmd.Dir, "results")); status == 2 && len(left) > 0 {
-		t.Errorf("a refused run left results: %s", out)
+	d := desk.New(t)
+	start(d, speed, experiment).Exits(2, words...)
+	if left := d.Glob("results/*"); len(left) > 0 {
+		t.Errorf("a refused run left results: %v", left)
 	}
 }
 
@@ -226,19 +226,20 @@ func TestBadInputIsRefusedUpFront(t *testing.T) {
 		"measure.kind = 'burst'\ntraffic.streams.b.rate = '1kpps'": {"traffic.streams.b"},
 		"measure.kind = 'latency'\ntraffic.expect = 'drop'\ntraffic.streams.b.rate = '1kpps'": {"e.toml:2", "must pass"},
 	} {
-		refused(t, 2, command(t, "1Gbps", experiment), words...)
+		refused(t, "1Gbps", experiment, words...)
 	}
 }
 
 func TestAnotherSystemsFirewallIsRefusedUpFront(t *testing.T) {
-	refused(t, 2, command(t, "", `dut.firewall = "pf"`), `Linux has no pf: set dut.firewall to "nftables"`)
+	refused(t, "", `dut.firewall = "pf"`, `Linux has no pf: set dut.firewall to "nftables"`)
 }
 
 func TestASizeAboveTheMTUIsRefused(t *testing.T) {
 	l := sshlab.Router(t, "")
 	l.Write("e.toml", "traffic = { size = 9000, rate = '1kpps' }\ndut.mode = 'custom'\nmeasure = { rounds = 1, duration = '20ms' }")
-	out, err := l.Command(testenv.Binary(t), "run", "e.toml", "--lab=lab.toml").CombinedOutput()
-	if err == nil || !strings.Contains(string(out), "MTU") || !strings.Contains(string(out), "1518") {
-		t.Errorf("%v: %s", err, out)
+	j := l.Start("run", "e.toml", "--lab=lab.toml")
+	if j.Wait() == 0 {
+		t.Error("the run succeeded")
 	}
+	desk.Contains(t, j.Stderr(), "MTU", "1518")
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"twice/internal/testenv"
-	"twice/internal/testenv/runs"
+	"twice/internal/testenv/desk"
 )
 
 const gentle = "traffic.rate = '2kpps'\nmeasure.duration = '120ms'\n"
@@ -46,7 +46,7 @@ func TestEveryTrafficAndDeviceCarriesAllFrames(t *testing.T) {
 			t.Errorf("%s: %+v", c.Name, c.Ledger)
 		}
 		near(t, c.Name+"'s frame size", *c.BitsPerSecond/8 / *c.Median, want.size, 0.05)
-		if !runs.Doubted(c, "busy-cpu") && !runs.Doubted(c, "stall") && !runs.Doubted(c, "generator-limited") {
+		if !desk.Doubted(c, "busy-cpu") && !desk.Doubted(c, "stall") && !desk.Doubted(c, "generator-limited") {
 			near(t, c.Name+"'s rate", *c.Median, want.pps, 0.3)
 		}
 	}
@@ -66,7 +66,7 @@ func TestALeakIsFoundAndOnlyALeak(t *testing.T) {
 		s := measure(t, "", gentle+"measure.kind = '"+kind+"'"+withProbe+rule("udp dport 23 drop"))
 		for name, leaks := range map[string]bool{"open": true, "closed": false} {
 			c := s.Case(name)
-			if runs.Doubted(c, "firewall-leak") != leaks || len(c.Streams) != 3 {
+			if desk.Doubted(c, "firewall-leak") != leaks || len(c.Streams) != 3 {
 				t.Fatalf("%s, %s: %v, %+v", kind, name, c.Doubts, c.Streams)
 			}
 			var offered int64
@@ -93,7 +93,7 @@ func TestALeakIsFoundAndOnlyALeak(t *testing.T) {
 // one's table takes no setting, and none from other namespaces.
 func TestStateTableFull(t *testing.T) {
 	const experiment = "dut.stateful = true\nmeasure.duration = '50ms'\ntraffic.flows = "
-	if c := measure(t, "", experiment+"1000").Cases[0]; runs.Doubted(c, "state-table-full") {
+	if c := measure(t, "", experiment+"1000").Cases[0]; desk.Doubted(c, "state-table-full") {
 		t.Errorf("with room: %v", c.Doubts)
 	}
 	text, _ := os.ReadFile("/proc/sys/net/netfilter/nf_conntrack_max")
@@ -101,7 +101,7 @@ func TestStateTableFull(t *testing.T) {
 	if limit == 0 || limit > 1<<20 {
 		t.Skipf("a table of %d entries is too large to fill", limit)
 	}
-	if c := measure(t, "", experiment+strconv.Itoa(limit*3/2)).Cases[0]; !runs.Doubted(c, "state-table-full") {
-		t.Errorf("%v entries of %d: %v", runs.Median(t, c, "state-entries"), limit, c.Doubts)
+	if c := measure(t, "", experiment+strconv.Itoa(limit*3/2)).Cases[0]; !desk.Doubted(c, "state-table-full") {
+		t.Errorf("%v entries of %d: %v", desk.Median(t, c, "state-entries"), limit, c.Doubts)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"twice/internal/lab/local"
 	"twice/internal/results"
 	"twice/internal/summary"
+	"twice/internal/testenv/desk"
 )
 
 // BenchmarkVerdict runs whole experiments, and counts their verdicts. Give it
@@ -37,7 +38,7 @@ func BenchmarkVerdict(b *testing.B) {
 			var changes, widths, shares []float64
 			for b.Loop() {
 				start := time.Now()
-				s := d.measure(c.experiment)
+				s := measure(d, c.experiment)
 				took := time.Since(start)
 				v := s.Cases[1].Versus
 				verdicts[v.Verdict]++
@@ -58,15 +59,12 @@ func BenchmarkVerdict(b *testing.B) {
 }
 
 // trafficSeconds counts only the slices that gave the samples, not the warm-up.
-func trafficSeconds(d *desk, s *summary.Summary) (seconds float64) {
-	folder, err := results.Open(d.path(s.Dir))
-	d.check(err)
-	d.check(folder.Each(func(t *results.Trial) error {
+func trafficSeconds(d *desk.Desk, s *summary.Summary) (seconds float64) {
+	for _, t := range d.Trials(s.Dir) {
 		for _, slice := range t.Slices {
 			seconds += slice.Seconds
 		}
-		return nil
-	}))
+	}
 	return seconds
 }
 
@@ -74,8 +72,8 @@ func trafficSeconds(d *desk, s *summary.Summary) (seconds float64) {
 func BenchmarkRules(b *testing.B) {
 	d := newDesk(b)
 	for b.Loop() {
-		s := d.measure("dut.rules = [0, 10, 100, 1000]")
-		balanced(b, s)
+		s := measure(d, "dut.rules = [0, 10, 100, 1000]")
+		desk.BalancedExactly(b, s)
 		for i, c := range s.Cases {
 			b.ReportMetric(*c.Median/1000, fmt.Sprintf("kpps/%s", c.Name))
 			if i > 0 && (c.Versus.Verdict != summary.Slower || c.Limit != results.LimitDUT || *c.Median >= *s.Cases[i-1].Median) {
@@ -87,10 +85,10 @@ func BenchmarkRules(b *testing.B) {
 
 // BenchmarkDemo times the whole of 'twice demo'.
 func BenchmarkDemo(b *testing.B) {
-	for name, d := range map[string]*desk{"root": newDesk(b), "user": newDesk(b).asNobody()} {
+	for name, d := range map[string]*desk.Desk{"root": newDesk(b), "user": newDesk(b).AsNobody()} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				balanced(b, d.start("demo", "--json").exits(0).summary())
+				desk.BalancedExactly(b, d.Start("demo", "--json").Exits(0).Summary())
 			}
 		})
 	}
@@ -101,16 +99,16 @@ func BenchmarkDemo(b *testing.B) {
 func BenchmarkLab(b *testing.B) {
 	d := newDesk(b)
 	e, err := experiment.Parse("x", ".", []byte("title = 'x'"))
-	d.check(err)
+	d.Check(err)
 	l, err := local.New(local.Options{})
-	d.check(err)
+	d.Check(err)
 	release, err := l.Reserve(b.Context())
-	d.check(err)
+	d.Check(err)
 	defer release()
 	for b.Loop() {
-		rig, err := l.Start(b.Context(), e.Cases[0], d.dir)
-		d.check(err)
-		d.check(rig.Stop())
+		rig, err := l.Start(b.Context(), e.Cases[0], d.Dir)
+		d.Check(err)
+		d.Check(rig.Stop())
 	}
 }
 
@@ -119,11 +117,11 @@ func BenchmarkTrial(b *testing.B) {
 	d := newDesk(b)
 	for b.Loop() {
 		start := time.Now()
-		s := d.measure(fmt.Sprintf("measure = { rounds = %d, duration = '10ms' }", rounds))
-		folder, err := results.Open(d.path(s.Dir))
-		d.check(err)
+		s := measure(d, fmt.Sprintf("measure = { rounds = %d, duration = '10ms' }", rounds))
 		beside := time.Since(start).Seconds()
-		d.check(folder.Each(func(t *results.Trial) error { beside -= t.Seconds; return nil }))
+		for _, t := range d.Trials(s.Dir) {
+			beside -= t.Seconds
+		}
 		b.ReportMetric(1000*beside/rounds, "ms/trial")
 	}
 }
@@ -154,7 +152,7 @@ func (w *watcher) Write(line []byte) (int, error) {
 		open, _ := os.ReadDir("/proc/self/fd")
 		w.rounds = append(w.rounds, usage{
 			float64(memory.HeapAlloc), float64(len(open)), float64(runtime.NumGoroutine()),
-			float64(len(processes("comm", "napi/in0-"))), // one for each device's namespace that is left
+			float64(len(desk.Processes("comm", "napi/in0-"))), // one for each device's namespace that is left
 		})
 	}
 	return len(line), nil
@@ -164,8 +162,9 @@ func (w *watcher) Write(line []byte) (int, error) {
 // second quarter of the rounds with that of the last.
 func soak(t testing.TB, rounds int) (early, late usage) {
 	d, w := newDesk(t), new(watcher)
-	d.write("x.toml", fmt.Sprintf("dut.rules = [0, 1, 2, 3]\nmeasure = { rounds = %d, duration = '10ms' }", rounds))
-	if status := cli.Main([]string{"run", d.path("x.toml"), "--out", d.path("out")}, nil, io.Discard, w); status != 0 || len(w.rounds) != rounds {
+	d.Write("x.toml", fmt.Sprintf("dut.rules = [0, 1, 2, 3]\nmeasure = { rounds = %d, duration = '10ms' }", rounds))
+	status := cli.Main([]string{"run", d.Path("x.toml"), "--out", d.Path("out")}, nil, io.Discard, w)
+	if status != 0 || len(w.rounds) != rounds {
 		t.Fatalf("status %d after %d rounds", status, len(w.rounds))
 	}
 	least := func(rounds []usage) usage {

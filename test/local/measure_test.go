@@ -6,48 +6,48 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path/filepath"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 
 	"twice/internal/results"
 	"twice/internal/summary"
 	"twice/internal/testenv"
-	"twice/internal/testenv/runs"
+	"twice/internal/testenv/desk"
 )
 
 const brief = "measure = { rounds = 1, duration = '50ms' }\n"
 
 func TestRulesSlowTheDevice(t *testing.T) {
 	d := newDesk(t)
-	s := d.measure("dut.rules = [0, 100, 1000]\nmeasure = { rounds = 6, duration = '100ms' }", "--out", "out")
-	balanced(t, s)
+	s := measure(d, "dut.rules = [0, 100, 1000]\nmeasure = { rounds = 6, duration = '100ms' }", "--out", "out")
+	desk.BalancedExactly(t, s)
 	few, many := s.Cases[1], s.Cases[2]
 	if *many.Median >= *few.Median || *few.Median >= *s.Cases[0].Median || many.Ledger.Dropped["dut-ingress"] == 0 {
 		t.Errorf("rates %v, %v, %v; ledger %+v", *s.Cases[0].Median, *few.Median, *many.Median, many.Ledger)
 	}
-	if !runs.Doubted(many, "busy-cpu") && (many.Limit != results.LimitDUT || many.Versus.Verdict != summary.Slower) {
+	if !desk.Doubted(many, "busy-cpu") && (many.Limit != results.LimitDUT || many.Versus.Verdict != summary.Slower) {
 		t.Errorf("1000 rules: limit %s, %+v", many.Limit, many.Versus)
 	}
 	if math.Abs(*many.BitsPerSecond / *many.Median - 8*64) > 0.01 || math.Abs(*many.NsPerPacket**many.Median-1e9) > 1 {
 		t.Errorf("%v bps and %v ns at %v pps", *many.BitsPerSecond, *many.NsPerPacket, *many.Median)
 	}
-	if again := d.start("report", "out", "--json").exits(0).summary(); !reflect.DeepEqual(s, again) {
+	if again := d.Start("report", "out", "--json").Exits(0).Summary(); !reflect.DeepEqual(s, again) {
 		t.Error("the stored report differs from the run's")
 	}
-	if d.read("out/inputs/experiment.toml") != d.read("x.toml") || !strings.Contains(d.read("out/report.html"), "rules=1000") {
+	if d.Read("out/inputs/experiment.toml") != d.Read("x.toml") ||
+		!strings.Contains(d.Read("out/report.html"), "rules=1000") {
 		t.Error("the folder lacks the experiment or its report")
 	}
-	d.isClear()
+	isClear(d)
 }
 
 func TestEveryModeAndFamilyBalances(t *testing.T) {
 	d := newDesk(t)
 	testenv.Tool(t, "ip")
-	d.write("mine.nft", "flush ruleset\ntable inet mine { chain f { type filter hook forward priority 0; iifname \"in0\" counter; }; }\n")
-	s := d.measure(brief + `traffic.ip = [4, 6]
+	d.Write("mine.nft", "flush ruleset\n"+
+		"table inet mine { chain f { type filter hook forward priority 0; iifname \"in0\" counter; }; }\n")
+	s := measure(d, brief+`traffic.ip = [4, 6]
 [[case]]
 name = "route"
 [[case]]
@@ -70,7 +70,7 @@ sysctl -w net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
 ip addr add 198.18.0.1/24 dev $TWICE_IN; ip addr add 2001:2::1/64 dev $TWICE_IN
 ip addr add 198.19.0.1/24 dev $TWICE_OUT; ip addr add 2001:2:0:8000::1/64 dev $TWICE_OUT"""
 `)
-	balanced(t, s)
+	desk.BalancedExactly(t, s)
 	for _, c := range s.Cases {
 		if strings.HasPrefix(c.Name, "wire") && c.Limit != results.LimitGenerator {
 			t.Errorf("%s is limited by %s", c.Name, c.Limit)
@@ -81,7 +81,7 @@ ip addr add 198.19.0.1/24 dev $TWICE_OUT; ip addr add 2001:2:0:8000::1/64 dev $T
 // The device has no static neighbours here, and forgets what it learns within the trial.
 func TestSinkAnswersForItsPrefixThroughout(t *testing.T) {
 	testenv.Tool(t, "ip")
-	s := newDesk(t).measure(`measure = { rounds = 1, duration = "1s" }
+	s := measure(newDesk(t), `measure = { rounds = 1, duration = "1s" }
 traffic = { dst = "198.19.0.16/28", rate = "2kpps", flows = 14 }
 dut.mode = "custom"
 steps.dut.startup = """
@@ -94,15 +94,17 @@ steps.dut.run = "sleep 0.3; ip neigh flush dev out0"`)
 }
 
 func TestSameLowRateIsUnclear(t *testing.T) {
-	s := newDesk(t).measure("dut.rules = [0, 10]\ntraffic.rate = '5kpps'\nmeasure = { rounds = 3, duration = '100ms' }")
-	if c := s.Cases[1]; c.Versus.Verdict != summary.Unclear || c.Limit != results.LimitRate && !runs.Doubted(c, "generator-limited") {
+	s := measure(newDesk(t),
+		"dut.rules = [0, 10]\ntraffic.rate = '5kpps'\nmeasure = { rounds = 3, duration = '100ms' }")
+	c := s.Cases[1]
+	if c.Versus.Verdict != summary.Unclear || c.Limit != results.LimitRate && !desk.Doubted(c, "generator-limited") {
 		t.Errorf("limit %s, %+v", c.Limit, c.Versus)
 	}
 }
 
 func TestRateBeyondTheGeneratorIsNoLosslessDevice(t *testing.T) {
-	c := newDesk(t).measure(brief + "dut.mode = 'wire'\ntraffic.rate = '500Mpps'").Cases[0]
-	if c.Limit != results.LimitGenerator || !runs.Doubted(c, "generator-limited") {
+	c := measure(newDesk(t), brief+"dut.mode = 'wire'\ntraffic.rate = '500Mpps'").Cases[0]
+	if c.Limit != results.LimitGenerator || !desk.Doubted(c, "generator-limited") {
 		t.Errorf("limit %s, doubts %v", c.Limit, c.Doubts)
 	}
 }
@@ -110,80 +112,84 @@ func TestRateBeyondTheGeneratorIsNoLosslessDevice(t *testing.T) {
 // Between slices a rate limiter saves up its burst, which would add a tenth here.
 func TestRateLimiterIsNotSliced(t *testing.T) {
 	d := newDesk(t)
-	d.write("limit.nft", "table inet t { chain f { type filter hook forward priority 0; limit rate over 20000/second burst 100 packets drop; }; }\n")
-	s := d.measure("measure = { rounds = 1, duration = '400ms', slice = '20ms' }\ndut.ruleset = 'limit.nft'\nvars.copy = [1, 2]")
+	d.Write("limit.nft", "table inet t { chain f { type filter hook forward priority 0; "+
+		"limit rate over 20000/second burst 100 packets drop; }; }\n")
+	s := measure(d,
+		"measure = { rounds = 1, duration = '400ms', slice = '20ms' }\ndut.ruleset = 'limit.nft'\nvars.copy = [1, 2]")
 	for _, c := range s.Cases {
-		if *c.Median > 20_400 || !runs.Doubted(c, "device-discards") {
+		if *c.Median > 20_400 || !desk.Doubted(c, "device-discards") {
 			t.Errorf("%s: %v pps, ledger %+v", c.Name, *c.Median, c.Ledger)
 		}
 	}
 }
 
 func TestBusyProcessRaisesBusyCPU(t *testing.T) {
-	s := newDesk(t).measure(`measure = { rounds = 1, duration = "300ms" }
+	s := measure(newDesk(t), `measure = { rounds = 1, duration = "300ms" }
 dut.rules = 100
 steps.dut.startup = [{ run = "while :; do :; done", background = true }]`)
-	if balanced(t, s); !runs.Doubted(s.Cases[0], "busy-cpu") {
+	if desk.BalancedExactly(t, s); !desk.Doubted(s.Cases[0], "busy-cpu") {
 		t.Errorf("doubts %v", s.Cases[0].Doubts)
 	}
 }
 
 func TestDemoWithoutRoot(t *testing.T) {
-	d := newDesk(t).asNobody()
-	s := d.start("demo", "--json", "--rounds=2", "--duration=50ms").exits(0, "shared-core").summary()
-	balanced(t, s)
+	d := newDesk(t).AsNobody()
+	s := d.Start("demo", "--json", "--rounds=2", "--duration=50ms").Exits(0, "shared-core").Summary()
+	desk.BalancedExactly(t, s)
 	if len(s.Cases) != 4 || *s.Cases[1].Versus.Percent >= 0 {
 		t.Fatalf("%d cases; 100 rules: %+v", len(s.Cases), s.Cases[1].Versus)
 	}
 	for _, c := range s.Cases {
-		if c.Limit != results.LimitSharedCore && !runs.Doubted(c, "sink-drops") {
+		if c.Limit != results.LimitSharedCore && !desk.Doubted(c, "sink-drops") {
 			t.Errorf("%s is limited by %s", c.Name, c.Limit)
 		}
 	}
-	d.isClear()
+	isClear(d)
 }
 
 func TestWithoutNft(t *testing.T) {
 	d := newDesk(t)
 	// A file that can't be run hides the program, in a mount namespace of this run's own.
-	hidden := func(args ...string) *job {
+	hidden := func(args ...string) *desk.Job {
 		script := `mount --bind /dev/null "$0" && exec "$@"`
-		return d.startProgram(testenv.Tool(t, "unshare"), slices.Concat([]string{"-m", "sh", "-c", script, testenv.Tool(t, "nft"), d.binary}, args)...)
+		args = append([]string{"-m", "sh", "-c", script, testenv.Tool(t, "nft"), d.Binary()}, args...)
+		return d.Launch(d.Command(testenv.Tool(t, "unshare"), args...))
 	}
-	s := hidden("demo", "--json", "--rounds=1", "--duration=20ms").exits(0, "Leaving out", "nftables").summary()
+	s := hidden("demo", "--json", "--rounds=1", "--duration=20ms").Exits(0, "Leaving out", "nftables").Summary()
 	if len(s.Cases) != 1 || len(s.Skipped) != 3 || !s.Complete {
 		t.Errorf("cases %v, skipped %v", s.Cases, s.Skipped)
 	}
-	j := hidden("run", d.write("x.toml", "dut.rules = [1, 2]"), "--out", "out").exits(1, "nft", "nftables")
-	if _, err := os.Stat(d.path("out")); err == nil || strings.Count(j.stderr.String(), "\n") != 1 {
-		t.Errorf("a folder was made, or there is more than one error:\n%s", &j.stderr)
+	d.Write("x.toml", "dut.rules = [1, 2]")
+	j := hidden("run", "x.toml", "--out", "out").Exits(1, "nft", "nftables")
+	if _, err := os.Stat(d.Path("out")); err == nil || strings.Count(j.Stderr(), "\n") != 1 {
+		t.Errorf("a folder was made, or there is more than one error:\n%s", j.Stderr())
 	}
 }
 
 func TestStepsRunInOrderWithTheirEnvironment(t *testing.T) {
 	d := newDesk(t)
-	d.write("given.txt", "given")
+	d.Write("given.txt", "given")
 	const hostile = `$(touch pwned); 'x"`
 	steps := ""
 	for _, phase := range []string{"prepare", "startup", "run", "collect", "reset"} {
 		steps += fmt.Sprintf("%s = 'echo %[1]s >> $DESK/order'\n", phase)
 	}
-	d.measure(brief+`vars.V = '''`+hostile+`'''
+	measure(d, brief+`vars.V = '''`+hostile+`'''
 dut.files = "given.txt"
 [steps.source]
 `+steps+`[steps.dut]
 startup = [{ run = "exit 3", may_fail = true }, "echo said"]
 collect = 'echo "$V $TWICE_CASE $TWICE_ROUND $TWICE_IN $TWICE_OUT $(cat $TWICE_INPUT)" $(ls /sys/class/net) > $TWICE_FILES/seen'
 `, "--out", "out")
-	if got := d.read("order"); got != "prepare\nstartup\nrun\ncollect\nreset\n" {
+	if got := d.Read("order"); got != "prepare\nstartup\nrun\ncollect\nreset\n" {
 		t.Errorf("order %q", got)
 	}
 	const trial = "out/trials/01-default/round-01/"
-	seen := d.read(trial + "files/dut/seen")
+	seen := d.Read(trial + "files/dut/seen")
 	if !strings.HasPrefix(seen, hostile+" default 1 in0 out0 given ") || strings.Contains(seen, "eth0") {
 		t.Errorf("the device saw %q", seen)
 	}
-	if !strings.Contains(d.read(trial+"dut.log"), "said") {
+	if !strings.Contains(d.Read(trial+"dut.log"), "said") {
 		t.Error("the step's output is lost")
 	}
 }
@@ -196,7 +202,7 @@ precision = "1%%"
 max_rounds = 7
 command.run = "echo $((1000 + STEP * (TWICE_ROUND %% 2)))"`
 	for step, want := range map[int]int{1: 5, 300: 7} {
-		s := newDesk(t).measure(fmt.Sprintf(experiment, step))
+		s := measure(newDesk(t), fmt.Sprintf(experiment, step))
 		capped := strings.Contains(strings.Join(s.Notes, ""), "max_rounds")
 		if n := len(s.Cases[1].Samples); n != want || capped != (want == 7) {
 			t.Errorf("noise of %d: %d rounds, notes %q", step, n, s.Notes)
@@ -207,8 +213,9 @@ command.run = "echo $((1000 + STEP * (TWICE_ROUND %% 2)))"`
 func TestSeedRepeatsTheOrder(t *testing.T) {
 	order := func(seed string) string {
 		d := newDesk(t)
-		d.measure("vars.V = [1, 2, 3, 4]\nmeasure = { kind = 'command', rounds = 2, command.run = 'echo $V | tee -a $DESK/order' }", "--seed", seed)
-		return d.read("order")
+		measure(d, "vars.V = [1, 2, 3, 4]\n"+
+			"measure = { kind = 'command', rounds = 2, command.run = 'echo $V | tee -a $DESK/order' }", "--seed", seed)
+		return d.Read("order")
 	}
 	if a, b, c := order("1"), order("1"), order("2"); a != b || a == c {
 		t.Errorf("orders %q, %q and %q", a, b, c)
@@ -217,14 +224,16 @@ func TestSeedRepeatsTheOrder(t *testing.T) {
 
 func TestGateTrips(t *testing.T) {
 	d := newDesk(t)
-	d.write("x.toml", "vars.V = [100, 95]\nmeasure = { kind = 'command', rounds = 2, command = { run = 'echo took: $V s >&2', pattern = 'took: (\\S+)' } }")
-	d.start("run", "x.toml", "--fail-if-slower", "2%").exits(3, "5.0% slower")
-	d.start("run", "x.toml", "--fail-if-slower", "6%").exits(0)
+	d.Write("x.toml", "vars.V = [100, 95]\n"+
+		"measure = { kind = 'command', rounds = 2, command = { run = 'echo took: $V s >&2', "+
+		"pattern = 'took: (\\S+)' } }")
+	d.Start("run", "x.toml", "--fail-if-slower", "2%").Exits(3, "5.0% slower")
+	d.Start("run", "x.toml", "--fail-if-slower", "6%").Exits(0)
 }
 
 func TestIperf3(t *testing.T) {
 	testenv.Tool(t, "iperf3")
-	s := newDesk(t).measure(`measure = { kind = "iperf3", rounds = 1 }
+	s := measure(newDesk(t), `measure = { kind = "iperf3", rounds = 1 }
 [[case]]
 name = "tcp"
 traffic.flows = 2
@@ -248,8 +257,8 @@ traffic = { dst = "127.0.0.1", from = "dut" }`)
 // classic table only for the right command line.
 func TestNetperfAddsItsConnections(t *testing.T) {
 	d := newDesk(t)
-	d.write("netserver", "#!/bin/sh\nexec sleep 60\n")
-	d.write("netperf", `#!/bin/sh
+	d.Write("netserver", "#!/bin/sh\nexec sleep 60\n")
+	d.Write("netperf", `#!/bin/sh
 [ "$*" = "-4 -H 198.19.0.2 -p 12865 -l 1 -t TCP_STREAM -- -s 1M" ] || { echo "netperf: bad arguments $*"; exit 1; }
 echo 'MIGRATED TCP STREAM TEST from 0.0.0.0 (0.0.0.0) port 0 AF_INET to 198.19.0.2 () port 0 AF_INET
 Recv   Send    Send
@@ -259,26 +268,26 @@ bytes  bytes   bytes    secs.    10^6bits/sec
 
 131072  16384  16384    1.00      470.50'
 `)
-	d.check(os.Chmod(d.path("netserver"), 0o755))
-	d.check(os.Chmod(d.path("netperf"), 0o755))
-	d.env = append(d.env, "PATH="+d.dir+":"+os.Getenv("PATH"))
-	s := d.measure("measure = { kind = 'netperf', rounds = 1 }\ntraffic = { flows = 2, args = '-- -s 1M' }")
+	d.Env = append(d.Env, "PATH="+d.Dir+":"+os.Getenv("PATH"))
+	s := measure(d, "measure = { kind = 'netperf', rounds = 1 }\ntraffic = { flows = 2, args = '-- -s 1M' }")
 	if got := *s.Cases[0].Median; got != 941e6 {
 		t.Errorf("%v bps", got)
 	}
 }
 
 func TestSyscall(t *testing.T) {
-	if c := newDesk(t).measure("measure = { kind = 'syscall', rounds = 1, duration = '20ms' }").Cases[0]; c.Unit != "ns" || c.Better != results.Lower || *c.Median < 10 {
+	c := measure(newDesk(t), "measure = { kind = 'syscall', rounds = 1, duration = '20ms' }").Cases[0]
+	if c.Unit != "ns" || c.Better != results.Lower || *c.Median < 10 {
 		t.Errorf("%+v", c.Metric)
 	}
 }
 
 func TestDryRunTouchesNothing(t *testing.T) {
-	d := newDesk(t).asNobody()
-	j := d.start("run", d.write("x.toml", "dut.rules = [0, 10]\nsteps.dut.startup = 'touch $DESK/ran'"), "--dry-run").exits(0)
-	made, _ := filepath.Glob(d.path("r*"))
-	if text := j.stdout.String(); !strings.Contains(text, "rules=10   rules=0") || !strings.Contains(text, "16 trials") || len(made) > 0 {
+	d := newDesk(t).AsNobody()
+	j := run(d, "dut.rules = [0, 10]\nsteps.dut.startup = 'touch $DESK/ran'", "--dry-run").Exits(0)
+	made := d.Glob("r*")
+	text := j.Stdout()
+	if !strings.Contains(text, "rules=10   rules=0") || !strings.Contains(text, "16 trials") || len(made) > 0 {
 		t.Errorf("made %v and printed\n%s", made, text)
 	}
 }

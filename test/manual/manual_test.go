@@ -3,7 +3,6 @@
 package manual
 
 import (
-	"encoding/json"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -16,6 +15,7 @@ import (
 
 	"twice/internal/report"
 	"twice/internal/testenv"
+	"twice/internal/testenv/desk"
 )
 
 func read(t *testing.T, path string) string {
@@ -46,12 +46,10 @@ func TestCommandsRun(t *testing.T) {
 		}
 		ran++
 		t.Run(filepath.Base(page), func(t *testing.T) {
-			cmd := exec.Command("sh", "-ex", "-c", script)
-			cmd.Dir = t.TempDir()
-			cmd.Env = append(os.Environ(), "XDG_CACHE_HOME="+t.TempDir(), "PATH="+filepath.Dir(testenv.Binary(t))+":"+os.Getenv("PATH"))
-			if out, err := cmd.CombinedOutput(); err != nil {
-				t.Errorf("%v\n%s", err, out)
-			}
+			d := desk.New(t)
+			d.Env = append(d.Env, "XDG_CACHE_HOME="+t.TempDir())
+			d.Env = append(d.Env, "PATH="+filepath.Dir(d.Binary())+":"+os.Getenv("PATH"))
+			d.Launch(d.Command("sh", "-ex", "-c", script)).Exits(0)
 		})
 	}
 	if ran == 0 {
@@ -107,17 +105,13 @@ func kept(want, got any) any {
 func TestEveryReleasedFormatOpens(t *testing.T) {
 	for _, dir := range []string{"testdata/format-1"} {
 		for _, format := range report.Formats {
-			out, err := exec.Command(testenv.Binary(t), "report", dir, "--format", format).Output()
-			if err != nil || !strings.Contains(string(out), "proposed") {
-				t.Fatalf("%s as %s: %v\n%s", dir, format, err, out)
-			}
+			cmd := exec.Command(testenv.Binary(t), "report", dir, "--format", format)
+			out := desk.New(t).Launch(cmd).Exits(0).Stdout()
+			desk.Contains(t, out, "proposed")
 			if format != "json" {
 				continue
 			}
-			var want, got any
-			if json.Unmarshal([]byte(read(t, dir+".json")), &want) != nil || json.Unmarshal(out, &got) != nil {
-				t.Fatalf("%s: no JSON", dir)
-			}
+			want, got := desk.Decode[any](t, read(t, dir+".json")), desk.Decode[any](t, out)
 			near := cmp.Comparer(func(a, b float64) bool { return (a-b)*(a-b) <= 1e-18*a*a })
 			if diff := cmp.Diff(want, kept(want, got), near); diff != "" {
 				t.Errorf("%s:\n%s", dir, diff)

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"twice/internal/testenv/desk"
 	"twice/internal/testenv/sshlab"
 )
 
@@ -37,7 +38,7 @@ func interruptible(phase string) string {
 // interruption is a run that has got as far as the wait of interruptible.
 type interruption struct {
 	*sshlab.Lab
-	*job
+	job        *desk.Job
 	awaitClean func()
 }
 
@@ -45,8 +46,8 @@ func interrupt(t *testing.T, dutLines, experiment string, env ...string) interru
 	t.Parallel()
 	l := sshlab.Router(t, dutLines)
 	l.Write("block", "")
-	i := interruption{Lab: l, awaitClean: watchHosts(t, l, roles...), job: run(t, l, experiment, env...)}
-	l.Eventually("the second round waits", func() bool { return l.Read("waiting") != "" })
+	i := interruption{Lab: l, awaitClean: watchHosts(t, l, roles...), job: run(l, experiment, env...)}
+	l.AwaitFiles("waiting")
 	return i
 }
 
@@ -54,24 +55,24 @@ func (i interruption) unblock() { os.Remove(i.Dir + "/block") }
 
 // wantResets waits until each host is clean, having reset the interrupted trial once.
 func (i interruption) wantResets() {
-	i.t.Helper()
+	i.Helper()
 	i.awaitClean()
 	for _, role := range roles {
 		if n := strings.Count(i.Read("resets"), role+" 2\n"); n != 1 {
-			i.t.Errorf("%s reset the trial %d times", role, n)
+			i.Errorf("%s reset the trial %d times", role, n)
 		}
 	}
 }
 
 // wantResumption completes the run, without repeating or losing a trial.
 func (i interruption) wantResumption() {
-	i.t.Helper()
-	before := sampled(i.t, i.Lab)
+	i.Helper()
+	before := sampled(i.Lab)
 	i.unblock()
-	start(i.t, i.Lab, "run", "--resume", "out", "--json").completes(2)
-	after := sampled(i.t, i.Lab)
+	measured(i, i.Start("run", "--resume", "out", "--json"), 2)
+	after := sampled(i.Lab)
 	if len(before) != 1 || len(after) != 2 || !after[0].Started.Equal(before[0].Started) || after[1].Round != 2 {
-		i.t.Errorf("%d trials before and %d after", len(before), len(after))
+		i.Errorf("%d trials before and %d after", len(before), len(after))
 	}
 	i.awaitClean()
 	i.Eventually("the controller keeps no process", func() bool { return len(i.Processes(sshlab.Controller)) == 0 })
@@ -83,8 +84,8 @@ func TestControllerKilledInEachPhase(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			phase, _, plain := strings.Cut(name, ",")
 			i := interrupt(t, fmt.Sprint("agent = ", !plain), interruptible(phase))
-			i.cmd.Process.Kill()
-			if i.cmd.Wait(); phase == "reset" {
+			i.job.Kill()
+			if phase == "reset" {
 				i.unblock()
 			}
 			i.wantResets()
@@ -95,8 +96,8 @@ func TestControllerKilledInEachPhase(t *testing.T) {
 
 func TestCtrlCResetsEveryHostBeforeItEnds(t *testing.T) {
 	i := interrupt(t, "", interruptible("run"))
-	syscall.Kill(-i.cmd.Process.Pid, syscall.SIGINT) // as the terminal does
-	i.ends(130)
+	syscall.Kill(-i.job.Cmd.Process.Pid, syscall.SIGINT) // as the terminal does
+	i.job.Exits(130)
 	if resets := i.Read("resets"); strings.Count(resets, " 2\n") != 3 {
 		t.Errorf("at its end the resets were %q", resets)
 	}
@@ -104,7 +105,7 @@ func TestCtrlCResetsEveryHostBeforeItEnds(t *testing.T) {
 
 	original := i.Read("experiment.toml")
 	i.Write("experiment.toml", strings.Replace(original, "rules = 10", "rules = 11", 1))
-	start(t, i.Lab, "run", "--resume", "out").ends(2, "changed")
+	i.Start("run", "--resume", "out").Exits(2, "changed")
 	i.Write("experiment.toml", original)
 	i.wantResumption()
 }
@@ -112,7 +113,7 @@ func TestCtrlCResetsEveryHostBeforeItEnds(t *testing.T) {
 func TestCutManagementLink(t *testing.T) {
 	i := interrupt(t, "", interruptible("run"), "TWICE_LEASE=4s")
 	i.Cut("dut")
-	i.ends(1, "host dut", "no answer", "--resume")
+	i.job.Exits(1, "host dut", "no answer", "--resume")
 	i.wantResets()
 	i.Mend("dut")
 	i.wantResumption()
@@ -126,8 +127,9 @@ func TestRuleSetThatBlocksSSH(t *testing.T) {
 			l := sshlab.Router(t, dutLines)
 			i := interruption{Lab: l, awaitClean: watchHosts(t, l, roles...)}
 			l.Write("strict.nft", "table inet strict {\n chain input {\n  type filter hook input priority 0;\n  ip saddr 192.0.2.254 drop\n }\n}\n")
-			i.job = run(t, l, strings.Replace(interruptible("run"), "rules = 10", `ruleset = "strict.nft"`, 1), "TWICE_LEASE=4s")
-			i.ends(1, "host dut", "no answer")
+			strict := strings.Replace(interruptible("run"), "rules = 10", `ruleset = "strict.nft"`, 1)
+			i.job = run(l, strict, "TWICE_LEASE=4s")
+			i.job.Exits(1, "host dut", "no answer")
 			l.Eventually("the device lets ssh in again", func() bool { return l.On("dut", "nft list ruleset") == "" })
 			l.Eventually("every host resets", func() bool { return strings.Count(l.Read("resets"), " 1\n") == 3 })
 			if dutLines == "" {
@@ -135,7 +137,7 @@ func TestRuleSetThatBlocksSSH(t *testing.T) {
 			}
 			// From another address the same rules let the controller in.
 			l.On(sshlab.Controller, "ip address add 192.0.2.253/24 dev mgmt; ip route add "+l.Address("dut")+" dev mgmt src 192.0.2.253")
-			start(t, l, "run", "--resume", "out", "--json").completes(2)
+			measured(t, l.Start("run", "--resume", "out", "--json"), 2)
 		})
 	}
 }
@@ -147,7 +149,7 @@ func TestDeadAgent(t *testing.T) {
 			syscall.Kill(p.PID, syscall.SIGKILL)
 		}
 	}
-	i.ends(1, "host dut", "agent, which died")
+	i.job.Exits(1, "host dut", "agent, which died")
 	i.wantResets()
 	i.wantResumption()
 }
@@ -155,10 +157,10 @@ func TestDeadAgent(t *testing.T) {
 func TestFullDiskOnAHost(t *testing.T) {
 	i := interrupt(t, "", interruptible("startup"))
 	i.On("dut", "mount -o remount,size=$(($(du -sk /var/tmp | cut -f1) + 64))k /var/tmp")
-	i.cmd.Process.Kill()
+	i.job.Kill()
 	i.wantResets()
 	i.On("dut", "! cat /dev/zero >/var/tmp/filler")
-	start(t, i.Lab, "run", "--resume", "out").ends(1, "host dut", "no space left on device")
+	i.Start("run", "--resume", "out").Exits(1, "host dut", "no space left on device")
 	i.On("dut", "rm /var/tmp/filler")
 	i.wantResumption()
 }
@@ -170,7 +172,7 @@ func TestLabThatIsNotAsItsFileSays(t *testing.T) {
 	fails := func(texts ...string) {
 		t.Helper()
 		os.RemoveAll(l.Dir + "/out")
-		run(t, l, brief, "TWICE_LEASE=5s").ends(1, texts...)
+		run(l, brief, "TWICE_LEASE=5s").Exits(1, texts...)
 		awaitClean()
 	}
 	good := l.Read("lab.toml")

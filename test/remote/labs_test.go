@@ -5,13 +5,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
 	"twice/internal/base/shell"
-	"twice/internal/results"
 	"twice/internal/testenv"
+	"twice/internal/testenv/desk"
 	"twice/internal/testenv/sshlab"
 )
 
@@ -28,7 +27,9 @@ func TestRulesExperimentRunsUnchanged(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			l := sshlab.Router(t, dutLines)
 			awaitClean := watchHosts(t, l, roles...)
-			s := start(t, l, "run", l.Write("rules.toml", rules), "--lab", "lab.toml", "--rounds", "1", "--duration", "300ms", "--json").completes(1)
+			file := l.Write("rules.toml", rules)
+			j := l.Start("run", file, "--lab", "lab.toml", "--rounds", "1", "--duration", "300ms", "--json")
+			s := measured(t, j, 1)
 			// A thousand rules cost some ten times what none do, more than any noise.
 			if none, many := *s.Case("rules=0").Median, *s.Case("rules=1000").Median; many > none/1.5 {
 				t.Errorf("%.0f pps without rules, and %.0f with 1000", none, many)
@@ -41,24 +42,26 @@ func TestRulesExperimentRunsUnchanged(t *testing.T) {
 	}
 }
 
-// exampleLab builds the machines of the example files, and returns the PATH in
-// which ssh knows them, as a user's own would.
-func exampleLab(t *testing.T, hosts ...string) (l *sshlab.Lab, path string) {
+// exampleLab builds the machines of the example files, and puts in the PATH
+// an ssh that knows them, as a user's own would.
+func exampleLab(t *testing.T, hosts ...string) *sshlab.Lab {
 	t.Parallel()
-	l = sshlab.New(t, sshlab.Options{Hosts: hosts})
+	l := sshlab.New(t, sshlab.Options{Hosts: hosts})
 	l.Wire("tester", "ens1f0", "router", "ens2f0")
 	ssh := l.Write("user-bin/ssh", "#!/bin/sh\nexec "+shell.Join(testenv.Tool(t, "ssh"), "-F", l.SSHConfig)+` "$@"`)
-	return l, "PATH=" + filepath.Dir(ssh) + ":" + os.Getenv("PATH")
+	l.Env = append(l.Env, "PATH="+filepath.Dir(ssh)+":"+os.Getenv("PATH"))
+	return l
 }
 
 func example(name string) string { return filepath.Join(testenv.Module(), "examples", "labs", name) }
 
 func TestExampleTwoMachines(t *testing.T) {
-	l, path := exampleLab(t, "tester", "router")
+	l := exampleLab(t, "tester", "router")
 	l.Wire("router", "ens2f1", "tester", "ens1f1")
 	awaitClean := watchHosts(t, l, "tester", "router")
 	file := l.Write("both.toml", brief+"ip = [4, 6]\ndirection = \"both\"\n")
-	for _, c := range start(t, l, path, "run", file, "--lab", example("two-machines.toml"), "--json").completes(2).Cases {
+	j := l.Start("run", file, "--lab", example("two-machines.toml"), "--json")
+	for _, c := range measured(t, j, 2).Cases {
 		if c.Ledger.Received != c.Ledger.Offered {
 			t.Errorf("%s: %+v", c.Name, c.Ledger)
 		}
@@ -67,12 +70,13 @@ func TestExampleTwoMachines(t *testing.T) {
 }
 
 func TestExampleTunnel(t *testing.T) {
-	l, path := exampleLab(t, "tester", "router", "peer")
+	l := exampleLab(t, "tester", "router", "peer")
 	l.Wire("router", "ens2f1", "peer", "ens3f0")
 	l.Wire("peer", "ens3f1", "tester", "ens1f1")
 	awaitClean := watchHosts(t, l, "tester", "router", "peer")
-	s := start(t, l, path, "run", example("tunnel-cost.toml"), "--lab", example("tunnel.toml"),
-		"--rounds", "1", "--duration", "100ms", "--out", "out", "--json").completes(1)
+	j := l.Start("run", example("tunnel-cost.toml"), "--lab", example("tunnel.toml"),
+		"--rounds", "1", "--duration", "100ms", "--out", "out", "--json")
+	s := measured(t, j, 1)
 	var links []struct {
 		Stats64 struct{ RX struct{ Packets int64 } }
 	}
@@ -84,12 +88,14 @@ func TestExampleTunnel(t *testing.T) {
 }
 
 func TestExampleAppliance(t *testing.T) {
-	l, path := exampleLab(t, "tester", "router")
+	l := exampleLab(t, "tester", "router")
 	l.Wire("router", "ens2f1", "tester", "ens1f1")
 	l.On("router", `ip address add 198.18.0.1/16 dev ens2f0; ip address add 198.19.0.1/16 dev ens2f1; sysctl -w net.ipv4.ip_forward=1
 		nft 'table ip own { chain c { type filter hook forward priority 0; meta length > 1000 limit rate over 1000/second drop; }; }'`)
 	awaitClean := watchHosts(t, l, "tester", "router")
-	s := start(t, l, path, "run", l.Write("sizes.toml", brief+"size = [64, 1518]\n"), "--lab", example("appliance.toml"), "--json").completes(2)
+	lab := example("appliance.toml")
+	j := l.Start("run", l.Write("sizes.toml", brief+"size = [64, 1518]\n"), "--lab", lab, "--json")
+	s := measured(t, j, 2)
 	if small, large := s.Case("size=64").Ledger, s.Case("size=1518").Ledger; small.Received != small.Offered || large.Dropped["dut"] < large.Offered/2 {
 		t.Errorf("ledgers: %+v and %+v", small, large)
 	}
@@ -97,7 +103,7 @@ func TestExampleAppliance(t *testing.T) {
 	if files := l.On("router", "ls /var/tmp"); files != "" {
 		t.Errorf("the appliance was touched: %s", files)
 	}
-	start(t, l, path, "run", l.Write("rules.toml", rules), "--lab", example("appliance.toml")).ends(2, "needs a way into the host dut")
+	l.Start("run", l.Write("rules.toml", rules), "--lab", lab).Exits(2, "needs a way into the host dut")
 }
 
 func TestSeveralSourcesAndASwitchsCounters(t *testing.T) {
@@ -111,11 +117,11 @@ func TestSeveralSourcesAndASwitchsCounters(t *testing.T) {
 	l.Write("lab.toml", l.Table("source", "source")+"port = 's0'\n"+l.Table("second", "second")+"port = 's0'\n"+
 		l.Table("dut", "dut")+"in = 'd0'\nout = 'd1'\n"+l.Table("sink", "sink")+"port = 'k0'\n"+
 		l.Table("switch", "switch")+"agent = false\n"+`counters = '''awk '/p3:/ { print "to_dut", $11 }' /proc/net/dev'''`)
-	c := run(t, l, brief+"[traffic.streams.other]\nfrom = 'second'\nrate = '2kpps'\n").completes(2).Cases[0]
+	c := measured(t, run(l, brief+"[traffic.streams.other]\nfrom = 'second'\nrate = '2kpps'\n"), 2).Cases[0]
 	if len(c.Streams) != 2 || c.Ledger.Received != c.Ledger.Offered {
 		t.Errorf("streams: %+v; ledger: %+v", c.Streams, c.Ledger)
 	}
-	for _, trial := range sampled(t, l) {
+	for _, trial := range sampled(l) {
 		// The switch also passes the odd neighbour discovery.
 		if extra := int64(trial.Counters["switch"]["to_dut"]) - trial.Ledger.Offered; extra < 0 || extra > 50 {
 			t.Errorf("the switch counted %v of %d frames", trial.Counters["switch"], trial.Ledger.Offered)
@@ -134,7 +140,7 @@ func TestLabOfOneHostRunsKindsWithoutAPath(t *testing.T) {
 		`kind = "syscall"`,
 		`kind = "iperf3"` + "\n" + `[traffic]` + "\n" + `dst = "127.0.0.1"` + "\n" + `from = "dut"`,
 	} {
-		run(t, l, "[measure]\nrounds = 1\nduration = '1s'\n"+kind).completes(1)
+		measured(t, run(l, "[measure]\nrounds = 1\nduration = '1s'\n"+kind), 1)
 		os.RemoveAll(l.Dir + "/out")
 	}
 	awaitClean()
@@ -154,7 +160,7 @@ func TestConfigurationSets(t *testing.T) {
 			l.Write("sets/a/name", "a")
 			l.Write("sets/b/name", "b")
 			awaitClean := watchHosts(t, l, roles...)
-			run(t, l, strings.Replace(brief, "rounds = 2", "rounds = 1", 1)+`
+			j := run(l, strings.Replace(brief, "rounds = 2", "rounds = 1", 1)+`
 [vars]
 NOTES = "$LAB/notes"
 
@@ -167,7 +173,8 @@ startup = ['echo startup >>"$NOTES"']
 run = ['echo run >>"$NOTES"']
 collect = ['cat /var/tmp/config "$TWICE_INPUT/name" >"$TWICE_FILES/seen"; echo collect >>"$NOTES"; echo "said in $TWICE_CASE"']
 reset = ['rm /var/tmp/config; echo reset >>"$NOTES"']
-`).completes(1)
+`)
+			measured(t, j, 1)
 			if got, want := l.Read("notes"), strings.Repeat("prepare\nrestart\nstartup\nready\nrun\ncollect\nreset\n", 2); got != want {
 				t.Errorf("the order was %q", got)
 			}
@@ -185,18 +192,17 @@ func TestSilenceUnderLoadIsAStall(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			l := sshlab.Router(t, dutLines)
-			j := run(t, l, `
+			j := run(l, `
 measure = { rounds = 1, duration = "6s" }
 traffic.rate = "5kpps"
 steps.source.run = ["sleep 0.5; echo >$LAB/loading; sleep 4; echo >$LAB/ending"]
 `, "TWICE_LEASE=3s")
-			l.Eventually("the load starts", func() bool { return l.Read("loading") != "" })
+			l.AwaitFiles("loading")
 			l.Cut("dut")
-			l.Eventually("the load nears its end", func() bool { return l.Read("ending") != "" })
+			l.AwaitFiles("ending")
 			l.Mend("dut")
-			doubts := j.completes(1).Cases[0].Doubts
-			if !slices.ContainsFunc(doubts, func(d results.Doubt) bool { return d.Code == "stall" && strings.Contains(d.Message, "answer") }) {
-				t.Errorf("doubts: %+v", doubts)
+			if c := measured(t, j, 1).Cases[0]; !desk.Doubted(c, "stall", "answer") {
+				t.Errorf("doubts: %+v", c.Doubts)
 			}
 		})
 	}

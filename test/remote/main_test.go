@@ -2,20 +2,17 @@
 package remote
 
 import (
-	"bytes"
-	"encoding/json"
 	"flag"
 	"fmt"
-	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"twice/internal/results"
 	"twice/internal/summary"
-	"twice/internal/testenv"
+	"twice/internal/testenv/desk"
 	"twice/internal/testenv/sshlab"
 )
 
@@ -36,99 +33,39 @@ rate = "5kpps"
 
 var roles = []string{"source", "dut", "sink"}
 
-// job is one run of twice on a lab's controller.
-type job struct {
-	t              testing.TB
-	cmd            *exec.Cmd
-	stdout, stderr bytes.Buffer
-}
-
-// start runs twice. Leading words such as A=b are its environment.
-func start(t testing.TB, l *sshlab.Lab, words ...string) *job {
-	t.Helper()
-	var env []string
-	for strings.Contains(words[0], "=") {
-		env, words = append(env, words[0]), words[1:]
-	}
-	j := &job{t: t, cmd: l.Command(testenv.Binary(t), words...)}
-	j.cmd.Env = append(j.cmd.Env, env...)
-	j.cmd.Stdout, j.cmd.Stderr = &j.stdout, &j.stderr
-	j.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // as a shell's job is
-	if err := j.cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	overdue := time.AfterFunc(3*time.Minute, func() { j.cmd.Process.Signal(syscall.SIGQUIT) })
-	t.Cleanup(func() {
-		overdue.Stop()
-		j.cmd.Process.Kill()
-		if j.cmd.Wait(); t.Failed() {
-			t.Logf("twice %s said:\n%s", strings.Join(words, " "), &j.stderr)
-		}
-	})
-	return j
-}
-
 // run starts an experiment in the lab's own lab file, with its results in out.
-func run(t testing.TB, l *sshlab.Lab, experiment string, env ...string) *job {
-	t.Helper()
+func run(l *sshlab.Lab, experiment string, env ...string) *desk.Job {
+	l.Helper()
 	l.Write("experiment.toml", strings.ReplaceAll(experiment, "$LAB", l.Dir))
-	return start(t, l, append(env, "run", "experiment.toml", "--lab", "lab.toml", "--out", "out", "--json")...)
+	cmd := l.Command(l.Binary(), "run", "experiment.toml", "--lab", "lab.toml", "--out", "out", "--json")
+	cmd.Env = append(cmd.Env, env...)
+	cmd.SysProcAttr.Setpgid = true // as a shell's job is
+	return l.Launch(cmd)
 }
 
-// ends waits for an exit status, and for texts on stderr.
-func (j *job) ends(status int, texts ...string) {
-	j.t.Helper()
-	j.cmd.Wait()
-	if got := j.cmd.ProcessState.ExitCode(); got != status {
-		j.t.Fatalf("exit status %d, want %d", got, status)
-	}
-	for _, text := range texts {
-		if !strings.Contains(j.stderr.String(), text) {
-			j.t.Errorf("stderr lacks %q", text)
-		}
-	}
-}
-
-// completes waits for a whole result, with so many samples of each case.
-func (j *job) completes(samples int) *summary.Summary {
-	j.t.Helper()
-	j.ends(0)
-	var s summary.Summary
-	if err := json.Unmarshal(j.stdout.Bytes(), &s); err != nil || !s.Complete || len(s.Cases) == 0 {
-		j.t.Fatalf("%v in the result:\n%s", err, &j.stdout)
-	}
+// measured waits for a whole result, with so many samples of each case and no frame unexplained.
+func measured(t testing.TB, j *desk.Job, samples int) *summary.Summary {
+	t.Helper()
+	s := j.Completes()
 	for _, c := range s.Cases {
 		if len(c.Samples) != samples || *c.Median <= 0 || c.Ledger != nil && c.Ledger.Unexplained != 0 {
-			j.t.Errorf("case %q has the samples %v and the ledger %+v", c.Name, c.Samples, c.Ledger)
+			t.Errorf("case %q has the samples %v and the ledger %+v", c.Name, c.Samples, c.Ledger)
 		}
 	}
-	return &s
+	return s
 }
 
 // sampled returns the trials in out that gave a sample.
-func sampled(t testing.TB, l *sshlab.Lab) (trials []*results.Trial) {
-	t.Helper()
-	folder, err := results.Open(filepath.Join(l.Dir, "out"))
-	if err == nil {
-		err = folder.Each(func(trial *results.Trial) error {
-			if trial.Error == "" {
-				trials = append(trials, trial)
-			}
-			return nil
-		})
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	return trials
+func sampled(l *sshlab.Lab) []*results.Trial {
+	l.Helper()
+	return slices.DeleteFunc(l.Trials("out"), func(t *results.Trial) bool { return t.Error != "" })
 }
 
 // kept returns the files in out's trial folders that match a pattern.
 func kept(l *sshlab.Lab, pattern string) (texts []string) {
 	for _, depth := range []string{"*", "*/*", "*/*/*"} {
-		paths, _ := filepath.Glob(filepath.Join(l.Dir, "out", depth, pattern))
-		for _, path := range paths {
-			texts = append(texts, l.Read(strings.TrimPrefix(path, l.Dir)))
+		for _, path := range l.Glob(filepath.Join("out", depth, pattern)) {
+			texts = append(texts, l.Read(path))
 		}
 	}
 	return texts

@@ -15,9 +15,9 @@ import (
 func TestStepThatPrintsAGigabyteCostsLittleMemory(t *testing.T) {
 	t.Parallel()
 	l := sshlab.Router(t, "")
-	j := run(t, l, `steps.dut.collect = ['head -c 1073741824 /dev/zero', 'grep VmHWM /proc/$PPID/status >$LAB/agent']`+
+	j := run(l, `steps.dut.collect = ['head -c 1073741824 /dev/zero', 'grep VmHWM /proc/$PPID/status >$LAB/agent']`+
 		strings.Replace(brief, "rounds = 2", "rounds = 1", 1))
-	j.completes(1)
+	measured(t, j, 1)
 	var stored int64
 	filepath.Walk(l.Dir+"/out", func(path string, info os.FileInfo, err error) error {
 		if err == nil && info.Name() == "dut.log" {
@@ -26,7 +26,7 @@ func TestStepThatPrintsAGigabyteCostsLittleMemory(t *testing.T) {
 		return err
 	})
 	agent, err := strconv.Atoi(strings.Trim(l.Read("agent"), "VmHWM: \tkB\n"))
-	controller := int(j.cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)
+	controller := int(j.Cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)
 	t.Logf("stored %d bytes; at their peaks the controller took %d KiB and the agent %d KiB", stored, controller, agent)
 	if err != nil || stored < 1<<30 || max(agent, controller) > 100_000_000>>10 {
 		t.Fail()
@@ -48,8 +48,10 @@ func BenchmarkRunStepSpread(b *testing.B) {
 			lab += l.Table(role, role)
 		}
 		l.Write("lab.toml", lab)
-		run(b, l, experiment+"[measure]\nkind = 'command'\nrounds = "+strconv.Itoa(rounds)+
-			"\ncommand = { host = 'dut', run = 'sleep 0.05; echo 1', pattern = '(\\d+)', unit = 'times', better = 'higher' }\n").completes(rounds)
+		j := run(l, experiment+"[measure]\nkind = 'command'\nrounds = "+strconv.Itoa(rounds)+
+			"\ncommand = { host = 'dut', run = 'sleep 0.05; echo 1', pattern = '(\\d+)', "+
+			"unit = 'times', better = 'higher' }\n")
+		measured(b, j, rounds)
 		for round := range rounds {
 			var starts []int64
 			for _, role := range roles {

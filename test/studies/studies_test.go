@@ -14,7 +14,7 @@ import (
 	"twice/internal/report"
 	"twice/internal/summary"
 	"twice/internal/testenv"
-	"twice/internal/testenv/runs"
+	"twice/internal/testenv/desk"
 )
 
 // Cases by name that no local lab runs, and those that depend on the machine.
@@ -28,7 +28,10 @@ func run(t testing.TB, name string, flags ...string) *summary.Summary {
 	for _, tool := range []string{"nft", "iptables-restore", "iptables-legacy-restore", "iperf3"} {
 		testenv.Tool(t, tool)
 	}
-	return runs.Summary(t, runs.Command(t, nil, append(flags, name)...))
+	testenv.Root(t)
+	s := desk.New(t).Start(append([]string{"run", "--json", name}, flags...)...).Completes()
+	desk.Balanced(t, s)
+	return s
 }
 
 // checks has what else must hold in a study's short form, however busy the machine.
@@ -36,14 +39,15 @@ var checks = map[string]func(*testing.T, *summary.Summary){
 	"states": func(t *testing.T, s *summary.Summary) {
 		c := s.Case("flows=200000")
 		// A busy machine loses some of the flows' first frames.
-		entries, memory := runs.Median(t, c, "state-entries"), runs.Median(t, c, "state-memory")
-		if entries < 100_000 || entries > 200_010 || memory < 100*entries || runs.Doubted(c, "state-table-full") {
+		entries, memory := desk.Median(t, c, "state-entries"), desk.Median(t, c, "state-memory")
+		if entries < 100_000 || entries > 200_010 || memory < 100*entries || desk.Doubted(c, "state-table-full") {
 			t.Errorf("%v entries in %v bytes: %v", entries, memory, c.Doubts)
 		}
 	},
 	"flood": func(t *testing.T, s *summary.Summary) {
 		for _, c := range s.Cases[1:] {
-			if flood := c.Streams[1].Ledger; flood.Received != 0 || runs.Doubted(c, "firewall-leak") || c.Streams[0].Ledger.Received == 0 {
+			flood := c.Streams[1].Ledger
+			if flood.Received != 0 || desk.Doubted(c, "firewall-leak") || c.Streams[0].Ledger.Received == 0 {
 				t.Errorf("%s: %+v", c.Name, c.Streams)
 			}
 		}
@@ -145,7 +149,7 @@ func finding(c *summary.Case) string {
 		notes = append(notes, label)
 	}
 	for _, d := range c.Doubts {
-		notes = append(notes, d.Code)
+		notes = append(notes, string(d.Code))
 	}
 	if len(notes) > 0 {
 		text += " (" + strings.Join(notes, ", ") + ")"

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"twice/internal/command/tune"
+	"twice/internal/testenv/desk"
 )
 
 // forwarding has six settings. Five can't touch forwarded UDP; the sixth is the
@@ -42,7 +43,7 @@ func BenchmarkTune(b *testing.B) {
 			runs, right, trials := 0, 0, 0
 			for b.Loop() {
 				runs++
-				r := decode[tune.Result](b, tuneCommand(b, c.experiment(runs), "--json"))
+				r := desk.Output[tune.Result](start(desk.New(b), c.experiment(runs), "--json"))
 				// A run that could not have seen a gain earns nothing for finding none.
 				if trials += r.Trials; maps.Equal(r.Changes, c.want) && (c.want != nil || r.Blind == "") {
 					right++

@@ -1,25 +1,27 @@
 package tune
 
 import (
-	"os/exec"
 	"slices"
-	"strings"
 	"testing"
 
 	"twice/internal/command/doctor"
 	"twice/internal/packet/queues"
 	"twice/internal/testenv"
+	"twice/internal/testenv/desk"
 	"twice/internal/testenv/sshlab"
 )
 
 func TestDoctorChecksALabAndItsFixWorks(t *testing.T) {
 	testenv.Tool(t, "ethtool")
-	lab, twice := sshlab.Router(t, ""), testenv.Binary(t)
+	lab := sshlab.Router(t, "")
 	lab.On("dut", "echo 1 > /proc/sys/net/ipv4/conf/d0/send_redirects")
 	redirects := func(r doctor.Report) int {
 		return slices.IndexFunc(r.Findings, func(f doctor.Finding) bool { return f.Code == "redirects" })
 	}
-	live := decode[doctor.Report](t, lab.Command(twice, "doctor", "--lab", "lab.toml", "--json", "--record", "seen", "--experiment", "advice.toml"))
+	examine := func(args ...string) doctor.Report {
+		return desk.Output[doctor.Report](lab.Start(append([]string{"doctor", "--json"}, args...)...))
+	}
+	live := examine("--lab", "lab.toml", "--record", "seen", "--experiment", "advice.toml")
 	i := redirects(live)
 	if len(live.Hosts) != 3 || i < 0 || live.Findings[i].Host != "dut" {
 		t.Fatalf("got\n%s", live.Text())
@@ -27,19 +29,19 @@ func TestDoctorChecksALabAndItsFixWorks(t *testing.T) {
 	if left := lab.On("dut", "find /var/tmp -type f"); left != "" {
 		t.Errorf("doctor left files on the host:\n%s", left)
 	}
-	if recorded := decode[doctor.Report](t, lab.Command(twice, "doctor", "--root", "seen", "--json")); len(recorded.Findings) != len(live.Findings) {
+	if recorded := examine("--root", "seen"); len(recorded.Findings) != len(live.Findings) {
 		t.Errorf("live:\n%s\nrecorded:\n%s", live.Text(), recorded.Text())
 	}
-	if stdout, stderr, status := finish(t, lab.Command(twice, "run", "advice.toml", "--lab", "lab.toml", "--dry-run")); status != 0 || !strings.Contains(stdout, "redirects=0") {
-		t.Errorf("exit status %d:\n%s%s", status, stdout, stderr)
-	}
+	dry := lab.Start("run", "advice.toml", "--lab", "lab.toml", "--dry-run").Exits(0)
+	desk.Contains(t, dry.Stdout(), "redirects=0")
 	advice := lab.Read("advice.toml")
-	if _, _, status := finish(t, lab.Command(twice, "doctor", "--experiment", "advice.toml")); status != 2 || lab.Read("advice.toml") != advice {
-		t.Errorf("writing over a file gave exit status %d", status)
+	lab.Start("doctor", "--experiment", "advice.toml").Exits(2)
+	if lab.Read("advice.toml") != advice {
+		t.Error("doctor wrote over a file")
 	}
 
 	lab.On("dut", live.Findings[i].Fix)
-	if again := decode[doctor.Report](t, lab.Command(twice, "doctor", "--lab", "lab.toml", "--json")); redirects(again) >= 0 {
+	if again := examine("--lab", "lab.toml"); redirects(again) >= 0 {
 		t.Errorf("after the fix:\n%s", again.Text())
 	}
 }
@@ -56,7 +58,9 @@ func TestQueuesShowsThatOneQueueTakesAllTheLoad(t *testing.T) {
 		until [ "$(awk '$1 == "d0:" { print $3 }' /proc/net/dev)" -gt 100 ]; do kill -0 $!; sleep 0.05; done
 		"$0" queues d0 --json
 		kill -INT $!; wait`
-	got := decode[struct{ Intervals []queues.Rates }](t, exec.Command(testenv.Tool(t, "unshare"), "-n", "sh", "-ec", script, testenv.Binary(t)))
+	d := desk.New(t)
+	j := d.Launch(d.Command(testenv.Tool(t, "unshare"), "-n", "sh", "-ec", script, d.Binary()))
+	got := desk.Output[struct{ Intervals []queues.Rates }](j)
 	r := got.Intervals[0]
 	if len(r.Queues) != 4 || !r.Uneven || len(r.CPUs) == 0 || r.PPS > 60e3 ||
 		!slices.ContainsFunc(r.Queues, func(q queues.QueueRate) bool { return q.Percent > 99 && q.PPS > 0.9*r.PPS }) {

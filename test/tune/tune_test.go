@@ -2,53 +2,27 @@
 package tune
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"math"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"twice/internal/command/tune"
 	"twice/internal/testenv"
+	"twice/internal/testenv/desk"
 	"twice/internal/testenv/sshlab"
 )
 
-// finish runs a command, and returns its output and its exit status.
-func finish(t testing.TB, cmd *exec.Cmd) (stdout, stderr string, status int) {
-	t.Helper()
-	var out, errs bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &out, &errs
-	if err := cmd.Run(); cmd.ProcessState == nil {
-		t.Fatal(err)
-	}
-	return out.String(), errs.String(), cmd.ProcessState.ExitCode()
-}
-
-func decode[T any](t testing.TB, cmd *exec.Cmd) (result T) {
-	t.Helper()
-	stdout, stderr, status := finish(t, cmd)
-	if err := json.Unmarshal([]byte(stdout), &result); err != nil || status != 0 {
-		t.Fatalf("exit status %d, %v:\n%s%s", status, err, stdout, stderr)
-	}
-	return result
-}
-
-// tuneCommand tunes an experiment in the local lab, into the folder "out" of its Dir.
-func tuneCommand(t testing.TB, text string, args ...string) *exec.Cmd {
-	t.Helper()
-	testenv.Root(t)
-	cmd := exec.Command(testenv.Binary(t), append([]string{"tune", "choices.toml", "--out", "out"}, args...)...)
-	cmd.Dir = t.TempDir()
-	if err := os.WriteFile(filepath.Join(cmd.Dir, "choices.toml"), []byte(text), 0o666); err != nil {
-		t.Fatal(err)
-	}
-	return cmd
+// start tunes an experiment in the local lab, into the desk's folder out.
+func start(d *desk.Desk, text string, args ...string) *desk.Job {
+	d.Helper()
+	testenv.Root(d)
+	d.Write("choices.toml", text)
+	return d.Start(append([]string{"tune", "choices.toml", "--out", "out"}, args...)...)
 }
 
 // noisyCommand has six settings, of which only c moves the number, by the
@@ -75,29 +49,29 @@ better = "higher"
 }
 
 func TestTuneKeepsTheOneSettingThatHelps(t *testing.T) {
-	cmd := tuneCommand(t, noisyCommand(1, 1.1), "--json")
-	r := decode[tune.Result](t, cmd)
+	d := desk.New(t)
+	r := desk.Output[tune.Result](start(d, noisyCommand(1, 1.1), "--json"))
 	if !maps.Equal(r.Changes, map[string]any{"vars.c": 1.0}) || *r.Versus.Low > 10 || *r.Versus.High < 10 || r.Trials > 64*8/3 {
 		t.Fatalf("got\n%s", r.Text())
 	}
 	if text := r.Text(); !strings.Contains(text, "One change helps") || !strings.Contains(text, "\nc=1\n") {
 		t.Errorf("got\n%s", text)
 	}
-	stored := decode[struct{ Complete bool }](t, exec.Command(testenv.Binary(t), "report", filepath.Join(cmd.Dir, "out"), "--json"))
-	if _, err := os.Stat(filepath.Join(cmd.Dir, "out", "tune.json")); err != nil || !stored.Complete {
+	stored := desk.Output[struct{ Complete bool }](d.Start("report", "out", "--json"))
+	if _, err := os.Stat(d.Path("out/tune.json")); err != nil || !stored.Complete {
 		t.Errorf("the folder is not complete: %v", err)
 	}
 }
 
 func TestTuneChangesNothingWhereNothingHelps(t *testing.T) {
-	r := decode[map[string]json.RawMessage](t, tuneCommand(t, noisyCommand(1, 1), "--json", "--rounds", "4"))
+	r := desk.Output[map[string]json.RawMessage](start(desk.New(t), noisyCommand(1, 1), "--json", "--rounds", "4"))
 	if string(r["changes"]) != "{}" || string(r["versus_baseline"]) != "null" {
 		t.Errorf("got %s, %s", r["changes"], r["versus_baseline"])
 	}
 }
 
 func TestKnobsThatTheLabOrTheHostLacksAreSkippedByName(t *testing.T) {
-	r := decode[tune.Result](t, tuneCommand(t, `
+	r := desk.Output[tune.Result](start(desk.New(t), `
 [dut]
 boot.nosmt = [false, true]
 nic.queues = [1, 2]
@@ -122,9 +96,7 @@ command = { host = "dut", run = "cat /proc/sys/net/ipv4/ip_default_ttl", pattern
 }
 
 func TestAFileWithoutChoicesIsRefused(t *testing.T) {
-	if _, stderr, status := finish(t, tuneCommand(t, "[dut]\nrules = 10\n")); status != 2 || !strings.Contains(stderr, "choices.toml: has no choices") {
-		t.Errorf("exit status %d: %s", status, stderr)
-	}
+	start(desk.New(t), "[dut]\nrules = 10\n").Exits(2, "choices.toml: has no choices")
 }
 
 func TestAnInterruptedTuneRestoresEverySetting(t *testing.T) {
@@ -146,23 +118,14 @@ duration = "20ms"
 		return lab.On("dut", "cat /proc/sys/net/ipv4/ip_default_ttl /proc/sys/net/ipv4/conf/d0/arp_ignore /proc/sys/net/ipv4/ip_forward; ethtool -k d0; ethtool -k d1; ip -4 address")
 	}
 	before := settings()
-	cmd := lab.Command(testenv.Binary(t), "tune", "choices.toml", "--lab", "lab.toml")
-	var stdout, stderr bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { cmd.Process.Kill() })
+	j := lab.Start("tune", "choices.toml", "--lab", "lab.toml")
 	lab.Eventually("the trial with every change", func() bool { return strings.Contains(lab.On("dut", "ls /var/tmp"), "held") })
 	if during := settings(); !strings.HasPrefix(during, "66\n2\n") || !strings.Contains(during, "generic-receive-offload: on") {
 		t.Errorf("during the trial:\n%s", during)
 	}
-	if err := cmd.Process.Signal(os.Interrupt); err != nil {
-		t.Fatal(err)
-	}
-	cmd.Wait()
-	if status := cmd.ProcessState.ExitCode(); status != 130 || stdout.Len() > 0 {
-		t.Errorf("exit status %d:\n%s%s", status, &stdout, &stderr)
+	j.Signal(os.Interrupt)
+	if out := j.Exits(130).Stdout(); out != "" {
+		t.Errorf("it printed:\n%s", out)
 	}
 	if after := settings(); after != before {
 		t.Errorf("before:\n%s\nafter:\n%s", before, after)
@@ -185,11 +148,8 @@ kind = "command"
 command = { host = "dut", run = "echo 1", pattern = '(\d+)', unit = "ops/s", better = "higher" }
 `)
 	args := []string{"tune", "choices.toml", "--lab", "lab.toml"}
-	stdout, stderr, status := finish(t, lab.Command(testenv.Binary(t), args...))
-	if status != 0 || !strings.Contains(stdout, "allow that with --allow-mitigations-off") {
-		t.Errorf("exit status %d:\n%s%s", status, stdout, stderr)
-	}
-	if _, stderr, _ := finish(t, lab.Command(testenv.Binary(t), append(args, "--allow-mitigations-off")...)); !strings.Contains(stderr, "no sysctl hw.mds_disable") {
-		t.Errorf("when asked, it did not try:\n%s", stderr)
-	}
+	desk.Contains(t, lab.Start(args...).Exits(0).Stdout(), "allow that with --allow-mitigations-off")
+	asked := lab.Start(append(args, "--allow-mitigations-off")...)
+	asked.Wait()
+	desk.Contains(t, asked.Stderr(), "no sysctl hw.mds_disable")
 }

@@ -18,12 +18,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"twice/internal/base/shell"
 	"twice/internal/testenv"
+	"twice/internal/testenv/desk"
 )
 
 //go:embed host.sh
@@ -33,11 +33,12 @@ var hostScript string
 const Controller = "controller"
 
 // Lab is a set of hosts. Each answers to its name through the file SSHConfig.
+// The desk is the controller's: its jobs run in that network, as the process
+// that was started, so that signals reach them.
 type Lab struct {
-	Dir       string // for the test's own files too
+	*desk.Desk
 	SSHConfig string
 
-	t     testing.TB
 	hosts []string
 	pids  map[string]int // of a process in each network namespace
 }
@@ -57,11 +58,13 @@ func New(t testing.TB, o Options) *Lab {
 	for _, tool := range []string{"ssh", "sshd", "ssh-keygen", "ip", "nft", "nsenter", "unshare"} {
 		testenv.Tool(t, tool)
 	}
-	l := &Lab{Dir: t.TempDir(), t: t, hosts: o.Hosts, pids: map[string]int{}}
+	l := &Lab{Desk: desk.New(t), hosts: o.Hosts, pids: map[string]int{}}
+	l.Patience = time.Minute
 	l.SSHConfig = filepath.Join(l.Dir, "ssh_config")
 	l.configure()
 
 	l.start(Controller, "--net", "sh", "-c", "echo ready; read -r _")
+	l.Via = l.Prefix(Controller)
 	l.Write("controller-ssh", "#!/bin/sh\nexec "+shell.Join(append(l.Prefix(Controller), realSSH)...)+` "$@"`)
 	network := []string{"link set lo up", "link add mgmt address 02:00:00:00:00:fe type bridge", "address add 192.0.2.254/24 dev mgmt", "link set mgmt up"}
 	for i, name := range o.Hosts {
@@ -108,11 +111,7 @@ func (l *Lab) configure() {
 	for _, key := range []string{"host_key", "user_key"} {
 		l.must(exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", filepath.Join(l.Dir, key)))
 	}
-	hostKey, err := os.ReadFile(filepath.Join(l.Dir, "host_key.pub"))
-	if err != nil {
-		l.t.Fatal(err)
-	}
-	l.Write("known_hosts", "192.0.2.* "+string(hostKey))
+	l.Write("known_hosts", "192.0.2.* "+l.ReadOne("host_key.pub"))
 	l.Write("host.sh", hostScript)
 	// The first in every host's PATH. It signals the first process of the host alone.
 	l.Write("host-bin/reboot", "#!/bin/sh\n[ -e /run/boot_id ] && kill -USR1 1\n")
@@ -150,29 +149,25 @@ MaxStartups 100
 // start runs unshare, and waits for the first line from inside the namespaces.
 func (l *Lab) start(name string, args ...string) {
 	cmd := exec.Command("unshare", args...)
-	cmd.Env = shell.Environ(map[string]string{"SSHD": testenv.Tool(l.t, "sshd")})
+	cmd.Env = shell.Environ(map[string]string{"SSHD": testenv.Tool(l, "sshd")})
 	said := new(shell.Tail)
 	cmd.Stderr, cmd.WaitDelay = said, time.Second
 	life, err := cmd.StdinPipe()
-	if err != nil {
-		l.t.Fatal(err)
-	}
+	l.Check(err)
 	out, err := cmd.StdoutPipe()
 	if err == nil {
 		err = cmd.Start()
 	}
-	if err != nil {
-		l.t.Fatal(err)
-	}
-	l.t.Cleanup(func() {
+	l.Check(err)
+	l.Cleanup(func() {
 		life.Close()
-		if cmd.Wait(); l.t.Failed() && said.String() != "" {
-			l.t.Logf("%s said:\n%s", name, said)
+		if cmd.Wait(); l.Failed() && said.String() != "" {
+			l.Logf("%s said:\n%s", name, said)
 		}
 	})
 	if _, err := bufio.NewReader(out).ReadString('\n'); err != nil {
 		cmd.Wait()
-		testenv.Missing(l.t, "namespaces for a lab: "+said.String())
+		testenv.Missing(l, "namespaces for a lab: "+said.String())
 	}
 	l.pids[name] = cmd.Process.Pid
 }
@@ -188,35 +183,9 @@ func (l *Lab) Shift(host string) time.Duration {
 func (l *Lab) index(host string) int {
 	i := slices.Index(l.hosts, host)
 	if i < 0 {
-		l.t.Fatalf("the lab has no host %q", host)
+		l.Fatalf("the lab has no host %q", host)
 	}
 	return i
-}
-
-// Write puts a file in Dir and returns its path. A script is made executable.
-func (l *Lab) Write(name, text string) string {
-	l.t.Helper()
-	path, mode := filepath.Join(l.Dir, name), os.FileMode(0o644)
-	if strings.HasPrefix(text, "#!") {
-		mode = 0o755
-	}
-	err := os.MkdirAll(filepath.Dir(path), 0o755)
-	if err == nil {
-		// A process forked meanwhile would hold the file open, and it could not be run.
-		syscall.ForkLock.RLock()
-		err = os.WriteFile(path, []byte(text), mode)
-		syscall.ForkLock.RUnlock()
-	}
-	if err != nil {
-		l.t.Fatal(err)
-	}
-	return path
-}
-
-// Read returns a file in Dir, or "" if there is none.
-func (l *Lab) Read(name string) string {
-	text, _ := os.ReadFile(filepath.Join(l.Dir, name))
-	return string(text)
 }
 
 // Prefix returns a command prefix that enters a host's network namespace.
@@ -225,15 +194,6 @@ func (l *Lab) Prefix(host string) []string {
 		l.index(host)
 	}
 	return []string{"nsenter", "--net", "--target", strconv.Itoa(l.pids[host])}
-}
-
-// Command returns a command for the controller's namespace, to run in Dir.
-// Its process is the program itself, so signals reach that.
-func (l *Lab) Command(program string, args ...string) *exec.Cmd {
-	argv := slices.Concat(l.Prefix(Controller), []string{program}, args)
-	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Dir, cmd.Env = l.Dir, shell.Environ()
-	return cmd
 }
 
 // Join lets this process reach the hosts of its labs. It puts first in the PATH
@@ -262,7 +222,7 @@ var realSSH, _ = shell.Look("ssh")
 // On runs a script with a host's network and /var/tmp, without ssh, and
 // returns its output. The test fails if any command in it does.
 func (l *Lab) On(host, script string) string {
-	l.t.Helper()
+	l.Helper()
 	argv := l.Prefix(host)
 	if host != Controller {
 		argv = append(argv, "--mount")
@@ -273,17 +233,17 @@ func (l *Lab) On(host, script string) string {
 }
 
 func (l *Lab) must(cmd *exec.Cmd) string {
-	l.t.Helper()
+	l.Helper()
 	out, err := cmd.CombinedOutput()
 	if err != nil {
-		l.t.Fatalf("%s: %v\n%s", cmd, err, out)
+		l.Fatalf("%s: %v\n%s", cmd, err, out)
 	}
 	return string(out)
 }
 
 // Wire joins two ports by a veth pair, and brings them up.
 func (l *Lab) Wire(hostA, portA, hostB, portB string) {
-	l.t.Helper()
+	l.Helper()
 	l.On(Controller, fmt.Sprintf("ip link add %s netns %d type veth peer name %s netns %d", portA, l.pids[hostA], portB, l.pids[hostB]))
 	l.On(hostA, "ip link set "+portA+" up")
 	l.On(hostB, "ip link set "+portB+" up")
@@ -312,9 +272,7 @@ type Process struct {
 // from the lab itself and sshd.
 func (l *Lab) Processes(host string) (found []Process) {
 	network, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", l.pids[host]))
-	if err != nil {
-		l.t.Fatal(err)
-	}
+	l.Check(err)
 	dirs, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range dirs {
 		if theirs, _ := os.Readlink(dir + "/ns/net"); theirs != network {
@@ -328,14 +286,4 @@ func (l *Lab) Processes(host string) (found []Process) {
 		}
 	}
 	return found
-}
-
-// Eventually waits for a condition, long enough for a busy machine.
-func (l *Lab) Eventually(what string, holds func() bool) {
-	l.t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			l.t.Fatalf("it never happened that %s", what)
-		}
-	}
 }

@@ -124,7 +124,7 @@ func TestImportOfTheCorpusLogs(t *testing.T) {
 		}
 		c, want, codes := s.Cases[0], corpusNumbers(t, row["pipeline_median"])[0], ""
 		for _, d := range c.Doubts {
-			codes += d.Code
+			codes += string(d.Code)
 		}
 		if math.Abs(*c.Median-want) > 0.5 || codes != doubts[name] {
 			t.Errorf("%s: %v with %q, want %v", name, *c.Median, codes, want)

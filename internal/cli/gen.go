@@ -14,6 +14,7 @@ import (
 	"twice/internal/packet/ether"
 	"twice/internal/packet/generator"
 	"twice/internal/results"
+	"twice/internal/trial/judge"
 )
 
 // forever stands for a duration that only a count or Ctrl-C ends.
@@ -83,8 +84,8 @@ type frameTotals struct {
 	Seconds  float64 `json:"seconds"`
 	PPS      float64 `json:"pps"`
 	// BPS counts bits as --rate does: on the wire, with preamble and pause.
-	BPS    float64         `json:"bps"`
-	Doubts []results.Doubt `json:"doubts"`
+	BPS    float64        `json:"bps"`
+	Doubts results.Doubts `json:"doubts"`
 }
 
 func (t *frameTotals) setRate(pps float64) {
@@ -104,7 +105,7 @@ func (t frameTotals) how() string {
 
 func (t frameTotals) printDoubts(w io.Writer) {
 	for _, d := range t.Doubts {
-		fmt.Fprintf(w, "%s: %s. %s.\n", d.Code, d.Message, d.Remedy)
+		fmt.Fprintf(w, "%s: %s; %s.\n", d.Code, d.Message, d.Remedy)
 	}
 }
 
@@ -177,15 +178,15 @@ func (job genJob) run(ctx context.Context, progress io.Writer) (result *genResul
 		return nil, droppedErr
 	}
 	r.Dropped = dropped - min(dropped, droppedBefore)
-	r.judge(all[0], pps, job.count)
+	r.record(all[0], pps, job.count)
 	if r.Dropped >= r.Frames && err == nil {
 		err = fmt.Errorf("port %s dropped all %d frames; check the MTU and the state of the far end", r.Port, r.Frames)
 	}
 	return r, err
 }
 
-// judge fills in what was sent, and says where that is not what was asked for.
-func (r *genResult) judge(sent generator.Sent, pps float64, count uint64) {
+// record fills in what was sent, and has the judge say where that is not what was asked for.
+func (r *genResult) record(sent generator.Sent, pps float64, count uint64) {
 	r.Frames, r.Bytes, r.Seconds = sent.Frames[0], sent.Bytes[0], sent.End.Sub(sent.Start).Seconds()
 	r.Stalls, r.StalledSeconds = sent.Stalls, sent.Stalled.Seconds()
 	if pps > 0 {
@@ -198,28 +199,18 @@ func (r *genResult) judge(sent generator.Sent, pps float64, count uint64) {
 	if intervals > 0 {
 		r.setRate(float64(intervals) / r.Seconds)
 	}
-	const tolerance = 0.001
 	// The slack covers the first and the last frame's way through the kernel.
-	const slack = 200e-6
-	if float64(r.Frames)+1 < pps*(r.Seconds-slack)*(1-tolerance) {
-		r.Doubts = append(r.Doubts, results.Doubt{
-			Code:    "generator-limited",
-			Message: fmt.Sprintf("the rate was %.2f%% below the %spps asked for", 100*(1-r.PPS/pps), ether.Scaled(pps)),
-			Remedy:  "Give the generator more or quieter cores with --cpus, or ask for less",
-		})
-	} else if r.Frames < count {
-		r.Doubts = append(r.Doubts, results.Doubt{
-			Code:    "incomplete",
-			Message: fmt.Sprintf("the run ended after %d of the %d frames", r.Frames, count),
-			Remedy:  "Allow it more time",
-		})
+	const tolerance, slack = 0.001, 200e-6
+	e := judge.Evidence{
+		Streams: []judge.Stream{{Offered: int64(r.Frames), Intended: pps * (r.Seconds - slack)}},
+		Slices:  make([]results.Slice, 1), Busy: sent.End.Sub(sent.Start),
 	}
-	if waited := sent.Waited.Seconds() / r.Seconds; pps == 0 && waited > 0.1 && r.Seconds > 0.1 {
-		r.Doubts = append(r.Doubts, results.Doubt{
-			Code:    "busy-cpu",
-			Message: fmt.Sprintf("the generator waited for its CPU %.0f%% of the time", 100*waited),
-			Remedy:  "Choose an idle core with --cpus",
-		})
+	if pps == 0 && r.Seconds > 0.1 { // a pace that was kept shows that waiting did no harm
+		e.Generator.Waited = sent.Waited
+	}
+	r.Doubts.Merge(e.OfferDoubts(tolerance)...)
+	if r.Frames < count && !r.Doubts.Has(results.GeneratorLimited) {
+		r.Doubts.Raise(results.Incomplete, "the run ended after %d of the %d frames", r.Frames, count)
 	}
 }
 

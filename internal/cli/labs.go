@@ -10,6 +10,7 @@ import (
 	"twice/internal/lab/local"
 	"twice/internal/lab/remote"
 	"twice/internal/plan/device"
+	"twice/internal/plan/path"
 	"twice/internal/trial/measure"
 )
 
@@ -38,14 +39,11 @@ func (f *sessionFlags) openLab(file *experiment.Lab, e *experiment.Experiment, p
 }
 
 func openGuest(file *experiment.Lab, e *experiment.Experiment, progress io.Writer) (lab.Lab, error) {
-	kind, err := measure.For(e.Measure)
-	if err != nil {
-		return nil, err
-	}
 	return guest.New(guest.Options{
 		File: file, Cases: e.Named(), Measure: e.Measure, Progress: progress,
 		Tools: func(c *experiment.Case, info lab.Info) []device.Tool {
-			needs, _ := kind.Plan(c, e.Measure, info) // the runner reports a case that has no plan
+			p := path.Plan(path.Lab{Kind: e.Measure.Kind, Own: true}, c)
+			needs, _ := measure.For(e.Measure.Kind).Plan(p, e.Measure, info) // the runner reports a case that has no plan
 			return needs.Tools[experiment.DUT]
 		},
 	})

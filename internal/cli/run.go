@@ -172,7 +172,7 @@ func (s *session) showPlan() error {
 	}
 	if s.flags.json {
 		return printJSON(s.cmd.OutOrStdout(), map[string]any{
-			"title": e.Title, "kind": e.Measure.Kind, "lab": s.Lab.Info().Kind, "cases": cases, "rounds": estimate.Rounds,
+			"title": e.Title, "kind": e.Measure.Kind.Name, "lab": s.Lab.Info().Name, "cases": cases, "rounds": estimate.Rounds,
 			"trials": estimate.Trials, "seconds": estimate.Time.Seconds(), "reboots": estimate.Reboots, "installs": estimate.Installs,
 		})
 	}
@@ -186,7 +186,7 @@ func (s *session) showPlan() error {
 		fmt.Fprintf(table, "%s\t%s\n", c.Name, versus)
 	}
 	fmt.Fprintf(table, "\n%d trials in %d rounds in the %s lab: about %v and %d reboots",
-		estimate.Trials, estimate.Rounds, s.Lab.Info().Kind, estimate.Time.Round(time.Second), estimate.Reboots)
+		estimate.Trials, estimate.Rounds, s.Lab.Info().Name, estimate.Time.Round(time.Second), estimate.Reboots)
 	if estimate.Installs > 0 {
 		fmt.Fprintf(table, ", and %d installs on top", estimate.Installs)
 	}

@@ -25,7 +25,6 @@ import (
 	"twice/internal/report"
 	"twice/internal/results"
 	"twice/internal/summary"
-	"twice/internal/trial/measure"
 	"twice/internal/trial/runner"
 )
 
@@ -146,9 +145,6 @@ func openSession(cmd *cobra.Command, f *sessionFlags, name string, adjust func(*
 		return nil, err
 	}
 	o.Seed, o.SkipUnsupported = f.seed, f.skipUnsupported || strings.HasPrefix(s.sources["experiment"], studyPrefix)
-	if o.Kind, err = measure.For(o.Experiment.Measure); err != nil {
-		return nil, err
-	}
 	if o.Lab, err = f.openLab(o.LabFile, o.Experiment, s.progress); err != nil {
 		return nil, err
 	}
@@ -199,14 +195,13 @@ func (s *session) begin(ctx context.Context) (err error) {
 }
 
 func (s *session) survey(ctx context.Context) error {
-	cases := s.Experiment.Named()
-	if err := s.Survey(ctx, cases); err != nil {
+	if err := s.Survey(ctx); err != nil {
 		return err
 	}
 	for _, note := range s.Lab.Info().Notes {
 		fmt.Fprintln(s.progress, note)
 	}
-	for _, c := range cases {
+	for _, c := range s.Cases() {
 		if why := s.Skipped(c); why != "" {
 			fmt.Fprintf(s.progress, "Leaving out %q: %s\n", c.Name, why)
 		}

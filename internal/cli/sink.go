@@ -13,7 +13,7 @@ import (
 	"twice/internal/base/clock"
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
-	"twice/internal/packet/frame"
+	"twice/internal/packet/guard"
 	"twice/internal/packet/sink"
 	"twice/internal/results"
 )
@@ -84,7 +84,7 @@ func readAnswered(texts []string, anyAddress bool) (prefixes []netip.Prefix, err
 		if err != nil {
 			return nil, fault.Inputf("--answer: %w", err)
 		}
-		if !anyAddress && !frame.Benchmark(p) {
+		if !anyAddress && guard.Destination(p) != nil {
 			return nil, fault.Inputf("--answer: %s is outside the benchmark ranges 198.18.0.0/15 and 2001:2::/48, "+
 				"so the sink could take over a real host's address; choose one inside them, or pass --any-address", p)
 		}
@@ -130,11 +130,7 @@ func runSink(ctx context.Context, c sink.Config, duration time.Duration, progres
 		r.setRate(float64(r.Frames-1) / r.Seconds)
 	}
 	if r.Drops > 0 {
-		r.Doubts = append(r.Doubts, results.Doubt{
-			Code:    "sink-drops",
-			Message: fmt.Sprintf("the sink had no room for %d frames, which the count lacks", r.Drops),
-			Remedy:  "Use the bpf backend, as root, or give the sink an idle core with --cpus",
-		})
+		r.Doubts.Raise(results.SinkDrops, "the sink had no room for %d frames, which the count lacks", r.Drops)
 	}
 	if r.Frames == 0 {
 		fmt.Fprintf(progress, "No frame to count arrived at %s. Check the sender's --dst-mac and --trial, and the path.\n", r.Port)

@@ -16,7 +16,7 @@ const MainStream = "main"
 // blank returns a case with every default.
 func (e *Experiment) blank() *Case {
 	main := Stream{Name: MainStream, Flows: 2000, From: Source}
-	if !e.Measure.SendsFrames() {
+	if !e.Measure.Kind.Frames {
 		main.Flows, main.TCP = 1, true
 	}
 	return &Case{
@@ -103,24 +103,15 @@ func (d draft) addSteps(t *table) {
 
 func (d draft) finishDevice() {
 	dev := &d.Device
-	dev.Filters = slices.ContainsFunc(filterKeys, func(k string) bool { return d.lines[k] != 0 })
-	asked := []struct {
-		key string
-		on  bool
-	}{
-		{"dut.rules", dev.Rules > 0}, {"dut.table", dev.Table > 0}, {"dut.stateful", dev.Stateful},
-		{"dut.nat", dev.NAT}, {"dut.ruleset", dev.Ruleset != ""},
-		{"dut.firewall", dev.Firewall != "" && dev.Firewall != "none"}, {"dut.routes", dev.Routes > 0}, {"dut.jail", dev.Jail},
-	}
-	for _, a := range asked {
+	dev.Filters = slices.ContainsFunc(dutKeys, func(k key[Device]) bool { return k.need == Filter && d.lines["dut."+k.pattern] != 0 })
+	for _, key := range dev.Asks(SetUp) {
 		switch {
-		case !a.on:
 		case dev.Mode == Wire:
-			d.check.errorf(d.line(a.key), `%s needs a device, and dut.mode = "wire" has none; make the wire a [[case]] of its own, and set %[1]s in the others`, a.key)
+			d.check.errorf(d.line(key), `%s needs a device, and dut.mode = "wire" has none; make the wire a [[case]] of its own, and set %[1]s in the others`, key)
 		case dev.Mode == Custom:
-			d.check.errorf(d.line(a.key), `%s: with dut.mode = "custom" Twice configures nothing; do it in steps.dut.startup, or use "route" and add your steps to that`, a.key)
-		case dev.Firewall == "none" && slices.Contains(filterKeys, a.key):
-			d.check.errorf(d.line(a.key), `%s needs a firewall, and dut.firewall is "none"; name one, or make "none" a [[case]] of its own without %[1]s`, a.key)
+			d.check.errorf(d.line(key), `%s: with dut.mode = "custom" Twice configures nothing; do it in steps.dut.startup, or use "route" and add your steps to that`, key)
+		case dev.Firewall == "none" && slices.Contains(dev.Asks(Filter), key):
+			d.check.errorf(d.line(key), `%s needs a firewall, and dut.firewall is "none"; name one, or make "none" a [[case]] of its own without %[1]s`, key)
 		}
 	}
 	switch dev.Mode {
@@ -138,11 +129,11 @@ func (d draft) finishStreams(m Measure) {
 		d.check.errorf(d.streamLine(d.Streams[MaxStreams]), "more than %d streams; merge some, with ranges of addresses or ports", MaxStreams)
 	}
 	for _, name := range []string{"size", "flows", "rate", "protocol", "src_port", "dst_port", "direction", "args"} {
-		if _, varies := d.Settings["traffic."+name]; varies && (m.Kind == "command" || m.Kind == "syscall") {
+		if _, varies := d.Settings["traffic."+name]; varies && !m.Kind.Frames && !m.Kind.Sockets {
 			d.check.errorf(d.line("traffic."+name), "traffic.%s never reaches the kind %q, so its cases would be alike; use [vars]", name, m.Kind)
 		}
 	}
-	if len(d.Streams) > 1 && !m.SendsFrames() {
+	if len(d.Streams) > 1 && !m.Kind.Frames {
 		d.check.errorf(d.streamLine(d.Streams[1]), "the kind %q sends no further streams; remove them, or measure forwarding", m.Kind)
 	}
 	if !slices.ContainsFunc(d.Streams, func(s Stream) bool { return !s.Drop }) {
@@ -191,7 +182,7 @@ func (d draft) checkStream(s Stream, m Measure) {
 			return
 		}
 	}
-	if !m.SendsFrames() {
+	if !m.Kind.Frames {
 		return
 	}
 	if s.Dst.Addr().IsLoopback() || s.From == DUT || s.From == Sink {

@@ -3,6 +3,7 @@ package experiment
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -18,10 +19,18 @@ type key[T any] struct {
 	schema  map[string]any
 	// set stores a value. names are what the pattern's stars stood for.
 	set func(dst *T, names []string, n *node) error
+	// used reports whether the value asks for something, and need what that takes.
+	used func(*T) bool
+	need Need
+}
+
+func (k key[T]) needs(n Need) key[T] {
+	k.need = n
+	return k
 }
 
 func field[T, V any](pattern, doc string, t valueType[V], store func(dst *T, names []string, v V)) key[T] {
-	return key[T]{pattern, doc, t.schema, func(dst *T, names []string, n *node) error {
+	return key[T]{pattern: pattern, doc: doc, schema: t.schema, set: func(dst *T, names []string, n *node) error {
 		v, err := t.parse(n)
 		if err == nil {
 			store(dst, names, v)
@@ -32,7 +41,9 @@ func field[T, V any](pattern, doc string, t valueType[V], store func(dst *T, nam
 
 // plain is a field that is stored as it is.
 func plain[T, V any](pattern, doc string, t valueType[V], at func(*T) *V) key[T] {
-	return field(pattern, doc, t, func(dst *T, _ []string, v V) { *at(dst) = v })
+	k := field(pattern, doc, t, func(dst *T, _ []string, v V) { *at(dst) = v })
+	k.used = func(dst *T) bool { return !reflect.ValueOf(*at(dst)).IsZero() }
+	return k
 }
 
 // nest places keys of U under a prefix of T. at consumes the prefix's names.
@@ -40,7 +51,7 @@ func nest[T, U any](prefix string, keys []key[U], at func(dst *T, names []string
 	stars := strings.Count(prefix, "*")
 	var nested []key[T]
 	for _, k := range keys {
-		nested = append(nested, key[T]{prefix + "." + k.pattern, k.doc, k.schema, func(dst *T, names []string, n *node) error {
+		nested = append(nested, key[T]{pattern: prefix + "." + k.pattern, doc: k.doc, schema: k.schema, set: func(dst *T, names []string, n *node) error {
 			return k.set(at(dst, names[:stars]), names[stars:], n)
 		}})
 	}

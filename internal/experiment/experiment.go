@@ -17,6 +17,9 @@ const (
 	Sink   = "sink"
 )
 
+// Roles lists them.
+var Roles = []string{Source, DUT, Sink}
+
 // Experiment is one question, expanded.
 type Experiment struct {
 	Title   string
@@ -143,7 +146,7 @@ type Step struct {
 
 // Measure is the [measure] table. Fractions are fractions: 1% is 0.01.
 type Measure struct {
-	Kind      string
+	Kind      Kind
 	Rounds    int
 	Precision float64 // 0 for a fixed number of rounds
 	MaxRounds int
@@ -164,19 +167,12 @@ type Command struct {
 	Better                   string // "higher" or "lower"
 }
 
-// MTU returns the MTU that the case's frames need, or 0 where 1500 will do.
-func (c *Case) MTU() int {
-	mtu := 0
+// Flows sums those of all streams.
+func (c *Case) Flows() (flows int) {
 	for _, s := range c.Streams {
-		overhead := ether.Header + ether.FCS
-		if s.VLAN != 0 {
-			overhead += 4
-		}
-		if need := slices.Max(s.Sizes) - overhead; need > 1500 {
-			mtu = max(mtu, need)
-		}
+		flows += s.Flows
 	}
-	return mtu
+	return flows
 }
 
 // BothWays reports whether any stream goes in both directions.

@@ -293,7 +293,7 @@ func TestSchemaHasEveryKeyAndNoOther(t *testing.T) {
 	if at(s, "additionalProperties") != false || at(s, "properties", "case", "items", "properties", "dut", "properties", "rules") == nil {
 		t.Error("the top level is open, or a case lacks dut.rules")
 	}
-	if kinds := at(s, "properties", "measure", "properties", "kind", "enum"); !reflect.DeepEqual(kinds, Kinds) {
+	if kinds := at(s, "properties", "measure", "properties", "kind", "enum"); !reflect.DeepEqual(kinds, KindsThat(func(Kind) bool { return true })) {
 		t.Errorf("kinds %v", kinds)
 	}
 	if at(LabSchema(), "properties", "hosts", "additionalProperties", "properties", "vm", "properties", "memory", "description") == nil {

@@ -24,12 +24,6 @@ const (
 	MaxDuration = 24 * time.Hour
 )
 
-// Kinds lists the values of measure.kind.
-var Kinds = []string{"forwarding", "throughput", "loss", "latency", "burst", "iperf3", "netperf", "syscall", "command"}
-
-// SendsFrames reports whether a kind loads the device with a generator's frames.
-func (m Measure) SendsFrames() bool { return slices.Contains(Kinds[:5], m.Kind) }
-
 // caseKeys are the settings that may differ between cases.
 func caseKeys(dir string) []key[Case] {
 	return slices.Concat(
@@ -92,25 +86,45 @@ func streamKeys() []key[Stream] {
 	}
 }
 
-// filterKeys are the settings that need a firewall.
-var filterKeys = []string{"dut.rules", "dut.table", "dut.stateful", "dut.nat", "dut.ruleset"}
-
 func deviceKeys(dir string) []key[Device] {
+	firewall := plain("firewall", "The firewall", oneOf("none", "nftables", "iptables", "iptables-legacy", "pf", "ipfw", "ipf"),
+		func(d *Device) *string { return &d.Firewall })
+	firewall.used = func(d *Device) bool { return d.Firewall != "" && d.Firewall != "none" }
 	return []key[Device]{
 		field("mode", "How the device forwards", oneOf("route", "bridge", "bridge-route", "fast", "custom", "wire", "receive"),
 			func(d *Device, _ []string, v string) { d.Mode = Mode(v) }),
-		plain("firewall", "The firewall", oneOf("none", "nftables", "iptables", "iptables-legacy", "pf", "ipfw", "ipf"),
-			func(d *Device) *string { return &d.Firewall }),
-		plain("rules", "So many non-matching rules", whole(0, 100_000), func(d *Device) *int { return &d.Rules }),
-		plain("table", "So many entries in one non-matching set or table", whole(0, 1_000_000), func(d *Device) *int { return &d.Table }),
-		plain("stateful", "Track connections", boolean(), func(d *Device) *bool { return &d.Stateful }),
-		plain("nat", "Translate source addresses", boolean(), func(d *Device) *bool { return &d.NAT }),
-		plain("ruleset", "Your own rule file", existing(dir, "rules.nft"), func(d *Device) *string { return &d.Ruleset }),
-		plain("cores", "Cores and queues that forward", whole(1, 1024), func(d *Device) *int { return &d.Cores }),
-		plain("routes", "Extra routes", whole(0, 1_000_000), func(d *Device) *int { return &d.Routes }),
-		plain("jail", "Forward inside a namespace or vnet jail", boolean(), func(d *Device) *bool { return &d.Jail }),
+		firewall.needs(SetUp),
+		plain("rules", "So many non-matching rules", whole(0, 100_000), func(d *Device) *int { return &d.Rules }).needs(Filter),
+		plain("table", "So many entries in one non-matching set or table", whole(0, 1_000_000), func(d *Device) *int { return &d.Table }).needs(Filter),
+		plain("stateful", "Track connections", boolean(), func(d *Device) *bool { return &d.Stateful }).needs(Filter),
+		plain("nat", "Translate source addresses", boolean(), func(d *Device) *bool { return &d.NAT }).needs(Filter),
+		plain("ruleset", "Your own rule file", existing(dir, "rules.nft"), func(d *Device) *string { return &d.Ruleset }).needs(Filter),
+		plain("cores", "Cores and queues that forward", whole(1, 1024), func(d *Device) *int { return &d.Cores }).needs(SetUp),
+		plain("routes", "Extra routes", whole(0, 1_000_000), func(d *Device) *int { return &d.Routes }).needs(SetUp),
+		plain("jail", "Forward inside a namespace or vnet jail", boolean(), func(d *Device) *bool { return &d.Jail }).needs(SetUp),
 		plain("image", "The kernel or system image to boot; a glob is an axis", existing(dir, "kernels/*"), func(d *Device) *string { return &d.Image }),
 	}
+}
+
+// Need is what a key of [dut] needs to have an effect. Each includes the one before it.
+type Need int
+
+// A device that Twice sets up, and a firewall on that.
+const (
+	SetUp Need = iota + 1
+	Filter
+)
+
+var dutKeys = deviceKeys("")
+
+// Asks returns the keys that are in use and need at least so much.
+func (d Device) Asks(least Need) (keys []string) {
+	for _, k := range dutKeys {
+		if k.need >= least && k.used(&d) {
+			keys = append(keys, "dut."+k.pattern)
+		}
+	}
+	return keys
 }
 
 func tuningKeys(prefix, dir string) []key[Case] {
@@ -156,7 +170,7 @@ func tuningKeys(prefix, dir string) []key[Case] {
 	// A map's element has no address, so nest won't do.
 	var nested []key[Case]
 	for _, k := range keys {
-		nested = append(nested, key[Case]{prefix + "." + k.pattern, k.doc, k.schema, func(c *Case, names []string, n *node) error {
+		nested = append(nested, key[Case]{pattern: prefix + "." + k.pattern, doc: k.doc, schema: k.schema, set: func(c *Case, names []string, n *node) error {
 			host := DUT
 			if prefix != DUT {
 				host, names = roleName(names[0]), names[1:]
@@ -172,7 +186,7 @@ func tuningKeys(prefix, dir string) []key[Case] {
 
 // roleName gives the three roles their own letter case.
 func roleName(name string) string {
-	if lower := strings.ToLower(name); lower == Source || lower == DUT || lower == Sink {
+	if lower := strings.ToLower(name); slices.Contains(Roles, lower) {
 		return lower
 	}
 	return name
@@ -194,7 +208,8 @@ func measureKeys() []key[Measure] {
 		return s, err
 	})
 	return []key[Measure]{
-		plain("kind", "What is measured", oneOf(Kinds...), func(m *Measure) *string { return &m.Kind }),
+		field("kind", "What is measured", oneOf(KindsThat(func(Kind) bool { return true })...),
+			func(m *Measure, _ []string, v string) { m.Kind = KindNamed(v) }),
 		plain("rounds", "Trials of each case", whole(1, MaxRounds), func(m *Measure) *int { return &m.Rounds }),
 		plain("precision", "In place of rounds: the half-width of interval to reach", precision, func(m *Measure) *float64 { return &m.Precision }),
 		plain("max_rounds", "The most rounds that precision may take", whole(5, MaxRounds), func(m *Measure) *int { return &m.MaxRounds }),

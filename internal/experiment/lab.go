@@ -1,6 +1,9 @@
 package experiment
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+)
 
 // Lab is a lab file.
 type Lab struct {
@@ -63,3 +66,19 @@ func (l *Lab) Host(name string) *Host {
 
 // Reachable reports whether Twice has a way into the host.
 func (h *Host) Reachable() bool { return h.SSH != "" || len(h.Exec) > 0 || h.VM != nil }
+
+// Ports lists the ports that the lab gives a host.
+func (h *Host) Ports() []string {
+	return slices.Compact(slices.DeleteFunc([]string{h.Port, h.In, h.Out}, func(p string) bool { return p == "" }))
+}
+
+// The values of generator.
+const (
+	OwnGenerator = "twice"
+	PktGen       = "pkt-gen"
+	TRex         = "trex"
+	DPDKPktgen   = "dpdk-pktgen"
+)
+
+// Outside reports whether another program than Twice sends or counts at the host.
+func (h *Host) Outside() bool { return h.Generator != "" && h.Generator != OwnGenerator }

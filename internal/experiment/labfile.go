@@ -59,7 +59,7 @@ func ParseLab(name, dir string, data []byte) (*Lab, error) {
 func (l *Lab) host(name string) *Host {
 	name = roleName(name)
 	if l.Host(name) == nil {
-		l.Hosts = append(l.Hosts, &Host{Name: name, Generator: "twice", Restart: "none"})
+		l.Hosts = append(l.Hosts, &Host{Name: name, Generator: OwnGenerator, Restart: "none"})
 	}
 	return l.Host(name)
 }
@@ -106,7 +106,7 @@ func hostKeys(dir string) []key[Host] {
 		plain("out", "The port towards the sink", port, func(h *Host) *string { return &h.Out }),
 		plain("cpus", "The CPUs that send, count or forward", orNumber(worded("2-5", ParseCPUs)), func(h *Host) *[]int { return &h.CPUs }),
 		plain("address", "The port's address; for the device, that of in and then of out", listOf(address), func(h *Host) *[]netip.Prefix { return &h.Address }),
-		plain("generator", "What sends or counts the frames", oneOf("twice", "pkt-gen", "dpdk-pktgen", "trex"), func(h *Host) *string { return &h.Generator }),
+		plain("generator", "What sends or counts the frames", oneOf(OwnGenerator, PktGen, DPDKPktgen, TRex), func(h *Host) *string { return &h.Generator }),
 		plain("control", "Where TRex or Pktgen listens, as this host sees it", control, func(h *Host) *string { return &h.Control }),
 		field("restart", `Before each trial: "none", "reboot", or a command`, text("reboot"), func(h *Host, _ []string, v string) {
 			if h.Restart = v; strings.EqualFold(v, "none") || strings.EqualFold(v, "reboot") {

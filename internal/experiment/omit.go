@@ -21,7 +21,7 @@ func (e *Experiment) Omit(key string) {
 			return slices.ContainsFunc(s.value.values(), func(v *node) bool { return followed(v) == variable })
 		})
 	})
-	if variable != "" && !read && e.Measure.Kind != "command" {
+	if variable != "" && !read && e.Measure.Command.Run == "" {
 		e.Omit("vars." + variable)
 	}
 }

@@ -48,7 +48,7 @@ func parse(name, dir string, data []byte, expand bool) (*Experiment, error) {
 	e := &Experiment{
 		Name: name, Dir: dir, Text: data,
 		Measure: Measure{
-			Kind: "forwarding", Rounds: 8, MaxRounds: 50, Margin: 0.01, Loss: []float64{0},
+			Kind: Kinds[0], Rounds: 8, MaxRounds: 50, Margin: 0.01, Loss: []float64{0},
 			Command: Command{Host: DUT, Better: "higher"},
 		},
 	}
@@ -76,14 +76,14 @@ func parse(name, dir string, data []byte, expand bool) (*Experiment, error) {
 func (p *parser) tableKeys() []key[parser] {
 	var keys []key[parser]
 	for _, k := range caseKeys(p.e.Dir) {
-		keys = append(keys, key[parser]{k.pattern, k.doc, axisSchema(k), func(p *parser, names []string, n *node) error {
+		keys = append(keys, key[parser]{pattern: k.pattern, doc: k.doc, schema: axisSchema(k), set: func(p *parser, names []string, n *node) error {
 			p.note(setting[Case]{k, spell(k.pattern, names), names, n})
 			return nil
 		}})
 	}
 	for _, phase := range []Phase{Prepare, Startup, Run, Collect, Reset} {
 		doc := fmt.Sprintf("The host's commands in the %s phase", phase)
-		keys = append(keys, key[parser]{"steps.*." + string(phase), doc, stepsSchema(), func(p *parser, names []string, n *node) error {
+		keys = append(keys, key[parser]{pattern: "steps.*." + string(phase), doc: doc, schema: stepsSchema(), set: func(p *parser, names []string, n *node) error {
 			p.readSteps(roleName(names[0]), phase, n)
 			return nil
 		}})
@@ -96,7 +96,7 @@ func (p *parser) fileKeys() []key[parser] {
 	cases := map[string]any{"type": "array", "items": tableSchema(named)}
 	return slices.Concat([]key[parser]{
 		plain("title", "The question that the experiment asks", text("What do firewall rules cost?"), func(p *parser) *string { return &p.title }),
-		{"case", "Named configurations", cases, func(p *parser, _ []string, n *node) error { return p.readCases(n, named) }},
+		{pattern: "case", doc: "Named configurations", schema: cases, set: func(p *parser, _ []string, n *node) error { return p.readCases(n, named) }},
 	}, p.tableKeys(), nest("measure", measureKeys(), func(p *parser, _ []string) *Measure { return &p.e.Measure }))
 }
 
@@ -252,13 +252,12 @@ func (p *parser) checkMeasure() {
 			p.errorf(line, "measure.%s has no effect here; %s", name, remedy)
 		}
 	}
-	searches := m.Kind == "throughput" || m.Kind == "latency" || m.Kind == "burst"
 	only("rounds", m.Precision == 0, "measure.precision chooses the rounds, so keep one of the two")
 	only("max_rounds", m.Precision > 0, "it caps measure.precision; set that, or use measure.rounds")
-	only("loss", searches, `set measure.kind = "throughput"`)
-	only("rfc2544", searches || m.Kind == "loss" || !m.RFC2544, `it is for the kinds "throughput", "loss", "latency" and "burst"`)
-	only("command.run", m.Kind == "command", `set measure.kind = "command"`)
-	if m.Kind == "command" && m.Command.Run == "" {
+	only("loss", m.Kind.Reads("loss"), `set measure.kind = "throughput"`)
+	only("rfc2544", m.Kind.Reads("rfc2544") || !m.RFC2544, `it is for the kinds "throughput", "loss", "latency" and "burst"`)
+	only("command.run", m.Kind.Reads("command.run"), `set measure.kind = "command"`)
+	if m.Kind.Reads("command.run") && m.Command.Run == "" {
 		p.errorf(p.lines["measure.kind"], `the kind "command" needs measure.command = { host, run, pattern, unit, better }`)
 	}
 	if len(m.Loss) == 0 {

@@ -5,10 +5,15 @@ package lab
 import (
 	"context"
 	"io"
+	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"twice/internal/experiment"
 	"twice/internal/lab/host"
+	"twice/internal/plan/device"
+	"twice/internal/plan/path"
 	"twice/internal/results"
 )
 
@@ -23,16 +28,17 @@ type Lab interface {
 	Reserve(ctx context.Context) (release func(), err error)
 	// Start provides the hosts for one trial. Logs such as a console's go in
 	// dir, which may not exist yet. Up to Info.Live rigs may be up at once.
-	Start(ctx context.Context, c *experiment.Case, dir string) (Rig, error)
+	Start(ctx context.Context, p *path.Path, dir string) (Rig, error)
 	// Close removes whatever is left.
 	Close() error
 }
 
 // Info describes a lab.
 type Info struct {
-	Kind  string  // "local", "remote" or "guest"
-	Speed float64 // of the links in bits a second, or 0
-	Live  int     // the most cases that can be live together
+	Name  string   // "local", "remote" or "guest"
+	Hosts []string // into which it has a way
+	Speed float64  // of the links in bits a second, or 0
+	Live  int      // the most cases that can be live together
 	// Duration is the default of measure.duration.
 	Duration time.Duration
 	// Overhead estimates a trial's time outside its traffic, and Reboots counts its reboots.
@@ -43,10 +49,34 @@ type Info struct {
 	Installs bool
 	// Own is set where Twice made the ports, so that any destination is safe.
 	Own bool
+	// Namespaces is set where the hosts share this machine's kernel, files and
+	// clock. Their counters are then exact at any moment.
+	Namespaces bool
+	// Boots is set where the device is made for its case, from that case's image.
+	Boots bool
 	// SharedCore is set where the device forwards on the generator's core.
 	SharedCore bool
 	Notes      []string
-	Doubts     []results.Doubt // that every trial carries
+	Doubts     results.Doubts // that every trial carries
+}
+
+// Timing is how long things take in a lab.
+type Timing struct {
+	Arm      time.Duration // for every host to arm its run steps and read its counters
+	Poll     time.Duration // between two readings of the counters
+	Patience time.Duration // until counts that stand still are final
+	Warm     time.Duration // the least warm-up
+	Short    time.Duration // the least load that can steer a search
+	Between  time.Duration // from the end of one load to the next
+}
+
+// Timing allows for NICs that publish their counters only every two seconds.
+func (i Info) Timing() Timing {
+	const ms = time.Millisecond
+	if i.Namespaces {
+		return Timing{Arm: 50 * ms, Poll: 2 * ms, Patience: 300 * ms, Warm: 10 * ms, Short: 20 * ms, Between: 10 * ms}
+	}
+	return Timing{Arm: 300 * ms, Poll: 50 * ms, Patience: 2500 * ms, Warm: 200 * ms, Short: 500 * ms, Between: 500 * ms}
 }
 
 // Rig is the hosts of one trial.
@@ -79,4 +109,56 @@ type Node struct {
 	// Host is nil where Twice may not touch the machine, and a *host.Agent
 	// where the agent runs.
 	Host host.Host
+
+	// The trial fills these in.
+	Ports map[string]device.Port
+	Log   io.Writer
+}
+
+// Speed returns that of a tester's port in bits a second, or 0 unless it is physical.
+func (n *Node) Speed() float64 {
+	if n == nil || !n.Ports[n.Spec.Port].Physical {
+		return 0
+	}
+	return n.Ports[n.Spec.Port].Speed
+}
+
+// Nodes is the hosts of a trial that Twice can reach.
+type Nodes []*Node
+
+// Named returns a host, or nil.
+func (nodes Nodes) Named(name string) *Node {
+	if i := slices.IndexFunc(nodes, func(n *Node) bool { return n.Spec.Name == name }); i >= 0 {
+		return nodes[i]
+	}
+	return nil
+}
+
+// SyncClocks sets the hosts' clocks against the controller's.
+func (nodes Nodes) SyncClocks(ctx context.Context) error {
+	return All(nodes, func(n *Node) error {
+		if h, ok := n.Host.(host.Served); ok {
+			return h.SyncClock(ctx)
+		}
+		return nil
+	})
+}
+
+// RoundTrip bounds the time of a call to the furthest agent, where it is on another machine.
+func (nodes Nodes) RoundTrip() (longest time.Duration) {
+	for _, n := range nodes {
+		if h, ok := n.Host.(host.Served); ok {
+			longest = max(longest, 2*h.ClockError())
+		}
+	}
+	return longest
+}
+
+// All calls fn for every element at once, waits, and returns the first error.
+func All[T any](list []T, fn func(T) error) error {
+	var calls errgroup.Group
+	for _, element := range list {
+		calls.Go(func() error { return fn(element) })
+	}
+	return calls.Wait()
 }

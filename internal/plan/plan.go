@@ -26,11 +26,7 @@ func shuffled[T any](r *rand.Rand, list []T) []T {
 func Alone(c *experiment.Case) bool {
 	// Namespaces share one hash table of connections.
 	const manyStates = 20_000
-	flows := 0
-	for _, s := range c.Streams {
-		flows += s.Flows
-	}
-	if HoldsState(c) && flows > manyStates {
+	if HoldsState(c) && c.Flows() > manyStates {
 		return true
 	}
 	for _, t := range c.Tuning {

@@ -61,7 +61,7 @@ func Answer(s *summary.Summary) string {
 		buts = append(buts, "the runs were not interleaved")
 	}
 	if codes := doubtCodes(s.Cases...); codes != nil {
-		if slices.Contains(codes, "firewall-leak") {
+		if slices.ContainsFunc(s.Cases, func(c *summary.Case) bool { return c.Doubts.Has(results.FirewallLeak) }) {
 			buts = append(buts, "the firewall lets through what it should drop")
 		}
 		buts = append(buts, "there are doubts ("+strings.Join(codes, ", ")+")")
@@ -103,7 +103,7 @@ func levels(cases []*summary.Case) string {
 			asides = append(asides, "limit: "+wording.Printable(string(first.Limit)))
 		}
 		lead := "The result for " + wording.Printable(first.Metric.Metric) + " is "
-		if first.Metric.Metric == "forwarded" {
+		if first.Metric.Metric == results.Forwarded.Name {
 			lead = "The device forwards "
 		}
 		return lead + reading(first, &first.Metric) + " (" + strings.Join(asides, ", ") + ")"

@@ -74,7 +74,7 @@ func verdictColour(v summary.Verdict) chart.Colour {
 
 func heading(c *summary.Case) string {
 	text := wording.Printable(c.Metric.Metric)
-	if scales[c.Unit] == nil && c.Unit != "%" && c.Unit != "" {
+	if scales[c.Unit] == nil && c.Unit != results.Percent && c.Unit != "" {
 		text += " in " + wording.Printable(c.Unit)
 	}
 	if text != "" && text[0] >= 'a' && text[0] <= 'z' {
@@ -122,7 +122,7 @@ func barChart(s *summary.Summary, cases []*summary.Case) template.HTML {
 			Colour: chart.Nth(max(0, slices.Index(compared, setting(c.Settings[s.Compare])))),
 			Hollow: atLeast(c, &c.Metric), Label: reading(c, &c.Metric), Warning: warning(c), Tip: tip(c),
 		}
-		if c.Unit == "pps" {
+		if c.Unit == results.PPS {
 			bar.Reference = c.LineRate
 		}
 		if v := c.Versus; v != nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"twice/internal/base/wording"
+	"twice/internal/results"
 	"twice/internal/summary"
 )
 
@@ -63,7 +64,7 @@ unset key
 		}
 		r := extremes(append(values, 0))
 		ticks := "%g"
-		if q.unit == "pps" || q.unit == "bps" {
+		if q.unit == results.PPS || q.unit == results.BPS {
 			ticks = "%.1s %c"
 		}
 		fmt.Fprintf(w, "\nset format x '%s'", ticks)

@@ -4,7 +4,6 @@ import (
 	"encoding/xml"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"twice/internal/base/wording"
@@ -36,7 +35,7 @@ type junitProblem struct {
 	Message string `xml:"message,attr"`
 }
 
-// writeJUnit makes each case a test. It fails where it is slower or leaks.
+// writeJUnit makes each case a test. It fails where it is slower, or has a doubt that trips the gate.
 func writeJUnit(w io.Writer, s *summary.Summary) error {
 	suite := junitSuite{Name: title(s), Skipped: len(s.Skipped)}
 	if !s.Started.IsZero() {
@@ -49,7 +48,7 @@ func writeJUnit(w io.Writer, s *summary.Summary) error {
 	for _, c := range s.Cases {
 		lines := particulars(c)
 		for _, d := range c.Doubts {
-			lines = append(lines, strings.TrimSuffix(wording.Printable(d.Code+": "+d.Message+"; "+d.Remedy), "; "))
+			lines = append(lines, strings.TrimSuffix(wording.Printable(string(d.Code)+": "+d.Message+"; "+d.Remedy), "; "))
 		}
 		if c.Versus != nil && c.Versus.Settle != "" {
 			lines = append(lines, wording.Printable(c.Versus.Settle))
@@ -59,8 +58,9 @@ func writeJUnit(w io.Writer, s *summary.Summary) error {
 		case c.Median == nil:
 			test.Error = &junitProblem{"no-sample", "no trial gave a sample"}
 			suite.Errors++
-		case slices.Contains(doubtCodes(c), "firewall-leak"):
-			test.Failure = &junitProblem{"firewall-leak", "it let through traffic that it should drop"}
+		case c.Doubts.Tripping() != nil:
+			code := c.Doubts.Tripping()[0]
+			test.Failure = &junitProblem{string(code), "it " + code.Traits().Trips}
 			suite.Failures++
 		case c.Versus != nil && c.Versus.Verdict == summary.Slower:
 			test.Failure = &junitProblem{"slower", strings.Join(append([]string{against(s, c)}, caveats(c)...), "; ")}

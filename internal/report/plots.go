@@ -70,7 +70,7 @@ func lineCharts(s *summary.Summary, cases []*summary.Case, key string) []templat
 					point.Samples = c.Samples
 				}
 				series.Points = append(series.Points, point)
-				if c.LineRate != nil && c.Unit == "pps" {
+				if c.LineRate != nil && c.Unit == results.PPS {
 					reference.Points = append(reference.Points, chart.Point{X: along(c), Y: *c.LineRate, Tip: "line rate\n" + valueTo(4, *c.LineRate, "pps")})
 				}
 				shown = append(shown, c)
@@ -170,7 +170,7 @@ func curvePlot(curves []caseCurve) chart.Plot {
 	}
 	plot.X.Ticks = slices.DeleteFunc(plot.X.Ticks, func(tick float64) bool { return tick > right+1e-6 })
 	plot.Warning = warning(shown...)
-	if first.YUnit != "%" {
+	if first.YUnit != results.Percent {
 		logsWhereDue(&plot)
 	}
 	return plot

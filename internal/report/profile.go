@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"twice/internal/base/wording"
+	"twice/internal/experiment"
 	"twice/internal/report/flame"
 	"twice/internal/results"
 	"twice/internal/results/profile"
@@ -203,7 +204,7 @@ func dropTable(s *summary.Summary) table {
 			for reason, packets := range l.Reasons {
 				reasons.Add([]string{reason}, float64(packets))
 			}
-		} else if s.Kind != "forwarding" {
+		} else if !experiment.KindNamed(s.Kind).Steady {
 			for _, d := range v.c.Profile.Drops {
 				reasons.Add([]string{d.Reason}, float64(d.Packets))
 			}

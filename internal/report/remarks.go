@@ -99,7 +99,7 @@ func (r remarker) doubts() []remark {
 	var g groups[string, statement]
 	for _, c := range r.s.Cases {
 		for _, d := range c.Doubts {
-			g.add(wording.Printable(d.Code), statement{d.Message, c.Name, d.Remedy})
+			g.add(wording.Printable(string(d.Code)), statement{d.Message, c.Name, d.Remedy})
 		}
 	}
 	return r.byLead(g)

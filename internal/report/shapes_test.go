@@ -63,7 +63,7 @@ func forwarded(sim *simulation, name string, round int, rate float64, slices int
 		Case: name, Round: round, Limit: results.LimitDUT, Facts: map[string]string{"generator": "af_xdp copy"},
 		Metrics: []results.Metric{
 			{Name: "forwarded", Unit: "pps", Value: rate, Better: results.Higher},
-			{Name: results.MetricBits, Unit: "bps", Value: 512 * rate}},
+			{Name: results.Bits.Name, Unit: "bps", Value: 512 * rate}},
 		Ledger: &results.Ledger{Offered: offered, Received: int64(rate), Dropped: map[string]int64{"dut-ingress": offered - int64(rate)}},
 	}
 	for i := range slices {
@@ -110,7 +110,7 @@ func frameSizes() *summary.Summary {
 					t.Metrics[0].Value, t.Limit = line, results.LimitLink
 				}
 				t.Metrics[1].Value = 8 * size * t.Metrics[0].Value
-				t.Metrics = append(t.Metrics, results.Metric{Name: results.MetricLineRate, Unit: "pps", Value: line})
+				t.Metrics = append(t.Metrics, results.Metric{Name: results.LineRate.Name, Unit: "pps", Value: line})
 			}, name, size)
 		}
 	}
@@ -158,7 +158,7 @@ func hostile(texts ...string) *summary.Summary {
 		sim.add(text, texts[0], 3, 1e6, func(t *results.Trial) {
 			t.Metrics[0].Name, t.Metrics[0].Unit = all, all
 			t.Metrics = append(t.Metrics, results.Metric{Name: text, Unit: text, Value: 1, Better: results.Lower})
-			t.Doubts, t.Facts = []results.Doubt{{Code: text, Message: text, Remedy: text}}, map[string]string{text: text}
+			t.Doubts, t.Facts = []results.Doubt{{Code: results.Code(text), Message: text, Remedy: text}}, map[string]string{text: text}
 			t.Ledger.Dropped[text] = 1
 			t.Streams = []results.Stream{{Name: text, Expect: text}}
 			t.Curves = []results.Curve{{Name: text, XLabel: text, XUnit: text, YUnit: text, Points: [][2]float64{{1, 2}}}}

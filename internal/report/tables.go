@@ -162,7 +162,7 @@ func axisName(key string) string {
 // further leaves out the metric that has a column of its own.
 func further(c *summary.Case) []*summary.Metric {
 	return slices.DeleteFunc(slices.Clone(c.Metrics), func(m *summary.Metric) bool {
-		return m.Metric == results.MetricBits && c.BitsPerSecond != nil
+		return m.Metric == results.Bits.Name && c.BitsPerSecond != nil
 	})
 }
 

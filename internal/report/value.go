@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"twice/internal/base/wording"
+	"twice/internal/results"
 )
 
 // Value writes a number to three digits with its unit: "1.23 Mpps", "41.2 µs".
@@ -13,7 +14,7 @@ func Value(v float64, unit string) string { return valueTo(3, v, unit) }
 
 // Ticks returns how a chart's axis writes its round values in a unit: "1.5 Mpps".
 func Ticks(unit string) func(float64) string {
-	if scales[unit] == nil && unit != "%" {
+	if scales[unit] == nil && unit != results.Percent {
 		unit = "" // a user's own may be long, and stands in the title
 	}
 	return func(v float64) string {
@@ -28,17 +29,17 @@ func Ticks(unit string) func(float64) string {
 
 // scales has, for each unit that takes prefixes, its names in steps of 1000.
 var scales = map[string][]string{
-	"pps":   {"pps", "kpps", "Mpps", "Gpps"},
-	"bps":   {"bps", "kbps", "Mbps", "Gbps", "Tbps"},
-	"ns":    {"ns", "µs", "ms", "s"},
-	"bytes": {"bytes", "kB", "MB", "GB", "TB"},
+	results.PPS:   {"pps", "kpps", "Mpps", "Gpps"},
+	results.BPS:   {"bps", "kbps", "Mbps", "Gbps", "Tbps"},
+	results.Nanos: {"ns", "µs", "ms", "s"},
+	results.Bytes: {"bytes", "kB", "MB", "GB", "TB"},
 }
 
 func valueTo(digits int, v float64, unit string) string {
 	if math.IsNaN(v) || math.IsInf(v, 0) {
 		return none
 	}
-	if unit == "%" {
+	if unit == results.Percent {
 		// Nearly all is not all.
 		for digits < 9 && v != 100 && rounded(v, digits) == 100 {
 			digits++

@@ -24,7 +24,7 @@ func atLeast(c *summary.Case, m *summary.Metric) bool {
 	if !c.AtLeast() || m.Better == results.Lower {
 		return false
 	}
-	return m == &c.Metric || m.Better == results.Higher && (m.Unit == "pps" || m.Unit == "bps")
+	return m == &c.Metric || m.Better == results.Higher && (m.Unit == results.PPS || m.Unit == results.BPS)
 }
 
 // reading is the median as it may be quoted: "at least 1.23 Mpps".
@@ -48,10 +48,10 @@ func spread(m *summary.Metric) string {
 		return ""
 	}
 	half, mean := (*m.High-*m.Low)/2, (*m.High+*m.Low)/2
-	if m.Unit == "%" && half > 0 {
+	if m.Unit == results.Percent && half > 0 {
 		return "±" + number(half, 2) + " points"
 	}
-	if half >= 2*math.Abs(mean) || m.Unit == "%" {
+	if half >= 2*math.Abs(mean) || m.Unit == results.Percent {
 		return "±" + valueTo(2, half, m.Unit)
 	}
 	return "±" + percent(100*half/mean)
@@ -82,7 +82,7 @@ func doubtCodes(cases ...*summary.Case) []string {
 	var codes []string
 	for _, c := range cases {
 		for _, d := range c.Doubts {
-			if code := wording.Printable(d.Code); !slices.Contains(codes, code) {
+			if code := wording.Printable(string(d.Code)); !slices.Contains(codes, code) {
 				codes = append(codes, code)
 			}
 		}

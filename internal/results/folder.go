@@ -100,6 +100,9 @@ func Open(dir string) (*Folder, error) {
 	case format < 1:
 		return nil, fault.Inputf("%s: no format number, so Twice did not write it; name a results folder", path)
 	}
+	if m := &f.Manifest; m.SharedCore == nil && m.Lab != "" { // the first release said so only in a note
+		m.SharedCore = new(strings.Contains(strings.Join(m.Notes, "\n"), "(shared-core)"))
+	}
 	return f, nil
 }
 

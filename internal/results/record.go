@@ -29,9 +29,12 @@ type Manifest struct {
 	Compare string `json:"compare,omitempty"` // the key of the compared axis
 	Cases   []Case `json:"cases"`
 
-	Lab   string                       `json:"lab,omitempty"`   // "local", "remote" or "guest"
-	Speed float64                      `json:"speed,omitempty"` // of the links, bits a second
-	Hosts map[string]map[string]string `json:"hosts,omitempty"` // facts by host
+	Lab string `json:"lab,omitempty"` // "local", "remote" or "guest"
+	// SharedCore says whether the device forwarded on the generator's core.
+	// Open fills it in for a folder that lacks it.
+	SharedCore *bool                        `json:"shared_core,omitempty"`
+	Speed      float64                      `json:"speed,omitempty"` // of the links, bits a second
+	Hosts      map[string]map[string]string `json:"hosts,omitempty"` // facts by host
 	// Inputs has the SHA-256 of the experiment, the lab and each file that they name.
 	Inputs map[string]string `json:"inputs,omitempty"`
 	// Sources has where the "experiment" and the "lab" were read from, for --resume.
@@ -67,7 +70,7 @@ type Trial struct {
 
 	Metrics []Metric `json:"metrics,omitempty"` // the first is the sample
 	Limit   Limit    `json:"limit,omitempty"`
-	Doubts  []Doubt  `json:"doubts,omitempty"`
+	Doubts  Doubts   `json:"doubts,omitempty"`
 	Ledger  *Ledger  `json:"ledger,omitempty"`
 	Streams []Stream `json:"streams,omitempty"` // where there are several
 	Slices  []Slice  `json:"slices,omitempty"`
@@ -79,29 +82,8 @@ type Trial struct {
 	Probes *Probes           `json:"probes,omitempty"`
 }
 
-// Metric is one number of a trial.
-type Metric struct {
-	Name   string  `json:"name"`
-	Unit   string  `json:"unit"` // "pps", "bps", "ns", "%", "bytes", or the user's
-	Value  float64 `json:"value"`
-	Better Better  `json:"better,omitempty"` // empty where neither is; it then gets no verdict
-}
-
-// Metrics and facts that reports know by name.
-const (
-	MetricBits     = "bits"      // of whole frames, FCS included, a second
-	MetricLineRate = "line-rate" // the packet rate that fills the link
-	FactMode       = "mode"      // dut.mode
-)
-
-// Better is the direction in which a metric improves.
-type Better string
-
-// The directions.
-const (
-	Higher Better = "higher"
-	Lower  Better = "lower"
-)
+// FactMode is the fact that has dut.mode.
+const FactMode = "mode"
 
 // Limit is what held the rate down. It is empty where the sample is no packet rate.
 type Limit string
@@ -117,13 +99,6 @@ const (
 	LimitSharedCore Limit = "shared-core"
 	LimitUnknown    Limit = "unknown"
 )
-
-// Doubt is a coded reason to distrust a number.
-type Doubt struct {
-	Code    string `json:"code"`
-	Message string `json:"message"`
-	Remedy  string `json:"remedy,omitempty"`
-}
 
 // Ledger accounts for every frame: offered = received + dropped + unexplained.
 type Ledger struct {

@@ -2,7 +2,9 @@ package summary
 
 import (
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 
 	"twice/internal/base/fault"
 	"twice/internal/results"
@@ -31,6 +33,26 @@ func Of(m results.Manifest, trials []*results.Trial) *Summary {
 		}
 	}
 	return b.finish()
+}
+
+// Sample is what one case gave in one round.
+type Sample struct {
+	results.Metric
+	Limit  results.Limit  `json:"limit,omitempty"`
+	Doubts results.Doubts `json:"doubts,omitempty"`
+}
+
+// SampleOf returns that of a trial which did not fail.
+func SampleOf(t *results.Trial) Sample { return Sample{t.Metrics[0], t.Limit, t.Doubts} }
+
+// Gather summarizes a case's samples, which are given by round, for a search
+// that compares cases of its own choice.
+func Gather(name string, samples map[int]Sample) *Case {
+	g := newGatherer(results.Case{Name: name})
+	for _, round := range slices.Sorted(maps.Keys(samples)) {
+		g.addSample(round, 0, samples[round])
+	}
+	return g.finish()
 }
 
 type builder struct {

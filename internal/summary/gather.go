@@ -24,7 +24,7 @@ type gatherer struct {
 	done        map[int]bool // by round
 	metrics     []*Metric
 	limits      map[results.Limit]int
-	doubted     map[string]int // trials by code
+	doubted     map[results.Code]int // trials
 	streamRates [][]float64
 	curves      [][][]float64 // by curve and point
 	profiler    profiler
@@ -37,7 +37,7 @@ func newGatherer(c results.Case) *gatherer {
 	return &gatherer{
 		Case:     &Case{Name: c.Name, Settings: c.Settings, Doubts: []results.Doubt{}},
 		baseline: c.Baseline,
-		done:     map[int]bool{}, limits: map[results.Limit]int{}, doubted: map[string]int{},
+		done:     map[int]bool{}, limits: map[results.Limit]int{}, doubted: map[results.Code]int{},
 	}
 }
 
@@ -50,24 +50,27 @@ func place[T any](list *[]T, match func(T) bool, fresh func() T) int {
 	return len(*list) - 1
 }
 
-func (g *gatherer) add(t *results.Trial) {
-	g.done[t.Round] = true
-	g.limits[t.Limit]++
-	for _, m := range t.Metrics {
+func (g *gatherer) addSample(round, sitting int, s Sample, further ...results.Metric) {
+	g.done[round] = true
+	g.limits[s.Limit]++
+	for _, m := range append([]results.Metric{s.Metric}, further...) {
 		i := place(&g.metrics, func(x *Metric) bool { return x.Metric == m.Name },
 			func() *Metric { return &Metric{Metric: m.Name, Unit: m.Unit, Better: m.Better} })
 		x := g.metrics[i]
 		x.Samples = append(x.Samples, m.Value)
-		x.Rounds = append(x.Rounds, t.Round)
-		x.sittings = append(x.sittings, t.Sitting)
+		x.Rounds = append(x.Rounds, round)
+		x.sittings = append(x.sittings, sitting)
 	}
-	for i, d := range t.Doubts {
-		sameCode := func(x results.Doubt) bool { return x.Code == d.Code }
-		place(&g.Doubts, sameCode, func() results.Doubt { return d })
-		if !slices.ContainsFunc(t.Doubts[:i], sameCode) {
+	g.Doubts.Merge(s.Doubts...)
+	for i, d := range s.Doubts {
+		if !s.Doubts[:i].Has(d.Code) {
 			g.doubted[d.Code]++
 		}
 	}
+}
+
+func (g *gatherer) add(t *results.Trial) {
+	g.addSample(t.Round, t.Sitting, SampleOf(t), t.Metrics[1:]...)
 	if t.Ledger != nil {
 		if g.Ledger == nil {
 			g.Ledger = &results.Ledger{}
@@ -137,19 +140,19 @@ func (g *gatherer) finish() *Case {
 		switch {
 		case i == 0:
 			c.Metric = *m
-		case m.Metric == results.MetricLineRate:
+		case m.Metric == results.LineRate.Name:
 			c.LineRate = m.Median
 		default:
-			if m.Metric == results.MetricBits {
+			if m.Metric == results.Bits.Name {
 				c.BitsPerSecond = m.Median
 			}
 			c.Metrics = append(c.Metrics, m)
 		}
 	}
-	if c.Unit == "pps" && *c.Median > 0 {
+	if c.Unit == results.PPS && *c.Median > 0 {
 		c.NsPerPacket = new(1e9 / *c.Median)
 	}
-	if c.Unit == "pps" && c.LineRate != nil && *c.LineRate > 0 {
+	if c.Unit == results.PPS && c.LineRate != nil && *c.LineRate > 0 {
 		c.PercentLineRate = new(100 * *c.Median / *c.LineRate)
 	}
 	c.Limit = prevailing(g.limits, len(g.done))
@@ -159,11 +162,8 @@ func (g *gatherer) finish() *Case {
 		}
 	}
 	if low, high, ok := stats.Bands(c.Samples); ok {
-		c.Doubts = append(c.Doubts, results.Doubt{
-			Code:    "several-modes",
-			Message: fmt.Sprintf("the samples fall into two bands, near %s%s and %s%s", ether.Scaled(low), c.Unit, ether.Scaled(high), c.Unit),
-			Remedy:  "quote both bands, not their mean; look for what differs between restarts, such as queue balance or CPU frequency",
-		})
+		c.Doubts.Raise(results.SeveralModes, "the samples fall into two bands, near %s%s and %s%s",
+			ether.Scaled(low), c.Unit, ether.Scaled(high), c.Unit)
 	}
 	for i, rates := range g.streamRates {
 		c.Streams[i].Rate = stats.Median(rates)
@@ -204,7 +204,7 @@ func prevailing(limits map[results.Limit]int, trials int) results.Limit {
 // would fill both directions of a link with IMIX.
 func label(c *Case, speed float64) {
 	mode := c.Facts[results.FactMode]
-	if c.Unit != "pps" || c.Low == nil || mode == "" || mode == "wire" || mode == "receive" {
+	if c.Unit != results.PPS || c.Low == nil || mode == "" || mode == "wire" || mode == "receive" {
 		return
 	}
 	for _, class := range []struct {

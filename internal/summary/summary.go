@@ -64,7 +64,7 @@ type Case struct {
 	Speedup *float64 `json:"speedup,omitempty"`
 
 	Limit   results.Limit     `json:"limit,omitempty"`
-	Doubts  []results.Doubt   `json:"doubts"`
+	Doubts  results.Doubts    `json:"doubts"`
 	Ledger  *results.Ledger   `json:"ledger,omitempty"`
 	Streams []results.Stream  `json:"streams,omitempty"`
 	Metrics []*Metric         `json:"metrics,omitempty"`

@@ -37,11 +37,7 @@ func Paired(base, c *Case, margin float64, shares int) *Comparison {
 func (r rule) compareCases(base, c *Case) {
 	if shared, _ := pairs(&base.Metric, &c.Metric); r.paired && len(shared) < 2 && min(len(base.Samples), len(c.Samples)) >= 2 {
 		r.paired = false
-		c.Doubts = append(c.Doubts, results.Doubt{
-			Code:    "not-interleaved",
-			Message: "the case and its baseline were measured at different times, so drift may pose as a change",
-			Remedy:  "run the experiment again, without an interruption",
-		})
+		c.Doubts.Raise(results.NotInterleaved, "the case and its baseline were measured at different times, so drift may pose as a change")
 	}
 	c.Versus = r.compare(base, c, &base.Metric, &c.Metric)
 	c.Versus.Functions = profileChange(base.Profile, c.Profile)
@@ -92,7 +88,7 @@ func (r rule) compare(baseCase, c *Case, base, m *Metric) *Comparison {
 	default:
 		v.Verdict = Slower
 	}
-	if m.Unit == "pps" || m.Unit == "bps" || m.Unit == "frames" {
+	if results.Limited(m.Unit) {
 		heedLimits(v, baseCase.Limit, c.Limit)
 	}
 	return v
@@ -236,8 +232,8 @@ func (s *Summary) Gate(percent float64) (warnings []string, err error) {
 	var tripped []string
 	compared := false
 	for _, c := range s.Cases {
-		if slices.ContainsFunc(c.Doubts, func(d results.Doubt) bool { return d.Code == "firewall-leak" }) {
-			tripped = append(tripped, fmt.Sprintf("%q let through traffic that it should drop", c.Name))
+		for _, code := range c.Doubts.Tripping() {
+			tripped = append(tripped, fmt.Sprintf("%q %s", c.Name, code.Traits().Trips))
 		}
 		v := c.Versus
 		compared = compared || v != nil

@@ -16,6 +16,7 @@ import (
 	"twice/internal/cli"
 	"twice/internal/experiment"
 	"twice/internal/lab/local"
+	"twice/internal/plan/path"
 	"twice/internal/results"
 	"twice/internal/summary"
 	"twice/internal/testenv/desk"
@@ -106,7 +107,7 @@ func BenchmarkLab(b *testing.B) {
 	d.Check(err)
 	defer release()
 	for b.Loop() {
-		rig, err := l.Start(b.Context(), e.Cases[0], d.Dir)
+		rig, err := l.Start(b.Context(), path.Plan(path.Lab{Kind: e.Measure.Kind, Own: true}, e.Cases[0]), d.Dir)
 		d.Check(err)
 		d.Check(rig.Stop())
 	}

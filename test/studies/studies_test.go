@@ -79,7 +79,7 @@ func TestEveryStudyRunsInItsShortForm(t *testing.T) {
 				case ran == nil:
 				case never.MatchString(c.Name):
 					t.Errorf("%s ran in the local lab", c.Name)
-				case e.Measure.SendsFrames() && ran.Ledger.Received == 0, *ran.Median <= 0 && len(ran.Doubts) == 0:
+				case e.Measure.Kind.Frames && ran.Ledger.Received == 0, *ran.Median <= 0 && len(ran.Doubts) == 0:
 					t.Errorf("%s: %v, with %+v", c.Name, *ran.Median, ran.Ledger)
 				}
 			}

@@ -58,7 +58,7 @@ func (h *history) Round(_ context.Context, revisions []int) (samples []Sample, e
 	drift := 0.85 + 0.3*random.Float64()
 	for _, i := range revisions {
 		value := h.value(i) * drift * math.Exp(h.noise*random.NormFloat64())
-		sample := Sample{Metric: results.Metric{Name: "rate", Unit: "pps", Value: value, Better: h.better}, Limit: h.limit}
+		sample := Sample{Sample: summary.Sample{Metric: results.Metric{Name: "rate", Unit: "pps", Value: value, Better: h.better}, Limit: h.limit}}
 		if slices.Contains(h.broken, i) || h.trouble != nil && h.trouble(h.round, i) {
 			sample = Sample{Failure: "no boot"}
 		}

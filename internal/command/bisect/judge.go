@@ -6,7 +6,6 @@ import (
 	"math/bits"
 
 	"twice/internal/base/stats"
-	"twice/internal/results"
 	"twice/internal/summary"
 )
 
@@ -25,28 +24,24 @@ func (c comparison) differs() bool { return c.Verdict == summary.Faster || c.Ver
 // compare measures two revisions that work until there is a verdict, or no look
 // is left. It is one of so many questions that share the 5%.
 func (s *search) compare(ctx context.Context, before, after, questions int) (c comparison, err error) {
-	m := results.Manifest{Cases: []results.Case{{Name: s.name(before)}, {Name: s.name(after)}}}
-	var trials []*results.Trial
+	earlier, later := map[int]summary.Sample{}, map[int]summary.Sample{}
 	for look := range looks {
-		for len(trials)/2 < max(3, s.Rounds/2)<<look {
+		for len(later) < max(3, s.Rounds/2)<<look {
 			samples, err := s.round(ctx, before, after)
 			if err != nil {
 				return comparison{}, err
 			}
-			round := len(trials)/2 + 1
-			for i, x := range samples {
-				trials = append(trials, &results.Trial{
-					Case: m.Cases[i].Name, Round: round, Metrics: []results.Metric{x.Metric}, Limit: x.Limit, Doubts: x.Doubts,
-				})
+			if round := len(later) + 1; samples != nil {
+				earlier[round], later[round] = samples[0].Sample, samples[1].Sample
 			}
 		}
-		cases := summary.Of(m, trials).Cases
-		c = comparison{summary.Paired(cases[0], cases[1], s.Margin, looks*questions), cases[0], cases[1]}
+		c.before, c.after = summary.Gather(s.name(before), earlier), summary.Gather(s.name(after), later)
+		c.Comparison = summary.Paired(c.before, c.after, s.Margin, looks*questions)
 		if c.Verdict != summary.Unclear {
 			break
 		}
 	}
-	s.say("%s against %s: %s, in %d rounds", s.name(after), s.name(before), change(c.Comparison), len(trials)/2)
+	s.say("%s against %s: %s, in %d rounds", s.name(after), s.name(before), change(c.Comparison), len(later))
 	return c, nil
 }
 

@@ -36,7 +36,7 @@ type Result struct {
 	Unit   string              `json:"unit"`
 	// Limits and Doubts are those of the two revisions that the verdict rests on.
 	Limits  []results.Limit `json:"limits,omitempty"`
-	Doubts  []results.Doubt `json:"doubts"`
+	Doubts  results.Doubts  `json:"doubts"`
 	Skipped []Skipped       `json:"skipped"`
 	Rounds  int             `json:"rounds"`
 	Notes   []string        `json:"notes,omitempty"`
@@ -78,11 +78,7 @@ func (s *search) common(ends, c comparison) *Result {
 		if side.Limit != "" && !slices.Contains(r.Limits, side.Limit) {
 			r.Limits = append(r.Limits, side.Limit)
 		}
-		for _, d := range side.Doubts {
-			if !slices.ContainsFunc(r.Doubts, func(x results.Doubt) bool { return x.Code == d.Code }) {
-				r.Doubts = append(r.Doubts, d)
-			}
-		}
+		r.Doubts.Merge(side.Doubts...)
 	}
 	return r
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"twice/internal/base/fault"
-	"twice/internal/results"
+	"twice/internal/summary"
 )
 
 // Bench measures revisions, which it knows by their places in the history.
@@ -29,9 +29,7 @@ func (u *Unusable) Error() string { return u.Reason }
 
 // Sample is what one revision gave in one round.
 type Sample struct {
-	results.Metric
-	Limit  results.Limit   `json:"limit,omitempty"`
-	Doubts []results.Doubt `json:"doubts,omitempty"`
+	summary.Sample
 	// Failure is set, and nothing else, where it didn't boot, load or forward.
 	Failure string `json:"failure,omitempty"`
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -60,6 +59,5 @@ func VisitLab(ctx context.Context, lab *experiment.Lab) []Visit {
 }
 
 func visit(ctx context.Context, spec *experiment.Host) (Snapshot, error) {
-	ports := slices.Compact(slices.DeleteFunc([]string{spec.Port, spec.In, spec.Out}, func(p string) bool { return p == "" }))
-	return Gather(ctx, func(ctx context.Context, script string) (string, error) { return host.Peek(ctx, spec, script) }, ports)
+	return Gather(ctx, func(ctx context.Context, script string) (string, error) { return host.Peek(ctx, spec, script) }, spec.Ports())
 }

@@ -7,7 +7,7 @@ import (
 	"twice/internal/lab/host"
 	"twice/internal/lab/probe"
 	"twice/internal/results"
-	"twice/internal/trial/runner"
+	"twice/internal/trial/load"
 )
 
 // linux probes through the device's agent.
@@ -28,17 +28,17 @@ func (l *linux) turns(total time.Duration) (int, time.Duration) {
 	return max(2, int((total+length/2)/length)), length
 }
 
-func (l *linux) load(ctx context.Context, mode probe.Mode, d time.Duration, offer loader) (runner.Loaded, results.ProbedLoad, error) {
+func (l *linux) load(ctx context.Context, mode probe.Mode, d time.Duration, offer loader) (*load.Load, results.ProbedLoad, error) {
 	if mode != unprobed {
 		if _, err := probe.Start.Call(ctx, l.agent.Conn(), mode); err != nil {
-			return runner.Loaded{}, results.ProbedLoad{}, l.abandon(ctx, err)
+			return nil, results.ProbedLoad{}, l.abandon(ctx, err)
 		}
 	}
 	loaded, err := offer(ctx, 0, d)
 	if err == nil && mode != unprobed {
 		// Seconds lasts until the last frame arrived, so the window holds the work for all that count.
 		from := l.agent.ToHost(loaded.Start)
-		_, err = probe.Stop.Call(ctx, l.agent.Conn(), probe.Window{From: from, To: from.Add(time.Duration(loaded.Seconds * float64(time.Second)))})
+		_, err = probe.Stop.Call(ctx, l.agent.Conn(), probe.Window{From: from, To: from.Add(time.Duration(whole(loaded).Seconds * float64(time.Second)))})
 	}
 	return loaded, whole(loaded), l.abandon(ctx, err)
 }

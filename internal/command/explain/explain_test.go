@@ -15,7 +15,10 @@ import (
 	"twice/internal/lab/probe"
 	"twice/internal/results"
 	"twice/internal/results/profile"
-	"twice/internal/trial/runner"
+	"twice/internal/trial"
+	"twice/internal/trial/judge"
+	"twice/internal/trial/load"
+	"twice/internal/trial/measure"
 )
 
 func TestSplit(t *testing.T) {
@@ -65,8 +68,8 @@ func TestReasonsAlwaysAddUp(t *testing.T) {
 func TestCasesTakeShortTurns(t *testing.T) {
 	var subjects []*subject
 	for range 3 {
-		trial := &runner.Trial{Record: new(results.Trial), Measure: experiment.Measure{Duration: time.Second}}
-		subjects = append(subjects, &subject{Trial: trial, device: &linux{frequency: DefaultFrequency}, opened: probe.Opened{Sample: true, Trace: true}})
+		one := &trial.Trial{Record: new(results.Trial), Subject: measure.Subject{Measure: experiment.Measure{Duration: time.Second}}}
+		subjects = append(subjects, &subject{Trial: one, device: &linux{frequency: DefaultFrequency}, opened: probe.Opened{Sample: true, Trace: true}})
 	}
 	sampled := map[*subject]time.Duration{}
 	for _, turn := range new(Prober).schedule(subjects) {
@@ -116,10 +119,13 @@ func (f fakeFreeBSD) Run(_ context.Context, b host.Batch) ([]host.Outcome, error
 func probeFreeBSD(t *testing.T, h fakeFreeBSD) (probe.Opened, probe.Findings, error) {
 	f := &freeBSD{host: h, lead: freeBSDLead}
 	opened, err := f.open(t.Context(), probe.Request{CPUs: []int{2, 3}, Frequency: 4000, Counters: []string{"llc-misses"}})
-	offer := func(_ context.Context, at clock.Time, d time.Duration) (runner.Loaded, error) {
-		l := runner.Loaded{Start: at, End: at.Add(d), Seconds: d.Seconds(), Ledger: results.Ledger{Received: d.Milliseconds()}}
+	offer := func(_ context.Context, at clock.Time, d time.Duration) (*load.Load, error) {
+		l := &load.Load{Start: at, End: at.Add(d), Evidence: judge.Evidence{
+			Hops: make([]judge.Hop, 2), Slices: []results.Slice{{Seconds: d.Seconds()}},
+			Streams: []judge.Stream{{Offered: d.Milliseconds(), Received: d.Milliseconds()}},
+		}}
 		if at != 0 {
-			l.Ledger.Received -= 400
+			l.Streams[0].Received -= 400
 		}
 		return l, nil
 	}

@@ -18,7 +18,7 @@ import (
 	"twice/internal/lab/probe"
 	"twice/internal/results"
 	"twice/internal/results/profile"
-	"twice/internal/trial/runner"
+	"twice/internal/trial/load"
 )
 
 // freeBSDLead is the load before a probe starts. Three times as much follows
@@ -132,7 +132,7 @@ func (f *freeBSD) hertz() int { return max(1, min(f.req.Frequency, 5000)-11) }
 // turns is one long one, as the tools are slow to start.
 func (f *freeBSD) turns(total time.Duration) (int, time.Duration) { return 1, max(total, 4*f.lead) }
 
-func (f *freeBSD) load(ctx context.Context, mode probe.Mode, d time.Duration, offer loader) (loaded runner.Loaded, probed results.ProbedLoad, err error) {
+func (f *freeBSD) load(ctx context.Context, mode probe.Mode, d time.Duration, offer loader) (loaded *load.Load, probed results.ProbedLoad, err error) {
 	if mode == unprobed || f.unprobed.Seconds == 0 {
 		// Each probed load is worked out against an unprobed one, so that comes first.
 		if loaded, err = offer(ctx, 0, d); err != nil {

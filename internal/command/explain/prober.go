@@ -13,15 +13,18 @@ import (
 	"time"
 
 	"twice/internal/base/clock"
+	"twice/internal/base/fault"
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/host"
 	"twice/internal/lab/probe"
+	"twice/internal/lab/traffic"
 	"twice/internal/plan"
 	"twice/internal/results"
 	"twice/internal/results/profile"
+	"twice/internal/trial"
 	"twice/internal/trial/judge"
-	"twice/internal/trial/runner"
+	"twice/internal/trial/load"
 )
 
 // Samples a second on each core. The most is what a core's ring holds of the longest turn.
@@ -30,7 +33,7 @@ const (
 	MaxFrequency     = 20000
 )
 
-// Prober is a runner.Prober. Its zero value samples and traces.
+// Prober is a trial.Prober. Its zero value samples and traces.
 type Prober struct {
 	Frequency int      // 0 is DefaultFrequency
 	Clock     string   // probe.Cycles, probe.CPUClock, or empty for the best that works
@@ -57,8 +60,8 @@ func (p *Prober) Takes(measured time.Duration) time.Duration {
 // unprobed is the mode of the loads that show what the probes cost.
 const unprobed probe.Mode = "unprobed"
 
-// loader offers a trial's traffic, as runner.Trial.Load does.
-type loader func(ctx context.Context, at clock.Time, d time.Duration) (runner.Loaded, error)
+// loader offers a trial's traffic, from the given time.
+type loader func(ctx context.Context, at clock.Time, d time.Duration) (*load.Load, error)
 
 // device is a way to probe a system.
 type device interface {
@@ -67,26 +70,26 @@ type device interface {
 	// turns splits the time to be sampled into so many loads of a length.
 	turns(total time.Duration) (int, time.Duration)
 	// load offers traffic under a probe, and also says what passed while it was on.
-	load(ctx context.Context, mode probe.Mode, d time.Duration, offer loader) (runner.Loaded, results.ProbedLoad, error)
+	load(ctx context.Context, mode probe.Mode, d time.Duration, offer loader) (*load.Load, results.ProbedLoad, error)
 	// finish removes the probes, and returns what they saw.
 	finish(ctx context.Context) (probe.Findings, error)
 }
 
 // subject is one trial while it is probed.
 type subject struct {
-	*runner.Trial
+	*trial.Trial
 	device  device // nil once it has failed
 	opened  probe.Opened
 	probes  results.Probes
 	totals  map[probe.Mode]results.ProbedLoad
-	tracing runner.Loaded
+	tracing *load.Load
 }
 
 // Probe adds probes to the records of trials that are live together. Their
 // loads take short turns in shuffled order, so that a machine's drift falls on
 // all alike and their profiles can be subtracted. A probe that fails costs no
 // rate: it is recorded as missing.
-func (p *Prober) Probe(ctx context.Context, trials []*runner.Trial) error {
+func (p *Prober) Probe(ctx context.Context, trials []*trial.Trial) error {
 	if len(trials) == 0 {
 		return nil
 	}
@@ -156,15 +159,17 @@ func (s *subject) miss(reason, remedy string) {
 }
 
 func (s *subject) open(ctx context.Context, p *Prober) {
-	node := s.Node(experiment.DUT)
-	if node == nil || s.Case.Device.Mode == experiment.Wire {
+	if s.Device == nil {
 		s.miss("this case has no device", "")
+		return
+	}
+	node := s.Nodes.Named(experiment.DUT)
+	if node == nil {
+		s.miss("Twice has no way into the device", "give it ssh or exec in the lab file")
 		return
 	}
 	agent, isAgent := node.Host.(*host.Agent)
 	switch {
-	case node.Host == nil:
-		s.miss("Twice has no way into the device", "give it ssh or exec in the lab file")
 	case node.Host.Info().System == "freebsd":
 		s.device = &freeBSD{host: node.Host, lead: freeBSDLead}
 	case node.Host.Info().System != "linux":
@@ -180,7 +185,7 @@ func (s *subject) open(ctx context.Context, p *Prober) {
 	var err error
 	s.opened, err = s.device.open(ctx, probe.Request{
 		CPUs: s.cpus(node), Jailed: s.Case.Device.Jail,
-		Ports:     slices.DeleteFunc([]string{node.Spec.In, node.Spec.Out, node.Spec.Port}, func(port string) bool { return port == "" }),
+		Ports:     node.Spec.Ports(),
 		Frequency: cmp.Or(p.Frequency, DefaultFrequency), Clock: p.Clock, Counters: p.Counters,
 	})
 	if s.probes.Missing = s.opened.Missing; err != nil {
@@ -192,10 +197,10 @@ func (s *subject) open(ctx context.Context, p *Prober) {
 
 // cpus is where the device forwards, or nil for anywhere.
 func (s *subject) cpus(device *lab.Node) []int {
-	if source := s.Node(experiment.Source); s.Info.SharedCore && source != nil {
-		return source.Spec.CPUs
+	if source := s.Hop(experiment.Source); s.Info.SharedCore && source != nil {
+		return source.CPUs
 	}
-	if s.Info.Kind != "local" && s.Case.Tuning[experiment.DUT].NIC.CPUs != "" {
+	if !s.Info.Namespaces && s.Case.Tuning[experiment.DUT].NIC.CPUs != "" {
 		return nil // the case moves the interrupts
 	}
 	return device.Spec.CPUs
@@ -205,7 +210,7 @@ func (s *subject) take(ctx context.Context, mode probe.Mode, length time.Duratio
 	if s.device == nil {
 		return
 	}
-	loaded, probed, err := s.device.load(ctx, mode, length, s.Load)
+	loaded, probed, err := s.device.load(ctx, mode, length, s.offer)
 	switch {
 	case errors.Is(err, errors.ErrUnsupported):
 		s.miss(err.Error(), `explain a case of measure.kind = "forwarding"`)
@@ -218,8 +223,23 @@ func (s *subject) take(ctx context.Context, mode probe.Mode, length time.Duratio
 	s.totals[mode] = results.ProbedLoad{Seconds: total.Seconds + probed.Seconds, Received: total.Received + probed.Received, Dropped: total.Dropped + probed.Dropped}
 }
 
-func whole(l runner.Loaded) results.ProbedLoad {
-	return results.ProbedLoad{Seconds: l.Seconds, Received: l.Ledger.Received, Dropped: l.Ledger.Dropped[judge.DUT]}
+// offer loads the device with the case's own traffic once more.
+func (s *subject) offer(ctx context.Context, at clock.Time, d time.Duration) (*load.Load, error) {
+	if s.Traffic == nil {
+		return nil, fault.Unsupportedf("the kind %q sends no frames that could be followed", s.Kind)
+	}
+	if source := s.Streams[0].Sender; !traffic.Punctual(source.Host) {
+		return nil, fault.Unsupportedf("%s can't start its load at a set time, so a profile would miss it", source.Generator)
+	}
+	return s.Traffic.Offer(ctx, at, load.Slice{Duration: d})
+}
+
+func whole(l *load.Load) results.ProbedLoad {
+	if l == nil {
+		return results.ProbedLoad{}
+	}
+	ledger := l.Ledger()
+	return results.ProbedLoad{Seconds: l.Slices[0].Seconds, Received: ledger.Received, Dropped: ledger.Dropped[judge.DUT]}
 }
 
 // finish fails only where the results can't be written.
@@ -248,10 +268,10 @@ func (s *subject) recordTracing(load results.ProbedLoad, found probe.Findings) {
 	s.probes.Tracing = tracing
 	// Reasons are known only for the traced load, so only its ledger adds up with
 	// them. The ledger of a search, such as for throughput, is of another rate.
-	if !found.Reasons || s.Record.Ledger == nil || s.Measure.Kind != "forwarding" {
+	if !found.Reasons || s.Record.Ledger == nil || !s.Kind.Steady {
 		return
 	}
-	ledger := s.tracing.Ledger
+	ledger := s.tracing.Ledger()
 	var excess int64
 	ledger.Reasons, excess = split(ledger, found.Drops)
 	if float64(excess) > 0.001*float64(ledger.Offered) {
@@ -259,15 +279,16 @@ func (s *subject) recordTracing(load results.ProbedLoad, found probe.Findings) {
 			"or has other traffic. The reasons are cut to the ledger's count; profile.drops in the JSON has the kernel's own.")
 	}
 	tracing.Measured, s.Record.Ledger = s.Record.Ledger, &ledger
+	traced := s.tracing.StreamRecords()
 	for i, stream := range s.Record.Streams {
-		if j := slices.IndexFunc(s.tracing.Streams, func(traced results.Stream) bool { return traced.Name == stream.Name }); j >= 0 {
-			s.Record.Streams[i].Ledger = s.tracing.Streams[j].Ledger
+		if j := slices.IndexFunc(traced, func(x results.Stream) bool { return x.Name == stream.Name }); j >= 0 {
+			s.Record.Streams[i].Ledger = traced[j].Ledger
 		}
 	}
 }
 
 func (s *subject) recordSampling(load results.ProbedLoad, found probe.Findings) (err error) {
-	local, mode := s.Info.Kind == "local", s.Case.Device.Mode
+	local, mode := s.Info.Namespaces, s.Case.Device.Mode
 	origin := profile.Origin{Local: local, SharedCore: s.Info.SharedCore,
 		SinkBacklog: local && !s.Info.SharedCore && mode != experiment.Custom && mode != experiment.Receive}
 	save := func(name string, raw profile.Stacks) string {

@@ -148,7 +148,7 @@ func (s *Series) change(f *fit, i int) Change {
 	}
 	for _, p := range []Point{before, after} {
 		for _, d := range p.Doubts {
-			c.Doubts = append(c.Doubts, d.Code)
+			c.Doubts = append(c.Doubts, string(d.Code))
 		}
 		if p.Limit != "" && p.Limit != results.LimitDUT {
 			c.Doubts = append(c.Doubts, "limit: "+string(p.Limit))

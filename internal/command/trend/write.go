@@ -115,7 +115,7 @@ func (s *Series) remarks() []string {
 			add("limit "+string(p.Limit), "these rates are lower bounds, and may hide a change of the device")
 		}
 		for _, d := range p.Doubts {
-			add(d.Code, strings.TrimSuffix(d.Message+"; "+d.Remedy, "; "))
+			add(string(d.Code), strings.TrimSuffix(d.Message+"; "+d.Remedy, "; "))
 		}
 	}
 	for _, key := range order {
@@ -209,7 +209,7 @@ func (s *Series) plot() chart.Plot {
 		}
 		tip := fmt.Sprintf("%s\n%s\n%s to %s", wording.Printable(p.Revision), value, report.Value(p.Min, s.Unit), report.Value(p.Max, s.Unit))
 		for _, d := range p.Doubts {
-			tip += "\ndoubt: " + d.Code
+			tip += "\ndoubt: " + string(d.Code)
 			plot.Warning = "some revisions have doubts"
 		}
 		plot.X.Names = append(plot.X.Names, wording.Printable(p.Revision))

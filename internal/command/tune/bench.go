@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
 	"twice/internal/lab"
+	"twice/internal/plan/device"
 	"twice/internal/results"
 	"twice/internal/trial/runner"
 )
@@ -109,8 +109,6 @@ func (j *Job) Run(ctx context.Context, r *runner.Runner) (*Result, error) {
 	return j.result(outcome)
 }
 
-var absentSysctl = regexp.MustCompile(`there is no sysctl (\S+):`)
-
 // tryToday runs today's case alone, until the sysctls that a host lacks are
 // out. Only a trial can tell, as its own set-up may bring a sysctl into being.
 func (j *Job) tryToday(ctx context.Context) (err error) {
@@ -127,9 +125,9 @@ func (j *Job) tryToday(ctx context.Context) (err error) {
 			}
 			return nil
 		}
-		absent := absentSysctl.FindStringSubmatch(err.Error())
+		name, absent := errors.AsType[device.AbsentSysctl](err)
 		all := knobs(j.today)
-		i := slices.IndexFunc(all, func(k knob) bool { return absent != nil && strings.HasSuffix(k.key, ".sysctl."+absent[1]) })
+		i := slices.IndexFunc(all, func(k knob) bool { return absent && strings.HasSuffix(k.key, ".sysctl."+string(name)) })
 		if i < 0 || tried[all[i].key] || ctx.Err() != nil {
 			return err
 		}

@@ -68,19 +68,19 @@ func (e *entrant) take(t *results.Trial) {
 		if blame := fault.Blame(t.Blame); blame != fault.Rig && blame != "" || e.failures >= patience {
 			e.broken = fmt.Errorf("%s", t.Error)
 		}
-	case len(e.choice.changed()) > 0 && slices.ContainsFunc(t.Doubts, func(d results.Doubt) bool { return d.Code == "firewall-leak" }):
-		e.broken = fmt.Errorf("it let through traffic that it should drop")
+	case len(e.choice.changed()) > 0 && t.Doubts.Tripping() != nil:
+		e.broken = fmt.Errorf("it %s", t.Doubts.Tripping()[0].Traits().Trips)
 	default:
 		e.trials = append(e.trials, t)
 	}
 }
 
 func (e *entrant) summarize() {
-	m := results.Manifest{Cases: []results.Case{{}}}
-	if len(e.trials) > 0 {
-		m.Cases[0].Name = e.trials[0].Case
+	name, samples := "", map[int]summary.Sample{}
+	for _, t := range e.trials {
+		name, samples[t.Round] = t.Case, summary.SampleOf(t)
 	}
-	e.measured = summary.Of(m, e.trials).Cases[0]
+	e.measured = summary.Gather(name, samples)
 }
 
 // gains returns how much better c was than base in each round that both had,

@@ -22,6 +22,7 @@ import (
 	"twice/internal/lab/local"
 	"twice/internal/lab/netconf"
 	"twice/internal/lab/remote"
+	"twice/internal/plan/path"
 )
 
 // sshLink is a remote lab of one host: the system on a guest's disk.
@@ -88,7 +89,7 @@ func (r *rig) bootDisk(ctx context.Context, config qemu.Config, cpus qemu.CPUs, 
 	if r.ssh.lab, err = remote.New(&experiment.Lab{Name: r.lab.File.Name, Hosts: []*experiment.Host{spec}}, nil); err != nil {
 		return err
 	}
-	if r.ssh.rig, err = r.ssh.lab.Start(ctx, &experiment.Case{Name: r.c.Name}, dir); err != nil {
+	if r.ssh.rig, err = r.ssh.lab.Start(ctx, &path.Path{Case: &experiment.Case{Name: r.c.Name}}, dir); err != nil {
 		return err
 	}
 	return r.findPorts(ctx)
@@ -112,20 +113,20 @@ func (r *rig) findPorts(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for ours, name := range map[string]*string{local.InPort: &r.dut.Spec.In, local.OutPort: &r.dut.Spec.Out} {
+	for mac, name := range map[string]*string{path.InMAC: &r.dut.Spec.In, path.OutMAC: &r.dut.Spec.Out} {
 		if *name == "" {
 			continue
 		}
 		*name = ""
 		for found, port := range ports {
 			// A VLAN interface has its port's address, and a longer name.
-			if port.MAC == local.MAC(ours).String() && (*name == "" || len(found) < len(*name)) {
+			if port.MAC == mac && (*name == "" || len(found) < len(*name)) {
 				*name = found
 			}
 		}
 		if *name == "" {
 			return fault.Devicef("the guest's system shows no port with the address %s; it needs a driver for %s, or choose another vm.nic",
-				local.MAC(ours), qemu.Model(r.lab.dut.VM.NIC))
+				mac, qemu.Model(r.lab.dut.VM.NIC))
 		}
 	}
 	return nil

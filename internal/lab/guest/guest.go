@@ -87,7 +87,7 @@ func checkFile(file *experiment.Lab) error {
 	for _, h := range file.Hosts {
 		refuse := func(why string) error { return fault.Inputf("%s: host %s: %s", h.Place, h.Name, why) }
 		switch {
-		case !slices.Contains([]string{experiment.Source, experiment.DUT, experiment.Sink}, h.Name):
+		case !slices.Contains(experiment.Roles, h.Name):
 			return refuse("a guest's lab has only source, dut and sink; remove this host")
 		case h.Port+h.In+h.Out+h.MAC+h.MACOut != "":
 			return refuse("Twice makes and names the ports of a guest's lab; remove port, in, out and mac, and use $TWICE_PORT, $TWICE_IN and $TWICE_OUT in steps")

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +16,7 @@ import (
 
 	"twice/internal/lab/guest/qemu"
 	"twice/internal/lab/local"
+	"twice/internal/plan/path"
 )
 
 // Init does the work of a Linux guest's first process, and returns its
@@ -83,14 +83,14 @@ func namePorts() error {
 	if err != nil {
 		return err
 	}
-	for _, name := range []string{local.InPort, local.OutPort} {
-		i := slices.IndexFunc(links, func(l netlink.Link) bool { return bytes.Equal(l.Attrs().HardwareAddr, local.MAC(name)) })
+	for name, mac := range map[string]string{path.InPort: path.InMAC, path.OutPort: path.OutMAC} {
+		i := slices.IndexFunc(links, func(l netlink.Link) bool { return l.Attrs().HardwareAddr.String() == mac })
 		switch {
 		case i >= 0:
 			if err := netlink.LinkSetName(links[i], name); err != nil {
 				return fmt.Errorf("naming %s: %w", name, err)
 			}
-		case name == local.InPort:
+		case name == path.InPort:
 			return errors.New("the kernel has no driver for the guest's ports; it needs CONFIG_VIRTIO_PCI and CONFIG_VIRTIO_NET " +
 				"or the driver for vm.nic, built in or in lib/modules beside the image")
 		}

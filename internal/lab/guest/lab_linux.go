@@ -52,7 +52,8 @@ func New(o Options) (_ lab.Lab, err error) {
 		o.Progress = io.Discard
 	}
 	l := &guestLab{Options: o, dut: o.File.Host(experiment.DUT), info: lab.Info{
-		Kind: "guest", Speed: o.File.Speed, Live: 1, Own: true, Duration: time.Second, Overhead: 3 * time.Second, Reboots: 1,
+		Name: "guest", Hosts: experiment.Roles, Speed: o.File.Speed, Live: 1, Own: true, Boots: true,
+		Duration: time.Second, Overhead: 3 * time.Second, Reboots: 1,
 	}}
 	if err := checkFile(o.File); err != nil {
 		return nil, err
@@ -92,7 +93,7 @@ func (l *guestLab) note(format string, args ...any) {
 
 // accelerate chooses between KVM and emulation.
 func (l *guestLab) accelerate() error {
-	chosen, remedy := qemu.Accelerator(l.dut.VM.Args), "use KVM: take the accelerator out of vm.args"
+	chosen, remedy := qemu.Accelerator(l.dut.VM.Args), results.Emulated.Traits().Remedy
 	if chosen == "" || chosen == "kvm" {
 		err := qemu.ProbeKVM(context.Background(), l.program)
 		if l.kvm = err == nil; !l.kvm && chosen == "kvm" {
@@ -102,8 +103,8 @@ func (l *guestLab) accelerate() error {
 	}
 	if !l.kvm {
 		l.info.Overhead = 10 * time.Second
-		l.info.Doubts = []results.Doubt{{Code: "emulated", Remedy: remedy,
-			Message: "the guest's CPUs are emulated, so neither its rates nor their ratios are those of real ones"}}
+		d := l.info.Doubts.Raise(results.Emulated, "the guest's CPUs are emulated, so neither its rates nor their ratios are those of real ones")
+		d.Remedy = remedy
 		return nil
 	}
 	if qemu.Model(l.dut.VM.NIC) == qemu.Virtio {

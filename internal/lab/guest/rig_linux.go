@@ -17,6 +17,7 @@ import (
 	"twice/internal/lab/guest/qemu"
 	"twice/internal/lab/host"
 	"twice/internal/lab/local"
+	"twice/internal/plan/path"
 )
 
 // rig is one trial's guest and its testers.
@@ -34,9 +35,9 @@ type rig struct {
 	ssh     *sshLink // to a disk's system
 }
 
-func (l *guestLab) Start(ctx context.Context, c *experiment.Case, dir string) (lab.Rig, error) {
-	r := &rig{lab: l, c: c}
-	if err := r.start(ctx, dir); err != nil {
+func (l *guestLab) Start(ctx context.Context, p *path.Path, dir string) (lab.Rig, error) {
+	r := &rig{lab: l, c: p.Case}
+	if err := r.start(ctx, p, dir); err != nil {
 		if ctx.Err() == nil {
 			err = r.Explain(err)
 		}
@@ -45,56 +46,42 @@ func (l *guestLab) Start(ctx context.Context, c *experiment.Case, dir string) (l
 	return r, nil
 }
 
-// addNode adds a host with what the lab file says of it.
-func (r *rig) addNode(name string) *lab.Node {
-	spec := experiment.Host{Name: name}
-	if given := r.lab.File.Host(name); given != nil {
-		spec = *given
+// add makes a hop's host, unless it is the guest.
+func (r *rig) add(ctx context.Context, h *path.Hop, cpus placement) error {
+	n := &lab.Node{Spec: new(*h.Host)}
+	r.nodes = append(r.nodes, n)
+	n.Spec.CPUs = map[string][]int{experiment.Source: cpus.source, experiment.Sink: cpus.sink}[h.Name] // the guest numbers its own
+	if h.Name == experiment.DUT {
+		r.dut = n
+		return nil
 	}
-	r.nodes = append(r.nodes, &lab.Node{Spec: &spec})
-	return r.nodes[len(r.nodes)-1]
+	space, err := local.Spawn(ctx, h.Name, n.Spec.CPUs)
+	if err == nil {
+		n.Host, r.testers = space.Agent, append(r.testers, space)
+	}
+	return err
 }
 
-func (r *rig) addTester(ctx context.Context, name, port string, cpus []int) error {
-	space, err := local.Spawn(ctx, name, cpus)
-	if err != nil {
-		return err
-	}
-	n := r.addNode(name)
-	n.Spec.Port, n.Spec.CPUs, n.Host = port, cpus, space.Agent
-	r.testers = append(r.testers, space)
-	return nil
-}
-
-func (r *rig) start(ctx context.Context, dir string) error {
-	vm, mode := r.lab.dut.VM, r.c.Device.Mode
+func (r *rig) start(ctx context.Context, way *path.Path, dir string) error {
+	vm := r.lab.dut.VM
 	cpus, queues := shape(vm, r.c)
 	p := r.lab.place(r.lab.reserved, cpus)
-	if err := r.addTester(ctx, experiment.Source, local.SourcePort, p.source); err != nil {
-		return err
-	}
-	if mode != experiment.Wire {
-		r.dut = r.addNode(experiment.DUT)
-		r.dut.Spec.In, r.dut.Spec.CPUs = local.InPort, nil // the guest numbers its own
-	}
-	if mode != experiment.Receive {
-		if err := r.addTester(ctx, experiment.Sink, local.SinkPort, p.sink); err != nil {
+	for _, h := range way.Hops {
+		if err := r.add(ctx, h, p); err != nil {
 			return err
 		}
 	}
-	if mode == experiment.Wire {
-		return local.Join(r.testers[0], local.SourcePort, r.testers[1], local.SinkPort, r.c.MTU(), len(p.source))
+	if way.Device == nil {
+		return local.Join(r.testers[0], way.Hops[0], r.testers[1], way.Receiver, len(p.source))
 	}
 
 	config := qemu.Config{KVM: r.lab.kvm, CPUs: cpus, Memory: vm.Memory, NIC: vm.NIC, Args: vm.Args}
-	for i, ends := range [][2]string{{local.SourcePort, local.InPort}, {local.SinkPort, local.OutPort}}[:len(r.testers)] {
-		port, err := r.cable(r.testers[i], ends[0], ends[1], queues)
+	for i, mac := range []string{way.Device.MAC, way.Device.MACOut}[:len(r.testers)] {
+		port, err := r.cable(r.testers[i], way.Hops[2*i], mac, queues)
 		if err != nil {
 			return err
 		}
-		if config.Ports = append(config.Ports, port); i > 0 {
-			r.dut.Spec.Out = local.OutPort
-		}
+		config.Ports = append(config.Ports, port)
 	}
 	image, format, err := r.lab.image(r.c)
 	if err == nil {

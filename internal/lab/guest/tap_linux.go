@@ -11,6 +11,7 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/lab/guest/qemu"
 	"twice/internal/lab/local"
+	"twice/internal/plan/path"
 )
 
 const (
@@ -20,8 +21,8 @@ const (
 
 // cable makes a tester's port a tap, and returns the guest's end of it. The rig
 // holds the tap open too, or a guest's end would take the tester's port away.
-func (r *rig) cable(tester *local.Namespace, port, guestPort string, queues int) (qemu.Port, error) {
-	end := qemu.Port{MAC: local.MAC(guestPort)}
+func (r *rig) cable(tester *local.Namespace, hop *path.Hop, guestMAC string, queues int) (qemu.Port, error) {
+	port, end := hop.Port, qemu.Port{MAC: local.MAC(guestMAC)}
 	err := local.Inside(tester.Pid, func() error {
 		for range queues {
 			queue, err := openTap(port, queues > 1)
@@ -52,7 +53,7 @@ func (r *rig) cable(tester *local.Namespace, port, guestPort string, queues int)
 	if err == nil {
 		// With a qdisc, a full tap may hold frames back where nothing counts their loss.
 		direct := &netlink.GenericQdisc{QdiscType: "noqueue", QdiscAttrs: netlink.QdiscAttrs{LinkIndex: tap.Attrs().Index, Parent: netlink.HANDLE_ROOT}}
-		err = errors.Join(links.LinkSetHardwareAddr(tap, local.MAC(port)), links.QdiscReplace(direct), links.LinkSetUp(tap))
+		err = errors.Join(links.LinkSetHardwareAddr(tap, local.MAC(hop.MAC)), links.QdiscReplace(direct), links.LinkSetUp(tap))
 	}
 	if err != nil {
 		return end, fmt.Errorf("bringing up %s: %w", port, err)

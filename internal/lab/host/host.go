@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"twice/internal/base/clock"
+	"twice/internal/lab/host/rpc"
 )
 
 // Host is a machine that runs commands. Its methods may be called concurrently.
@@ -31,6 +32,17 @@ type Host interface {
 	End(ctx context.Context, log io.Writer, filesDir string) ([]Outcome, error)
 	// Close lets the host go. A trial that is still open is reset.
 	Close() error
+}
+
+// Served is a Host with an agent, whose services can be called and whose clock
+// can be set against the controller's. See Agent.
+type Served interface {
+	Host
+	Conn() *rpc.Conn
+	SyncClock(context.Context) error
+	ToHost(clock.Time) clock.Time
+	FromHost(clock.Time) clock.Time
+	ClockError() time.Duration
 }
 
 // Info identifies a host.

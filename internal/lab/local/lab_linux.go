@@ -31,7 +31,7 @@ func New(o Options) (lab.Lab, error) {
 		return nil, err
 	}
 	l := &localLab{Options: o, cores: len(cores), info: lab.Info{
-		Kind: "local", Speed: o.Speed, Live: maxLive, Own: true,
+		Name: "local", Hosts: experiment.Roles, Speed: o.Speed, Live: maxLive, Own: true, Namespaces: true,
 		Duration: time.Second, Overhead: 120 * time.Millisecond,
 	}}
 	why := whyShared(len(cores))
@@ -97,15 +97,14 @@ func (l *localLab) Reserve(ctx context.Context) (release func(), err error) {
 	return release, err
 }
 
-// placement returns the CPUs of the three hosts for a case.
-func (l *localLab) placement(c *experiment.Case) (source, dut, sink []int) {
+// placement returns each host's CPUs in a case.
+func (l *localLab) placement(c *experiment.Case) map[string][]int {
 	n := cmp.Or(c.Device.Cores, 1)
-	source, dut, sink = l.cpus[:n], l.cpus[len(l.cpus)-n:], l.cpus[:1]
+	source, dut, sink := l.cpus[:n], l.cpus[len(l.cpus)-n:], l.cpus[:1]
 	if l.info.SharedCore {
-		return source, source, dut
-	}
-	if len(l.cpus) > 2*n {
+		dut, sink = source, dut
+	} else if len(l.cpus) > 2*n {
 		sink = l.cpus[n : n+1]
 	}
-	return source, dut, sink
+	return map[string][]int{experiment.Source: source, experiment.DUT: dut, experiment.Sink: sink}
 }

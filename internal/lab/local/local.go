@@ -4,14 +4,6 @@ package local
 
 import "io"
 
-// The ports of labs that Twice builds.
-const (
-	SourcePort = "src0"
-	InPort     = "in0"
-	OutPort    = "out0"
-	SinkPort   = "sink0"
-)
-
 // Options shape a local lab.
 type Options struct {
 	Cores      int     // the most that any case forwards on

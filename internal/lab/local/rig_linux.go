@@ -16,10 +16,10 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/base/sched"
 	"twice/internal/base/shell"
-	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/host"
 	"twice/internal/plan/device"
+	"twice/internal/plan/path"
 )
 
 // rig is one trial's namespaces:
@@ -27,77 +27,64 @@ import (
 //	source          dut           sink
 //	  src0 ──── in0     out0 ──── sink0
 type rig struct {
-	c       *experiment.Case
+	path    *path.Path
 	nodes   []*lab.Node
 	spaces  []*Namespace
 	threads []int // that forward for the device
 	perCore int   // how many of them share a core
 }
 
-func (l *localLab) Start(ctx context.Context, c *experiment.Case, _ string) (lab.Rig, error) {
-	sourceCPUs, dutCPUs, sinkCPUs := l.placement(c)
-	source := &experiment.Host{Name: experiment.Source, Port: SourcePort, CPUs: sourceCPUs}
-	dut := &experiment.Host{Name: experiment.DUT, In: InPort, Out: OutPort, CPUs: dutCPUs}
-	sink := &experiment.Host{Name: experiment.Sink, Port: SinkPort, CPUs: sinkCPUs}
-	specs := []*experiment.Host{source, dut, sink}
-	switch c.Device.Mode {
-	case experiment.Wire:
-		specs = []*experiment.Host{source, sink}
-	case experiment.Receive:
-		specs, dut.Out = specs[:2], ""
+func (l *localLab) Start(ctx context.Context, p *path.Path, _ string) (lab.Rig, error) {
+	r, cpus := &rig{path: p, spaces: make([]*Namespace, len(p.Hops))}, l.placement(p.Case)
+	for _, h := range p.Hops {
+		spec := *h.Host
+		spec.CPUs = cpus[h.Name]
+		r.nodes = append(r.nodes, &lab.Node{Spec: &spec})
 	}
-	r := &rig{c: c, spaces: make([]*Namespace, len(specs))}
-	var starts errgroup.Group
-	for i, spec := range specs {
-		starts.Go(func() (err error) {
-			r.spaces[i], err = Spawn(ctx, spec.Name, spec.CPUs)
-			return err
-		})
-	}
-	err := starts.Wait()
-	if err == nil {
-		for i, spec := range specs {
-			r.nodes = append(r.nodes, &lab.Node{Spec: spec, Host: r.spaces[i].Agent})
-		}
-		err = r.wire(len(sourceCPUs))
-	}
-	if err == nil && !l.info.SharedCore && c.Device.Mode != experiment.Wire {
-		err = r.isolate(dutCPUs)
-	}
-	if err != nil {
+	if err := r.start(ctx, !l.info.SharedCore && p.Device != nil); err != nil {
 		return nil, errors.Join(err, r.Stop())
 	}
 	return r, nil
 }
 
-// wire joins each host to the next.
-func (r *rig) wire(queues int) error {
-	for i := range len(r.nodes) - 1 {
-		left, right := r.nodes[i].Spec, r.nodes[i+1].Spec
-		err := Join(r.spaces[i], cmp.Or(left.Port, left.Out), r.spaces[i+1], cmp.Or(right.Port, right.In), r.c.MTU(), queues)
-		if err != nil {
+func (r *rig) start(ctx context.Context, ownCore bool) error {
+	var starts errgroup.Group
+	for i, n := range r.nodes {
+		starts.Go(func() (err error) {
+			if r.spaces[i], err = Spawn(ctx, n.Spec.Name, n.Spec.CPUs); err == nil {
+				n.Host = r.spaces[i].Agent
+			}
+			return err
+		})
+	}
+	if err := starts.Wait(); err != nil {
+		return err
+	}
+	for i, h := range r.path.Hops[1:] {
+		if err := Join(r.spaces[i], r.path.Hops[i], r.spaces[i+1], h, len(r.nodes[0].Spec.CPUs)); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// MAC returns the address of a port in labs that Twice builds.
-func MAC(port string) net.HardwareAddr {
-	link := map[string][2]byte{SourcePort: {0, 2}, InPort: {0, 1}, OutPort: {1, 1}, SinkPort: {1, 2}}[port]
-	if link == [2]byte{} {
+	if !ownCore {
 		return nil
 	}
-	return net.HardwareAddr{2, 0, 0, 0, link[0], link[1]}
+	return r.isolate(r.nodes[1].Spec.CPUs)
 }
 
-// Join connects two namespaces by a veth pair, and brings it up. An mtu of 0 is the default.
-func Join(a *Namespace, aPort string, b *Namespace, bPort string, mtu, queues int) error {
+// MAC reads an address of package path.
+func MAC(text string) net.HardwareAddr {
+	mac, _ := net.ParseMAC(text)
+	return mac
+}
+
+// Join connects a hop to the next by a veth pair, and brings it up.
+func Join(a *Namespace, from *path.Hop, b *Namespace, to *path.Hop, queues int) error {
+	aPort, bPort := cmp.Or(from.Out, from.Port), cmp.Or(to.In, to.Port)
 	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.HardwareAddr, attrs.MTU = aPort, MAC(aPort), mtu
+	attrs.Name, attrs.HardwareAddr, attrs.MTU = aPort, MAC(cmp.Or(from.MACOut, from.MAC)), from.MTU
 	attrs.NumRxQueues, attrs.NumTxQueues = queues, queues
 	pair := netlink.NewVeth(attrs)
-	pair.PeerName, pair.PeerHardwareAddr, pair.PeerNamespace = bPort, MAC(bPort), netlink.NsPid(b.Pid)
+	pair.PeerName, pair.PeerHardwareAddr, pair.PeerNamespace = bPort, MAC(to.MAC), netlink.NsPid(b.Pid)
 	if err := a.Links.LinkAdd(pair); err != nil {
 		return fault.Unsupportedf("can't make a veth pair (%w); load the module as root with 'modprobe veth'", err)
 	}
@@ -112,11 +99,14 @@ func Join(a *Namespace, aPort string, b *Namespace, bPort string, mtu, queues in
 }
 
 func (r *rig) isolate(cpus []int) (err error) {
+	source, dut := r.path.Hops[0], r.path.Device
 	r.perCore = 1
-	if r.threads, err = isolate(r.spaces[0], SourcePort, r.spaces[1], InPort, cpus); err != nil || !r.c.BothWays() {
+	r.threads, err = isolate(r.spaces[0], source.Port, r.spaces[1], dut.In, cpus)
+	if err != nil || !r.path.Case.BothWays() {
 		return err
 	}
-	back, err := isolate(r.spaces[2], SinkPort, r.spaces[1], OutPort, cpus)
+	next := r.path.Hops[2]
+	back, err := isolate(r.spaces[2], cmp.Or(next.In, next.Port), r.spaces[1], dut.Out, cpus)
 	r.threads, r.perCore = append(r.threads, back...), 2
 	return err
 }
@@ -139,7 +129,7 @@ func (r *rig) DeviceTime() (ran, waited time.Duration, err error) {
 // contain must be put back, though.
 func (r *rig) Restart(ctx context.Context, _ io.Writer) error {
 	for _, n := range r.nodes {
-		for _, name := range hostWide(r.c.Tuning[n.Spec.Name]) {
+		for _, name := range hostWide(r.path.Case.Tuning[n.Spec.Name]) {
 			path, _ := device.SysctlPath(name)
 			old, err := os.ReadFile(path)
 			if err != nil {

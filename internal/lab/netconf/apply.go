@@ -49,7 +49,7 @@ func (a *applier) announce(changes []device.Change) time.Duration {
 func (a *applier) call(ctx context.Context, changes []device.Change) error {
 	ctx, cancel := context.WithTimeout(ctx, a.announce(changes))
 	defer cancel()
-	result, err := applyMethod.Call(ctx, linuxAgent(a.host), changes)
+	result, err := ApplyMethod.Call(ctx, linuxAgent(a.host), changes)
 	if err != nil {
 		return host.Named(a.host.Info().Name, err)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -32,7 +33,7 @@ for p in iptables-nft iptables-legacy; do $p -A INPUT -p tcp --dport 23 -m comme
 const state = `ip -d link show | sed 's/<.*,UP.*>/UP/; s/<.*>//; s/ state [A-Z]*//; s/qdisc [a-z]*//; s/link-netns[a-z]* [0-9]*//'
 ip -o addr show scope global | sed 's/valid_lft.*//'
 ip -4 route show | sed 's/ linkdown//'; ip -6 route show | grep -v fe80 || :
-ip neigh show nud permanent
+ip neigh show nud permanent | sort
 grep -rs . /proc/sys/net/ipv[46]/conf /proc/sys/net/ipv4/ip_forward /proc/sys/net/bridge /proc/sys/net/netfilter/*timeout* | sort
 nft list tables | sort | while read -r table; do nft -s list $table 2>/dev/null; done
 for p in iptables-legacy ip6tables-legacy; do $p-save | grep -v '^[#*]\|^COMMIT\|ACCEPT \[' || :; done
@@ -288,7 +289,7 @@ func TestThePortWithTheDefaultRouteIsSpared(t *testing.T) {
 	r.dut.sh(t, "ip link set in0 up; ip route add default dev in0")
 	for _, d := range []experiment.Device{{Mode: experiment.Bridge}, {Mode: experiment.Route, Jail: true}} {
 		_, err := r.apply(t, r.setup(d, ""))
-		wantError(t, err, fault.Input, "in0 carries the host's default route")
+		wantError(t, err, fault.Input, "in0 carries a default route")
 	}
 }
 
@@ -296,5 +297,40 @@ func TestBootSettingsNeverReachTheLocalMachine(t *testing.T) {
 	changes := []device.Change{{Kind: device.Command, Name: "edit the boot loader", Script: "exit 1", Lasting: true}}
 	if _, err := Apply(t.Context(), startNode(t, "dut", native).Host, changes, nil); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("got %v, want a refusal", err)
+	}
+}
+
+// Namespaces of the local lab are set up by netlink, and other hosts by ip.
+func TestBothWaysOfSettingUpLeaveTheSameKernel(t *testing.T) {
+	const own = "ip link set in0 up; ip addr add 198.18.0.1/24 dev in0; ip route add 198.18.16.0/20 via 198.18.0.9\n"
+	for name, d := range map[string]experiment.Device{
+		"route":        {Mode: experiment.Route, Routes: 300, Rules: 3, NAT: true},
+		"bridge":       {Mode: experiment.Bridge, Rules: 3},
+		"bridge-route": {Mode: experiment.BridgeRoute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var changes []device.Change
+			var states [][]string
+			for _, way := range bothWays {
+				r := newRig(t, way)
+				if changes == nil {
+					s := r.setup(d, "")
+					s.MTU = 4000
+					var err error
+					changes, err = device.Plan(s)
+					check(t, err)
+				}
+				r.dut.sh(t, own)
+				_, err := Apply(t.Context(), r.dut.Host, changes, nil)
+				check(t, err)
+				// Timers run, and the peers' numbers are their namespaces'.
+				now := regexp.MustCompile(`_timer +[0-9.]+|@if[0-9]+`).ReplaceAllString(r.dut.sh(t, state), "")
+				states = append(states, strings.Split(now, "\n"))
+			}
+			if diff := cmp.Diff(states[0], states[1]); diff != "" {
+				t.Errorf("netlink (-) and ip (+) differ:\n%s", diff)
+			}
+		})
 	}
 }

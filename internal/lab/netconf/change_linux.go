@@ -44,8 +44,8 @@ func statusOf(err error) int {
 	return device.StatusFailed
 }
 
-func (s *service) apply(ctx context.Context, changes []device.Change) (applied, error) {
-	var result applied
+func (s *service) apply(ctx context.Context, changes []device.Change) (Applied, error) {
+	var result Applied
 	for i, c := range changes {
 		if err := ctx.Err(); err != nil {
 			return result, err
@@ -67,7 +67,7 @@ func (s *service) apply(ctx context.Context, changes []device.Change) (applied, 
 	return result, nil
 }
 
-func (s *service) change(ctx context.Context, c device.Change, result *applied) error {
+func (s *service) change(ctx context.Context, c device.Change, result *Applied) error {
 	switch c.Kind {
 	case device.Sysctl:
 		return setSysctl(c)
@@ -95,7 +95,7 @@ func (s *service) change(ctx context.Context, c device.Change, result *applied) 
 		}
 		return netlink.LinkSetMTU(link, c.Number)
 	case device.Address:
-		return netlink.AddrReplace(link, &netlink.Addr{IPNet: ipNet(c.Prefix), Flags: noDAD(c.Prefix)})
+		return netlink.AddrReplace(link, &netlink.Addr{IPNet: ipNet(c.Prefix), Broadcast: net.IPv4zero, Flags: noDAD(c.Prefix)})
 	case device.Neighbour:
 		mac, err := net.ParseMAC(c.Value)
 		if err != nil {
@@ -104,8 +104,13 @@ func (s *service) change(ctx context.Context, c device.Change, result *applied) 
 		return netlink.NeighSet(&netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT,
 			IP: c.Via.AsSlice(), HardwareAddr: mac})
 	case device.Route:
-		return netlink.RouteReplace(&netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(c.Prefix), Gw: c.Via.AsSlice(),
+		// It goes in front of any other to the same place, as with 'ip route prepend'.
+		err := netlink.RouteAddEcmp(&netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(c.Prefix), Gw: c.Via.AsSlice(),
 			Protocol: device.RouteProtocol, Priority: c.RouteMetric()})
+		if errors.Is(err, unix.EEXIST) {
+			return nil
+		}
+		return err
 	case device.Routes:
 		return addRoutes(ctx, link, c)
 	case device.NIC:
@@ -282,7 +287,7 @@ func (s *service) makeJail(ports []string) error {
 
 // attach uses XDP between physical ports. Between virtual ones it uses tc: there
 // XDP must copy each packet, and can send only to a peer that runs XDP too.
-func (s *service) attach(links []string, result *applied) error {
+func (s *service) attach(links []string, result *Applied) error {
 	ports, err := readPorts()
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@
 package netconf
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -16,33 +17,49 @@ import (
 	"twice/internal/experiment"
 	"twice/internal/lab/host"
 	"twice/internal/lab/host/rpc"
+	"twice/internal/packet/guard"
 	"twice/internal/plan/device"
 )
 
 // The agent's methods.
 const (
-	applyMethod rpc.Method[[]device.Change, applied]         = "netconf.apply"
-	portsMethod rpc.Method[struct{}, map[string]device.Port] = "netconf.ports"
-	countMethod rpc.Method[countRequest, device.Counters]    = "netconf.count"
+	ApplyMethod rpc.Method[[]device.Change, Applied]         = "netconf.apply"
+	PortsMethod rpc.Method[struct{}, map[string]device.Port] = "netconf.ports"
+	CountMethod rpc.Method[CountRequest, device.Counters]    = "netconf.count"
 )
 
-// applied lists the changes that failed. Only the last can have stopped the rest.
-type applied struct {
+// Applied lists the changes that failed. Only the last can have stopped the rest.
+type Applied struct {
 	Failures []device.Failure
 	Notes    []string
 }
 
-type countRequest struct {
+// CountRequest asks for the counters of ports, and of the state table.
+type CountRequest struct {
 	Ports []string
 	State bool
 }
 
 // linuxAgent returns the connection to a host's agent, if it has one on Linux.
 func linuxAgent(h host.Host) *rpc.Conn {
-	if agent, ok := h.(interface{ Conn() *rpc.Conn }); ok && h.Info().System == device.Linux {
+	if agent, ok := h.(host.Served); ok && h.Info().System == device.Linux {
 		return agent.Conn()
 	}
 	return nil
+}
+
+// Guard refuses ports that carry a host's default route. byFlag says whether
+// --default-route would allow them.
+func Guard(ctx context.Context, h host.Host, byFlag bool, ports ...string) error {
+	script, known := guard.Scripts[h.Info().System]
+	if !known {
+		return host.Named(h.Info().Name, fault.Unsupportedf("Twice can't read the routes of %s", h.Info().System))
+	}
+	text, err := run(ctx, h, script, nil, readTimeout)
+	for _, port := range ports {
+		err = cmp.Or(err, host.Named(h.Info().Name, guard.Parse(string(text)).Port(port, byFlag)))
+	}
+	return err
 }
 
 // Apply makes the changes in order, and lists them in log, which may be nil.
@@ -62,6 +79,11 @@ func Apply(ctx context.Context, h host.Host, changes []device.Change, log io.Wri
 			return nil, host.Named(h.Info().Name, fault.Unsupportedf("cannot %s: the host has no boot loader of its own; "+
 				"use a lab whose host is a machine that reboots", c))
 		}
+		if (c.Kind == device.Bridge || c.Kind == device.Jail) && !h.Info().Disposable {
+			if err := Guard(ctx, h, false, c.Ports...); err != nil {
+				return nil, err
+			}
+		}
 	}
 	if linuxAgent(h) != nil && h.Info().Disposable {
 		err = a.call(ctx, changes)
@@ -80,7 +102,7 @@ func Ports(ctx context.Context, h host.Host) (map[string]device.Port, error) {
 	if conn := linuxAgent(h); conn != nil {
 		ctx, cancel := context.WithTimeout(ctx, readTimeout)
 		defer cancel()
-		ports, err := portsMethod.Call(ctx, conn, struct{}{})
+		ports, err := PortsMethod.Call(ctx, conn, struct{}{})
 		return ports, host.Named(h.Info().Name, err)
 	}
 	output, err := run(ctx, h, device.PortsScript(h.Info().System), nil, readTimeout)
@@ -97,7 +119,7 @@ func Count(ctx context.Context, h host.Host, ports []string, d *experiment.Devic
 	if conn := linuxAgent(h); conn != nil {
 		ctx, cancel := context.WithTimeout(ctx, readTimeout)
 		defer cancel()
-		counters, err := countMethod.Call(ctx, conn, countRequest{ports, d != nil})
+		counters, err := CountMethod.Call(ctx, conn, CountRequest{ports, d != nil})
 		return counters, host.Named(h.Info().Name, err)
 	}
 	output, err := run(ctx, h, device.CountScript(h.Info().System, ports, d), nil, readTimeout)
@@ -132,14 +154,4 @@ func Missing(ctx context.Context, h host.Host, tools []device.Tool) error {
 		return host.Named(h.Info().Name, fault.Unsupportedf("%s", strings.ReplaceAll(lacks, "\n", "; ")))
 	}
 	return err
-}
-
-// ParseCounters reads the output of a lab file's counters command: lines of a
-// name and a whole number.
-func ParseCounters(text []byte) (device.Counters, error) {
-	counters, err := device.ParseCounters(text)
-	if err != nil {
-		return nil, fault.Inputf("the output of the counters command: %w", err)
-	}
-	return counters, nil
 }

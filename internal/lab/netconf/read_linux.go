@@ -67,7 +67,7 @@ func conntrackSlab() string {
 	return slabs.line
 }
 
-func readCounters(req countRequest) (device.Counters, error) {
+func readCounters(req CountRequest) (device.Counters, error) {
 	tool, err := ethtool.Open()
 	if err != nil {
 		return nil, err
@@ -108,10 +108,10 @@ func readPort(c device.Counters, tool *ethtool.Tool, name string) error {
 		return errors.New("the kernel gives none")
 	}
 	for key, n := range map[string]uint64{
-		"rx_packets": s.RxPackets, "rx_missed": s.RxMissedErrors + s.RxFifoErrors, "rx_dropped": s.RxDropped,
-		"rx_errors": s.RxErrors, "tx_packets": s.TxPackets, "tx_dropped": s.TxDropped,
+		device.RxPackets: s.RxPackets, device.RxMissed: s.RxMissedErrors + s.RxFifoErrors, device.RxDropped: s.RxDropped,
+		device.RxErrors: s.RxErrors, device.TxPackets: s.TxPackets, device.TxDropped: s.TxDropped,
 	} {
-		c[name+"."+key] = n
+		c[name+key] = n
 	}
 	qdiscs, err := port.Whole(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(link) })
 	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
@@ -119,7 +119,7 @@ func readPort(c device.Counters, tool *ethtool.Tool, name string) error {
 	}
 	for _, qdisc := range qdiscs {
 		if a := qdisc.Attrs(); a.Parent == netlink.HANDLE_ROOT && a.Statistics != nil && a.Statistics.Queue != nil {
-			c[name+".qdisc_dropped"], c[name+".qdisc_backlog"] = uint64(a.Statistics.Queue.Drops), uint64(a.Statistics.Queue.Qlen)
+			c[name+device.QdiscDropped], c[name+device.QdiscBacklog] = uint64(a.Statistics.Queue.Drops), uint64(a.Statistics.Queue.Qlen)
 		}
 	}
 	if stats, err := tool.Stats(name); err == nil { // many drivers keep none

@@ -26,12 +26,12 @@ type service struct {
 }
 
 func (s *service) Register(mux *rpc.Mux) {
-	applyMethod.Handle(mux, s.apply)
-	portsMethod.Handle(mux, func(context.Context, struct{}) (ports map[string]device.Port, err error) {
+	ApplyMethod.Handle(mux, s.apply)
+	PortsMethod.Handle(mux, func(context.Context, struct{}) (ports map[string]device.Port, err error) {
 		err = s.inJail(func() error { ports, err = readPorts(); return err })
 		return ports, err
 	})
-	countMethod.Handle(mux, func(_ context.Context, req countRequest) (counters device.Counters, err error) {
+	CountMethod.Handle(mux, func(_ context.Context, req CountRequest) (counters device.Counters, err error) {
 		err = s.inJail(func() error { counters, err = readCounters(req); return err })
 		return counters, err
 	})

@@ -11,6 +11,7 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
 	"twice/internal/lab/host"
+	"twice/internal/plan/path"
 )
 
 func (b *bench) stepRuns(machine string) bool {
@@ -87,7 +88,7 @@ func TestHostThatCannotBeReached(t *testing.T) {
 	dut := b.role("dut", "router")
 	dut.Recover = "echo >recovered; false"
 	start := func() error {
-		_, err := b.open(dut).Start(t.Context(), &experiment.Case{}, b.Dir)
+		_, err := b.open(dut).Start(t.Context(), &path.Path{Case: &experiment.Case{}}, b.Dir)
 		return err
 	}
 	b.Write("user_key.pub", b.Read("host_key.pub"))
@@ -125,7 +126,7 @@ func TestSecondControllerIsRefused(t *testing.T) {
 	bothWays(t, func(t *testing.T, b *bench, dut *experiment.Host) {
 		b.lease = 3 * time.Second
 		_, rig, _ := b.busy(dut, time.Minute)
-		_, err := b.open(dut).Start(t.Context(), &experiment.Case{}, b.Dir)
+		_, err := b.open(dut).Start(t.Context(), &path.Path{Case: &experiment.Case{}}, b.Dir)
 		wantError(t, err, fault.Rig, "host dut", "in use by \"process ")
 		if !errors.Is(err, host.ErrBusy) || b.Read("notes") != "" {
 			t.Errorf("the rival reset the trial: %q", b.Read("notes"))

@@ -6,6 +6,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/host"
+	"twice/internal/plan/path"
 )
 
 // defaultBootTimeout is how long a host has to come back, which servers with
@@ -66,13 +68,16 @@ func restarts(spec *experiment.Host) bool { return spec.Restart != "" && spec.Re
 func reboots(spec *experiment.Host) bool  { return spec.Restart == "reboot" }
 
 func (l *remoteLab) Info() lab.Info {
-	info := lab.Info{Kind: "remote", Speed: l.file.Speed, Live: 1, Duration: time.Second, Overhead: time.Second}
+	info := lab.Info{Name: "remote", Speed: l.file.Speed, Live: 1, Duration: time.Second, Overhead: time.Second}
 	if l.file.Speed > 0 {
 		// Only physical ports have a speed. Their queues, caches and clocks settle slowly.
 		info.Duration = 10 * time.Second
 	}
 	machines := map[string]bool{}
 	for _, spec := range l.file.Hosts {
+		if spec.Reachable() {
+			info.Hosts = append(info.Hosts, spec.Name)
+		}
 		if reboots(spec) {
 			machines[fmt.Sprint(spec.SSH, spec.Exec)] = true
 		}
@@ -108,29 +113,11 @@ func (l *remoteLab) Check(c *experiment.Case) error {
 
 // configuredBy names a setting that Twice can only honour from inside the device.
 func configuredBy(d experiment.Device) string {
-	switch {
-	case d.Firewall != "" && d.Firewall != "none":
-		return "dut.firewall"
-	case d.Rules > 0:
-		return "dut.rules"
-	case d.Table > 0:
-		return "dut.table"
-	case d.Stateful:
-		return "dut.stateful"
-	case d.NAT:
-		return "dut.nat"
-	case d.Ruleset != "":
-		return "dut.ruleset"
-	case d.Cores > 0:
-		return "dut.cores"
-	case d.Routes > 0:
-		return "dut.routes"
-	case d.Jail:
-		return "dut.jail"
-	case d.Mode == experiment.Fast, d.Mode == experiment.BridgeRoute, d.Mode == experiment.Receive:
-		return "dut.mode"
+	keys := d.Asks(experiment.SetUp)
+	if d.Mode == experiment.Fast || d.Mode == experiment.BridgeRoute || d.Mode == experiment.Receive {
+		keys = append(keys, "dut.mode")
 	}
-	return ""
+	return cmp.Or(keys...)
 }
 
 // Reserve has nothing to do: each host gives its role to one controller, from
@@ -139,14 +126,14 @@ func (l *remoteLab) Reserve(ctx context.Context) (func(), error) {
 	return func() {}, context.Cause(ctx)
 }
 
-func (l *remoteLab) Start(ctx context.Context, c *experiment.Case, dir string) (lab.Rig, error) {
+func (l *remoteLab) Start(ctx context.Context, p *path.Path, dir string) (lab.Rig, error) {
 	r := &rig{lab: l}
 	for _, m := range l.members {
 		r.nodes = append(r.nodes, &lab.Node{Spec: m.spec})
 	}
 	err := r.startConsoles(dir)
 	if err == nil {
-		err = each(l.members, func(m *member) error { return m.prepare(ctx, c, dir) })
+		err = each(l.members, func(m *member) error { return m.prepare(ctx, p.Case, dir) })
 	}
 	if err != nil {
 		r.stopConsoles()

@@ -15,6 +15,7 @@ import (
 	"twice/internal/lab"
 	"twice/internal/lab/host"
 	"twice/internal/lab/host/agent"
+	"twice/internal/plan/path"
 	"twice/internal/testenv/sshlab"
 )
 
@@ -67,7 +68,7 @@ func (b *bench) open(hosts ...*experiment.Host) lab.Lab {
 // begin starts a rig and opens the trial on each of its hosts.
 func (b *bench) begin(l lab.Lab, c *experiment.Case, trial host.Trial) lab.Rig {
 	b.t.Helper()
-	rig, err := l.Start(b.t.Context(), c, b.Dir+"/logs")
+	rig, err := l.Start(b.t.Context(), &path.Path{Case: c}, b.Dir+"/logs")
 	b.check(err)
 	trial.Env = map[string]string{"NOTES": b.Dir + "/notes"}
 	for _, n := range rig.Nodes() {

@@ -10,6 +10,7 @@ import (
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/host"
+	"twice/internal/plan/path"
 )
 
 func TestTrialIsCarriedOverAReboot(t *testing.T) {
@@ -144,8 +145,8 @@ func TestImageIsInstalledOnlyWhenItChanges(t *testing.T) {
 	if got := b.Read("installed"); got != "121rebuilt" {
 		t.Errorf("installed %q", got)
 	}
-	_, err := l.Start(t.Context(), with(""), b.Dir)
+	_, err := l.Start(t.Context(), &path.Path{Case: with("")}, b.Dir)
 	wantError(t, err, fault.Input, "has no dut.image")
-	_, err = l.Start(t.Context(), with(b.Write("bad", "bad")), b.Dir)
+	_, err = l.Start(t.Context(), &path.Path{Case: with(b.Write("bad", "bad"))}, b.Dir)
 	wantError(t, err, fault.Rig, "host dut", "install command", "exit status 1")
 }

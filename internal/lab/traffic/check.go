@@ -1,10 +1,8 @@
 package traffic
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strconv"
 	"time"
@@ -12,7 +10,7 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
 	"twice/internal/lab/traffic/netmap"
-	"twice/internal/packet/frame"
+	"twice/internal/plan/path"
 )
 
 // shortest is the least measure.duration in which tally.Blur is 1% at most.
@@ -20,39 +18,28 @@ const shortest = time.Second
 
 const useOwn = `use generator = "twice"`
 
-// Check says why a lab's generators can't do what a case asks. It touches no
-// host. l is nil for the local lab.
-func Check(l *experiment.Lab, m experiment.Measure, c *experiment.Case) error {
-	if l == nil {
-		l = &experiment.Lab{}
-	}
-	receiver := l.Host(experiment.Sink)
-	if c.Device.Mode == experiment.Receive {
-		receiver = l.Host(experiment.DUT)
+// Check says why a path's generators can't do what its case asks. It touches no host.
+func Check(p *path.Path, m experiment.Measure) error {
+	if m.Kind.Frames && len(p.Streams) == 0 {
+		return fault.Inputf("the kind %q needs a source and a sink; add them to the lab file", m.Kind)
 	}
 	var problems []error
-	for _, s := range c.Streams {
-		k := check{l, m, c, s, l.Host(s.From), receiver}
+	for _, s := range p.Streams {
+		k := check{p, m, s}
 		switch {
-		case !m.SendsFrames():
-			for _, h := range []*experiment.Host{k.sender, receiver} {
-				if h != nil && OwnsPort(h) {
+		case !m.Kind.Frames:
+			for _, h := range []*path.Hop{s.Sender, s.Receiver} {
+				if OwnsPort(h.Host) {
 					return k.refuse(h, "keeps its port from the kernel, which the kind %q needs; %s", m.Kind, useOwn)
 				}
 			}
-			continue
-		case s.Args != "" && !outside(k.sender):
-			return fault.Inputf("%s is for an outside generator, and this lab uses Twice's own; remove it", c.At("traffic.args"))
-		case k.sender == nil || receiver == nil || !Outside(k.sender, receiver):
-			continue
-		}
-		if err := k.shape(); err != nil {
-			return err
-		}
-		problems = append(problems, k.sends(k.sender, s), k.counts(receiver))
-		if s.Both {
-			s.Src, s.Dst, s.SrcPort, s.DstPort, s.VLAN = s.Dst, s.Src, s.DstPort, s.SrcPort, s.VLANOut
-			problems = append(problems, k.sends(receiver, s), k.counts(k.sender))
+		case s.Args != "" && !s.Back && !s.Sender.Outside():
+			return fault.Inputf("%s is for an outside generator, and this lab uses Twice's own; remove it", p.Case.At("traffic.args"))
+		case s.Sender.Outside() || s.Receiver.Outside():
+			if err := k.shape(); err != nil {
+				return err
+			}
+			problems = append(problems, k.sends(), k.counts())
 		}
 	}
 	return errors.Join(problems...)
@@ -60,35 +47,33 @@ func Check(l *experiment.Lab, m experiment.Measure, c *experiment.Case) error {
 
 // check is a stream that has an outside generator at one end or both.
 type check struct {
-	lab              *experiment.Lab
-	measure          experiment.Measure
-	c                *experiment.Case
-	stream           experiment.Stream
-	sender, receiver *experiment.Host
+	*path.Path
+	measure experiment.Measure
+	stream  path.Stream
 }
 
 // refuse says what another generator could do.
-func (k check) refuse(h *experiment.Host, format string, args ...any) error {
+func (k check) refuse(h *path.Hop, format string, args ...any) error {
 	return fault.As(fault.Input, fault.Unsupportedf("%s: %s on host %s %s", h.Place, h.Generator, h.Name, fmt.Sprintf(format, args...)))
 }
 
 // shape checks what holds for either end.
 func (k check) shape() error {
-	for _, h := range []*experiment.Host{k.sender, k.receiver} {
+	for _, h := range []*path.Hop{k.stream.Sender, k.stream.Receiver} {
 		p, known := programs[h.Generator]
 		_, notNumber := strconv.ParseUint(h.Port, 10, 8)
 		switch {
-		case !outside(h):
+		case !h.Outside():
 		case !known:
 			return k.refuse(h, "is unknown to this version of Twice; %s", useOwn)
-		case !slices.Contains([]string{"forwarding", "throughput", "loss"}, k.measure.Kind):
+		case !k.Kind.Outside:
 			return k.refuse(h, `serves the kinds "forwarding", "throughput" and "loss", not %q; %s on both testers`, k.measure.Kind, useOwn)
 		case h.SSH == "" && len(h.Exec) == 0 || h.Name == experiment.DUT:
 			return k.refuse(h, "needs a tester of your own, with ssh or exec; give it one, or %s", useOwn)
-		case len(k.c.Streams) > 1 || k.stream.Drop:
+		case len(k.Case.Streams) > 1 || k.stream.Drop:
 			return k.refuse(h, "can't tell streams apart; send only the main stream, or %s on all testers", useOwn)
 		case k.stream.Both && !p.duplex:
-			return k.refuse(h, `can't send and count on one port; set %s to "one-way", or %s or %q`, k.c.At("traffic.direction"), useOwn, tRex)
+			return k.refuse(h, `can't send and count on one port; set %s to "one-way", or %s or %q`, k.Case.At("traffic.direction"), useOwn, experiment.TRex)
 		case k.measure.Duration != 0 && k.measure.Duration < shortest:
 			return k.refuse(h, "can't time a load of %v well enough; set measure.duration to %v or more", k.measure.Duration, shortest)
 		case p.ownsPort && h.NoAgent:
@@ -106,14 +91,14 @@ func (k check) shape() error {
 	return nil
 }
 
-func (k check) counts(h *experiment.Host) error {
-	dut, mode := k.lab.Host(experiment.DUT), k.c.Device.Mode
+func (k check) counts() error {
+	h := k.stream.Receiver
 	// A device that Twice doesn't set up has its neighbours from the user.
-	addressed := mode != experiment.Custom && (dut == nil || dut.Reachable() || mode == experiment.Wire || mode == experiment.Bridge)
+	addressed := k.Case.Device.Mode != experiment.Custom && (k.Device == nil || k.Device.Reachable() || k.OneLink())
 	switch p := programs[h.Generator]; {
-	case !outside(h):
+	case !h.Outside():
 	case p.sink == nil:
-		return k.refuse(h, "is only a source; %s, %q or %q to count", useOwn, pktGen, tRex)
+		return k.refuse(h, "is only a source; %s, %q or %q to count", useOwn, experiment.PktGen, experiment.TRex)
 	case p.ownsPort && h.MAC == "" && addressed:
 		return k.refuse(h, "hides its port's MAC address from the kernel, and frames must be sent to it; give it as mac")
 	case len(h.CPUs) > 1:
@@ -122,29 +107,29 @@ func (k check) counts(h *experiment.Host) error {
 	return nil
 }
 
-func (k check) sends(h *experiment.Host, s experiment.Stream) error {
-	if !outside(h) {
+func (k check) sends() error {
+	s, h := k.stream, k.stream.Sender
+	if !h.Outside() {
 		return nil
 	}
-	p, at := programs[h.Generator], k.c.At
-	dut, oneLink := k.lab.Host(experiment.DUT), k.c.Device.Mode == experiment.Wire || k.c.Device.Mode == experiment.Bridge
-	lacksMAC := dut != nil && !dut.Reachable() && !oneLink && (h == k.sender && dut.MAC == "" || h != k.sender && dut.MACOut == "")
+	p, at := programs[h.Generator], k.Case.At
+	lacksMAC := s.NextMAC == "" && !k.Device.Reachable()
 	switch {
 	case s.TCP && !p.tcp:
-		return k.refuse(h, `sends no TCP; set %s to "udp", or %s or %q`, at("traffic.protocol"), useOwn, tRex)
+		return k.refuse(h, `sends no TCP; set %s to "udp", or %s or %q`, at("traffic.protocol"), useOwn, experiment.TRex)
 	case s.IP == 6 && !p.ipv6:
-		return k.refuse(h, "sends no IPv6 for Twice; set %s to 4, or %s or %q", at("traffic.ip"), useOwn, tRex)
+		return k.refuse(h, "sends no IPv6 for Twice; set %s to 4, or %s or %q", at("traffic.ip"), useOwn, experiment.TRex)
 	case s.VLAN != 0 && !p.vlan:
-		return k.refuse(h, "sends no VLAN tags; remove %s, or %s or %q", at("traffic.vlan"), useOwn, tRex)
+		return k.refuse(h, "sends no VLAN tags; remove %s, or %s or %q", at("traffic.vlan"), useOwn, experiment.TRex)
 	case slices.Min(s.Sizes) != slices.Max(s.Sizes) && !p.mixes:
-		return k.refuse(h, "sends one size; set %s to the mix's mean, %.0f, or %s or %q", at("traffic.size"), s.Sizes.Mean(), useOwn, tRex)
+		return k.refuse(h, "sends one size; set %s to the mix's mean, %.0f, or %s or %q", at("traffic.size"), s.Sizes.Mean(), useOwn, experiment.TRex)
 	case slices.Max(s.Sizes) > p.maxSize:
 		return k.refuse(h, "sends frames of at most %d bytes; lower %s, or %s", p.maxSize, at("traffic.size"), useOwn)
 	case s.Flows > p.maxFlows:
-		return k.refuse(h, "sends at most %d flows; lower %s, or %s or %q", p.maxFlows, at("traffic.flows"), useOwn, tRex)
+		return k.refuse(h, "sends at most %d flows; lower %s, or %s or %q", p.maxFlows, at("traffic.flows"), useOwn, experiment.TRex)
 	case s.Trains:
 		return k.refuse(h, "sends no trains; remove %s, or %s", at("traffic.trains"), useOwn)
-	case s.Args != "" && h.Generator != pktGen:
+	case s.Args != "" && h.Generator != experiment.PktGen:
 		return k.refuse(h, "got its arguments when it was started; remove %s", at("traffic.args"))
 	case lacksMAC && (p.ownsPort || h.NoAgent):
 		return k.refuse(h, "can't ask for the gateway's MAC address; give the device's mac (and mac_out for the way back)")
@@ -152,15 +137,15 @@ func (k check) sends(h *experiment.Host, s experiment.Stream) error {
 	if _, err := netmap.ParseArgs(s.Args); err != nil {
 		return fault.Inputf("%s: %w", at("traffic.args"), err)
 	}
-	frames := k.frames(h, s)
-	if frames.Check() != nil { // it says why when the trial opens, with the real addresses
+	frames := s.Frames(s.Src, s.Dst)
+	if frames.Check() != nil { // it says why when the trial opens
 		return nil
 	}
 	grid, err := frames.Grid(p.counting(s.IP))
 	if err != nil {
 		return k.refuse(h, "can't send %s: %v", at("traffic.flows"), err)
 	}
-	if d := k.c.Device; h.Generator == pktGen && !netmap.SumsHold(s.IP, grid) && (d.Stateful || d.NAT || d.Ruleset != "") {
+	if d := k.Case.Device; h.Generator == experiment.PktGen && !netmap.SumsHold(s.IP, grid) && (d.Stateful || d.NAT || d.Ruleset != "") {
 		remedy := fmt.Sprintf(`give traffic.src a prefix with %d addresses or more, such as "198.18.128.0/17"`, s.Flows)
 		if s.IP == 6 {
 			remedy = "set traffic.ip to 4"
@@ -168,16 +153,4 @@ func (k check) sends(h *experiment.Host, s experiment.Stream) error {
 		return k.refuse(h, "gets UDP checksums wrong for these flows, and a firewall keeps no state for such frames; %s, or %s", remedy, useOwn)
 	}
 	return nil
-}
-
-// frames describes what h sends, with as many addresses as the lab will choose.
-func (k check) frames(h *experiment.Host, s experiment.Stream) frame.Stream {
-	src, dst := experiment.DefaultRanges(s.IP)
-	if k.sender.Name != experiment.Source || slices.ContainsFunc(k.sender.Address, func(p netip.Prefix) bool { return p.Addr().Is6() == (s.IP == 6) }) {
-		src = dst // one address
-	}
-	if h != k.sender {
-		src, dst = dst, src
-	}
-	return s.Frames(cmp.Or(s.Src, src), cmp.Or(s.Dst, dst))
 }

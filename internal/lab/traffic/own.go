@@ -15,20 +15,22 @@ import (
 	"twice/internal/packet/sink"
 )
 
+// The agent's methods.
 var (
-	openSource = rpc.Method[generator.Config, Mode]("source/open")
-	send       = rpc.Method[[]generator.Slice, []generator.Sent]("source/send")
-	openSink   = rpc.Method[sink.Config, Mode]("sink/open")
-	read       = rpc.Method[reading, sink.Counts]("sink/read")
+	OpenSourceMethod = rpc.Method[generator.Config, Mode]("source/open")
+	SendMethod       = rpc.Method[[]generator.Slice, []generator.Sent]("source/send")
+	OpenSinkMethod   = rpc.Method[sink.Config, Mode]("sink/open")
+	ReadMethod       = rpc.Method[Reading, sink.Counts]("sink/read")
 )
 
-type reading struct {
+// Reading asks a sink for the counts of slices.
+type Reading struct {
 	IDs  []uint16
 	Take bool
 }
 
 type ownSource struct {
-	agent *host.Agent
+	agent host.Served
 	mode  Mode
 }
 
@@ -41,7 +43,7 @@ func (s ownSource) Send(ctx context.Context, plan []generator.Slice) ([]generato
 			plan[i].Start = s.agent.ToHost(plan[i].Start)
 		}
 	}
-	sent, err := send.Call(ctx, s.agent.Conn(), plan)
+	sent, err := SendMethod.Call(ctx, s.agent.Conn(), plan)
 	for i := range sent {
 		sent[i].Start, sent[i].End = s.agent.FromHost(sent[i].Start), s.agent.FromHost(sent[i].End)
 		for p, at := range sent[i].Probes {
@@ -52,7 +54,7 @@ func (s ownSource) Send(ctx context.Context, plan []generator.Slice) ([]generato
 }
 
 type ownSink struct {
-	agent   *host.Agent
+	agent   host.Served
 	mode    Mode
 	streams int
 }
@@ -60,7 +62,7 @@ type ownSink struct {
 func (s ownSink) Mode() Mode { return s.mode }
 
 func (s ownSink) Read(ctx context.Context, ids []uint16, take bool) (sink.Counts, error) {
-	counts, err := read.Call(ctx, s.agent.Conn(), reading{ids, take})
+	counts, err := ReadMethod.Call(ctx, s.agent.Conn(), Reading{ids, take})
 	for _, row := range counts.Slices {
 		for i := range row {
 			if row[i].Last != 0 {
@@ -95,7 +97,7 @@ func (s *service) parts() (*generator.Generator, *sink.Sink) {
 func (s *service) Register(mux *rpc.Mux) {
 	resolve.Handle(mux, resolveHere)
 	s.server.register(mux)
-	openSource.Handle(mux, func(_ context.Context, c generator.Config) (_ Mode, err error) {
+	OpenSourceMethod.Handle(mux, func(_ context.Context, c generator.Config) (_ Mode, err error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.generator != nil {
@@ -106,7 +108,7 @@ func (s *service) Register(mux *rpc.Mux) {
 		}
 		return Mode{s.generator.Mode(), s.generator.Fallback()}, nil
 	})
-	openSink.Handle(mux, func(_ context.Context, c sink.Config) (_ Mode, err error) {
+	OpenSinkMethod.Handle(mux, func(_ context.Context, c sink.Config) (_ Mode, err error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.sink != nil {
@@ -117,13 +119,13 @@ func (s *service) Register(mux *rpc.Mux) {
 		}
 		return Mode{s.sink.Mode(), s.sink.Fallback()}, nil
 	})
-	send.Handle(mux, func(ctx context.Context, plan []generator.Slice) ([]generator.Sent, error) {
+	SendMethod.Handle(mux, func(ctx context.Context, plan []generator.Slice) ([]generator.Sent, error) {
 		if g, _ := s.parts(); g != nil {
 			return g.Send(ctx, plan)
 		}
 		return nil, errNotOpen
 	})
-	read.Handle(mux, func(_ context.Context, r reading) (sink.Counts, error) {
+	ReadMethod.Handle(mux, func(_ context.Context, r Reading) (sink.Counts, error) {
 		switch _, k := s.parts(); {
 		case k == nil:
 			return sink.Counts{}, errNotOpen

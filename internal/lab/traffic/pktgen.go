@@ -13,6 +13,7 @@ import (
 	"twice/internal/base/clock"
 	"twice/internal/base/fault"
 	"twice/internal/base/shell"
+	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/host"
 	"twice/internal/lab/netconf"
@@ -61,7 +62,7 @@ type pktGenSource struct {
 func openPktGenSource(ctx context.Context, n *lab.Node, what sending) (sender, error) {
 	port, facts, err := pktGenPort(ctx, n)
 	if err == nil && what.Guarded {
-		err = guardRoute(ctx, n, port.Name, sparePortFlag)
+		err = netconf.Guard(ctx, n.Host, true, port.Name)
 	}
 	if err != nil {
 		return nil, err
@@ -76,9 +77,9 @@ func openPktGenSource(ctx context.Context, n *lab.Node, what sending) (sender, e
 
 func (s *pktGenSource) Mode() Mode {
 	if !netmap.SumsHold(s.Stream.IP(), s.Grid) {
-		return Mode{pktGen, "it gets UDP checksums wrong in IPv6 and where ports vary, which matters only to a device that checks them"}
+		return Mode{experiment.PktGen, "it gets UDP checksums wrong in IPv6 and where ports vary, which matters only to a device that checks them"}
 	}
-	return Mode{Name: pktGen}
+	return Mode{Name: experiment.PktGen}
 }
 
 func (s *pktGenSource) send(ctx context.Context, o tally.Order) (tally.Run, error) {
@@ -155,7 +156,7 @@ func (s *pktGenSource) stopInTime(ctx context.Context, out *pktGenOutput, o tall
 func openPktGenSink(ctx context.Context, n *lab.Node, c sink.Config) (Sink, error) {
 	port, _, err := pktGenPort(ctx, n)
 	if err == nil { // netmap takes the port from the host for the whole trial, so no flag allows this
-		err = guardRoute(ctx, n, port.Name, sparePort)
+		err = netconf.Guard(ctx, n.Host, false, port.Name)
 	}
 	if err != nil {
 		return nil, err
@@ -176,7 +177,7 @@ func openPktGenSink(ctx context.Context, n *lab.Node, c sink.Config) (Sink, erro
 	if _, err := report(ctx, pktGenStart); err != nil {
 		return nil, err
 	}
-	return &timedSink{mode: Mode{pktGen, countsAll}, streams: c.Streams, count: func(ctx context.Context) (arrived, error) {
+	return &timedSink{mode: Mode{experiment.PktGen, countsAll}, streams: c.Streams, count: func(ctx context.Context) (arrived, error) {
 		return report(ctx, pktGenSilence)
 	}}, nil
 }

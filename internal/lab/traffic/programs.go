@@ -2,7 +2,6 @@ package traffic
 
 import (
 	"context"
-	"slices"
 
 	"twice/internal/experiment"
 	"twice/internal/lab"
@@ -11,13 +10,6 @@ import (
 	"twice/internal/packet/ether"
 	"twice/internal/packet/frame"
 	"twice/internal/packet/sink"
-)
-
-// The outside generators, as the lab file names them.
-const (
-	pktGen     = "pkt-gen"
-	tRex       = "trex"
-	dpdkPktgen = "dpdk-pktgen"
 )
 
 // program is what an outside generator can do. Each sends one stream from a port.
@@ -38,16 +30,16 @@ type program struct {
 }
 
 var programs = map[string]program{
-	pktGen: {
+	experiment.PktGen: {
 		ipv6: true, maxSize: ether.MaxFrame, maxFlows: frame.MaxFlows, counting: netmap.Counting,
 		source: openPktGenSource, sink: openPktGenSink,
 	},
-	tRex: {
+	experiment.TRex: {
 		ownsPort: true, marks: true, duplex: true, punctual: true, tcp: true, vlan: true, mixes: true, ipv6: true,
 		maxSize: min(ether.MaxFrame, 9216), maxFlows: frame.MaxFlows, counting: together,
 		source: openServerSource, sink: openServerSink,
 	},
-	dpdkPktgen: {
+	experiment.DPDKPktgen: {
 		ownsPort: true, maxSize: dpdk.MaxSize, maxFlows: dpdk.MaxFlows, counting: together,
 		source: openServerSource,
 	},
@@ -55,23 +47,5 @@ var programs = map[string]program{
 
 func together(int) frame.Counting { return frame.Counting{Together: true} }
 
-func outside(h *experiment.Host) bool { return h != nil && h.Generator != "" && h.Generator != "twice" }
-
-// Outside reports whether any of the hosts uses an outside generator. A stream
-// between such hosts is cut into slices by the clock, not by its markers.
-func Outside(hosts ...*experiment.Host) bool { return slices.ContainsFunc(hosts, outside) }
-
 // Punctual reports whether a host's generator starts a slice at its Start.
-func Punctual(h *experiment.Host) bool { return !outside(h) || programs[h.Generator].punctual }
-
-// MTU returns what a tester's port needs for a case, or 0 for the usual.
-func MTU(h *experiment.Host, c *experiment.Case) int {
-	mtu := c.MTU()
-	for _, s := range c.Streams {
-		// pkt-gen holds the whole frame against the MTU, with its Ethernet header.
-		if length := slices.Max(s.Sizes) - ether.FCS; h.Generator == pktGen && s.From == h.Name && length > 1500 {
-			mtu = max(mtu, length)
-		}
-	}
-	return mtu
-}
+func Punctual(h *experiment.Host) bool { return !h.Outside() || programs[h.Generator].punctual }

@@ -17,7 +17,7 @@ import (
 // server is the controller's end of a port of TRex or Pktgen.
 type server struct {
 	node  *lab.Node
-	agent *host.Agent
+	agent host.Served
 	mac   string
 	what  sending
 }
@@ -49,7 +49,7 @@ func openServerSource(ctx context.Context, n *lab.Node, what sending) (sender, e
 	ports, err := netconf.Ports(ctx, n.Host)
 	for name, p := range ports {
 		if err == nil && strings.EqualFold(p.MAC, s.mac) {
-			err = guardRoute(ctx, n, name, sparePortFlag)
+			err = netconf.Guard(ctx, n.Host, true, name)
 		}
 	}
 	return s, err
@@ -73,7 +73,7 @@ func (s server) Counters(ctx context.Context) (device.Counters, error) {
 	c, err := countServer.Call(ctx, s.agent.Conn(), struct{}{})
 	port := s.node.Spec.Port
 	return device.Counters{
-		port + ".tx_packets": c.Sent, port + ".tx_dropped": c.Unsent, port + ".rx_packets": c.Received, port + ".rx_missed": c.Missed,
+		port + device.TxPackets: c.Sent, port + device.TxDropped: c.Unsent, port + device.RxPackets: c.Received, port + device.RxMissed: c.Missed,
 	}, err
 }
 

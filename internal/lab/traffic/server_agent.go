@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"twice/internal/base/clock"
+	"twice/internal/experiment"
 	"twice/internal/lab/host/rpc"
 	"twice/internal/lab/traffic/dpdk"
 	"twice/internal/lab/traffic/tally"
@@ -60,9 +61,9 @@ func (s *serverService) open(a serverAddress) (serverPort, error) {
 	switch {
 	case s.port != nil:
 		return s.port, nil
-	case a.Generator == tRex:
+	case a.Generator == experiment.TRex:
 		port, err = trex.Open(cmp.Or(a.Control, trex.Control), a.Port)
-	case a.Generator == dpdkPktgen:
+	case a.Generator == experiment.DPDKPktgen:
 		port, err = dpdk.Open(cmp.Or(a.Control, dpdk.Control), a.Port)
 	default:
 		err = errNotOpen

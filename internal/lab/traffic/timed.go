@@ -32,7 +32,7 @@ const countsAll = "it counts every frame, so a stray one can hide a lost one; ke
 // Behind fits a sink to the generator that sends to it.
 func Behind(k Sink, sender *experiment.Host) Sink {
 	own, ok := k.(ownSink)
-	if !ok || !outside(sender) {
+	if !ok || !sender.Outside() {
 		return k
 	}
 	marks, mode := programs[sender.Generator].marks, own.mode

@@ -36,34 +36,34 @@ type Mode struct {
 
 // OpenSource starts the node's generator.
 func OpenSource(ctx context.Context, n *lab.Node, c generator.Config, args string) (Source, error) {
-	if outside(n.Spec) {
+	if n.Spec.Outside() {
 		return openOutsideSource(ctx, n, c, args)
 	}
 	a, err := agentOf(n)
 	if err != nil {
 		return nil, err
 	}
-	mode, err := openSource.Call(ctx, a.Conn(), c)
+	mode, err := OpenSourceMethod.Call(ctx, a.Conn(), c)
 	return ownSource{a, mode}, err
 }
 
 // OpenSink starts the node's sink.
 func OpenSink(ctx context.Context, n *lab.Node, c sink.Config) (Sink, error) {
-	if outside(n.Spec) {
+	if n.Spec.Outside() {
 		return programs[n.Spec.Generator].sink(ctx, n, c)
 	}
 	a, err := agentOf(n)
 	if err != nil {
 		return nil, err
 	}
-	mode, err := openSink.Call(ctx, a.Conn(), c)
+	mode, err := OpenSinkMethod.Call(ctx, a.Conn(), c)
 	return ownSink{a, mode, c.Streams}, err
 }
 
-func agentOf(n *lab.Node) (*host.Agent, error) {
-	a, ok := n.Host.(*host.Agent)
+func agentOf(n *lab.Node) (host.Served, error) {
+	a, ok := n.Host.(host.Served)
 	if !ok {
-		return nil, fault.Unsupportedf("host %s: its generator needs Twice's agent there; install Twice on that host, or set generator = %q in the lab file", n.Spec.Name, pktGen)
+		return nil, fault.Unsupportedf("host %s: its generator needs Twice's agent there; install Twice on that host, or set generator = %q in the lab file", n.Spec.Name, experiment.PktGen)
 	}
 	return a, nil
 }

@@ -14,6 +14,7 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/packet/ether"
 	"twice/internal/packet/frame"
+	"twice/internal/packet/guard"
 	"twice/internal/packet/port/porttest"
 	"twice/internal/testenv/fuzz"
 )
@@ -189,11 +190,11 @@ func TestBenchmarkRanges(t *testing.T) {
 		"198.18.0.0/15": true, "198.19.255.255/32": true, "2001:2:0:ffff::/64": true,
 		"198.18.0.0/14": false, "198.20.0.0/32": false, "2001:2::/47": false, "2001:2:1::/64": false, "::ffff:198.18.0.1/128": false,
 	} {
-		if frame.Benchmark(netip.MustParsePrefix(prefix)) != want {
+		if allowed := guard.Destination(netip.MustParsePrefix(prefix)) == nil; allowed != want {
 			t.Errorf("%s: want %v", prefix, want)
 		}
 	}
-	if frame.Benchmark(netip.Prefix{}) {
+	if guard.Destination(netip.Prefix{}) == nil {
 		t.Error("no prefix counts as a benchmark range")
 	}
 }

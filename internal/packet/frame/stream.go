@@ -157,12 +157,10 @@ func layoutOf(ip int, tcp, vlan bool) layout {
 	return l
 }
 
-// Benchmark reports whether p lies inside the ranges set aside for benchmarks,
-// 198.18.0.0/15 and 2001:2::/48.
-func Benchmark(p netip.Prefix) bool {
-	set := netip.MustParsePrefix("2001:2::/48")
-	if p.Addr().Is4() {
-		set = netip.MustParsePrefix("198.18.0.0/15")
+// MTU returns what a frame of a size needs. A tag comes on top of the MTU.
+func MTU(size int, tagged bool) int {
+	if tagged {
+		size -= tagLen
 	}
-	return p.Bits() >= set.Bits() && set.Contains(p.Addr())
+	return size - ether.Header - ether.FCS
 }

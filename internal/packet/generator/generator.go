@@ -11,6 +11,7 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/packet/ether"
 	"twice/internal/packet/frame"
+	"twice/internal/packet/guard"
 )
 
 // Config describes a generator.
@@ -114,24 +115,20 @@ func (c Config) Check() error {
 		if c.Trains && (s.TCP || slices.Min(s.Sizes) != slices.Max(s.Sizes)) {
 			return fault.Inputf("trains are UDP frames of one size; send TCP or mixed sizes without trains")
 		}
-		if !c.AnyDestination && !frame.Benchmark(s.Dst) {
-			return fault.Inputf("destination %s is outside the benchmark ranges 198.18.0.0/15 and 2001:2::/48, "+
-				"so the load could reach a real network; choose one inside them, or pass --any-destination", s.Dst)
+		if err := guard.Destination(s.Dst); err != nil && !c.AnyDestination {
+			return err
 		}
 	}
 	return nil
 }
 
-// checkMTU refuses frames that the port can't carry. A tag comes on top of the MTU.
+// checkMTU refuses frames that the port can't carry.
 func (c Config) checkMTU(mtu int) error {
 	for _, s := range c.Streams {
-		around := ether.Header + ether.FCS
-		if s.VLAN != 0 {
-			around += 4
-		}
-		if size := slices.Max(s.Sizes); size > mtu+around {
+		size := slices.Max(s.Sizes)
+		if need := frame.MTU(size, s.VLAN != 0); need > mtu {
 			return fault.Inputf("a frame of %d bytes is too long for %s, whose MTU is %d; send at most %d bytes, or raise the MTU to %d",
-				size, c.Port, mtu, mtu+around, size-around)
+				size, c.Port, mtu, size-(need-mtu), need)
 		}
 	}
 	return nil

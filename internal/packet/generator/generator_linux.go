@@ -1,6 +1,7 @@
 package generator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,11 +61,9 @@ func (g *Generator) open() error {
 		return err
 	}
 	if !c.DefaultRouteOK {
-		if carries, err := p.CarriesDefaultRoute(); err != nil {
+		routes, err := p.Routes()
+		if err := cmp.Or(err, routes.Port(p.Name, true)); err != nil {
 			return err
-		} else if carries {
-			return fault.Inputf("port %s carries a default route, so the load could cut this host off or reach a real network; "+
-				"use a port set aside for tests, or pass --default-route", p.Name)
 		}
 	}
 	for _, cpu := range c.CPUs {

@@ -4,29 +4,30 @@ import (
 	"errors"
 	"fmt"
 
+	"twice/internal/packet/guard"
+
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// CarriesDefaultRoute reports whether a default route, of either family and in
-// any table, leaves through the port or through a bridge, bond or VLAN on it.
-func (p *Port) CarriesDefaultRoute() (bool, error) {
+// Routes reads where the default routes of the port's host leave.
+func (p *Port) Routes() (guard.Routes, error) {
+	r, names := guard.Routes{Above: map[string][]string{}}, map[int]string{}
 	links, err := Whole(p.netlink.LinkList)
 	if err != nil {
-		return false, fmt.Errorf("listing ports: %w", err)
+		return r, fmt.Errorf("listing ports: %w", err)
 	}
-	above := map[int]bool{p.Index: true}
-	for known := 0; known != len(above); {
-		known = len(above)
-		for _, link := range links {
-			a := link.Attrs()
-			if above[a.Index] && a.MasterIndex != 0 {
-				above[a.MasterIndex] = true
-			}
-			// A veth's parent is its peer, and an index from another namespace means nothing here.
-			if above[a.ParentIndex] && link.Type() != "veth" && a.NetNsID < 0 {
-				above[a.Index] = true
-			}
+	for _, link := range links {
+		names[link.Attrs().Index] = link.Attrs().Name
+	}
+	for _, link := range links {
+		a := link.Attrs()
+		if a.MasterIndex != 0 {
+			r.Above[a.Name] = append(r.Above[a.Name], names[a.MasterIndex])
+		}
+		// A veth's parent is its peer, and an index from another namespace means nothing here.
+		if a.ParentIndex != 0 && link.Type() != "veth" && a.NetNsID < 0 {
+			r.Above[names[a.ParentIndex]] = append(r.Above[names[a.ParentIndex]], a.Name)
 		}
 	}
 	for _, family := range []int{unix.AF_INET, unix.AF_INET6} {
@@ -34,26 +35,21 @@ func (p *Port) CarriesDefaultRoute() (bool, error) {
 			return p.netlink.RouteListFiltered(family, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
 		})
 		if err != nil {
-			return false, fmt.Errorf("listing routes: %w", err)
+			return r, fmt.Errorf("listing routes: %w", err)
 		}
 		for _, route := range routes {
 			if route.Dst != nil {
-				// VPNs take over the default with two routes of length 1.
-				if length, _ := route.Dst.Mask.Size(); length > 1 {
+				if bits, _ := route.Dst.Mask.Size(); !guard.IsDefault(bits) {
 					continue
 				}
 			}
-			if above[route.LinkIndex] {
-				return true, nil
-			}
+			r.Default = append(r.Default, names[route.LinkIndex])
 			for _, hop := range route.MultiPath {
-				if above[hop.LinkIndex] {
-					return true, nil
-				}
+				r.Default = append(r.Default, names[hop.LinkIndex])
 			}
 		}
 	}
-	return false, nil
+	return r, nil
 }
 
 // Whole repeats a listing that a change in the kernel interrupted.

@@ -125,7 +125,8 @@ func (c Change) Prefixes() iter.Seq[netip.Prefix] {
 	}
 }
 
-func family(addr netip.Addr) int {
+// Family returns an address's IP version.
+func Family(addr netip.Addr) int {
 	if addr.Is6() {
 		return 6
 	}

@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,7 +24,7 @@ func Firewall(system string, d experiment.Device) string {
 		return "none"
 	case d.Firewall != "":
 		return d.Firewall
-	case !d.Filters && !generates(d) && d.Ruleset == "":
+	case !d.Filters && d.Asks(experiment.Filter) == nil:
 		return "none"
 	case system == Linux:
 		return "nftables"
@@ -48,12 +49,10 @@ func Check(system string, d experiment.Device) error {
 	firewall := Firewall(system, d)
 	filters := firewall != "none"
 	switch {
-	case d.Mode == experiment.Wire:
-		return nil
-	case d.Mode == experiment.Custom && (filters || d.Routes > 0 || d.Jail):
-		return fault.Unsupportedf(`with dut.mode = "custom" Twice configures nothing, so no firewall, routes or jail: ` +
-			`set them up in a startup step, or use "route"`)
-	case d.Mode == experiment.Custom:
+	case d.Mode == experiment.Custom && d.Asks(experiment.SetUp) != nil:
+		return fault.Unsupportedf(`with dut.mode = "custom" Twice configures nothing, so no %s: `+
+			`set it up in a startup step, or use "route"`, d.Asks(experiment.SetUp)[0])
+	case d.Mode == experiment.Custom, d.Mode == experiment.Wire:
 		return nil
 	}
 	if err := known(system); err != nil {
@@ -63,7 +62,7 @@ func Check(system string, d experiment.Device) error {
 	case filters && !slices.Contains(firewalls[system], firewall):
 		return fault.Unsupportedf(`%s has no %s: set dut.firewall to "%s"`,
 			title(system), firewall, strings.Join(firewalls[system], `" or "`))
-	case !filters && (generates(d) || d.Ruleset != ""):
+	case !filters && d.Asks(experiment.Filter) != nil:
 		return fault.Unsupportedf(`dut.firewall = "none" loads no rules: leave it out, or name %q`, firewalls[system][0])
 	case d.Mode == experiment.Fast && system == OpenBSD:
 		return fault.Unsupportedf(`OpenBSD has no separate fast path: use dut.mode = "route"`)
@@ -81,6 +80,15 @@ func Check(system string, d experiment.Device) error {
 		return fault.Unsupportedf("OpenBSD's drivers choose their own queues: leave dut.cores out")
 	}
 	return nil
+}
+
+// CheckCase is Check, at the line that asks for what the system can't be.
+func CheckCase(system string, c *experiment.Case) error {
+	err := Check(system, c.Device)
+	if place := cmp.Or(c.Places["dut.firewall"], c.Places["dut.mode"]); err != nil && place != "" {
+		err = fmt.Errorf("%s: %w", place, err)
+	}
+	return fault.As(fault.Input, err)
 }
 
 func title(system string) string {

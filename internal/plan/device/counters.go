@@ -12,24 +12,35 @@ import (
 )
 
 // Counters is one reading of a host's counters. The keys are the same on every
-// system, and absent where it doesn't tell:
-//
-//	PORT.rx_packets, PORT.tx_packets
-//	PORT.rx_missed       lost before the stack counted them: not in rx_packets
-//	PORT.rx_dropped, PORT.rx_errors
-//	PORT.tx_dropped      by the driver
-//	PORT.qdisc_dropped, PORT.qdisc_backlog (a gauge, in packets)
-//	PORT.pause_frames    sent and received
-//	PORT.rx_queue.N      packets of one receive queue
-//	backlog_dropped      by the stack's input queues, on the whole machine
-//	state.entries, state.limit, state.bytes (gauges)
-//	state.refused        flows turned away or evicted by a full table
-//	cpu.N.busy, cpu.N.softirq, cpu.N.steal, cpu.N.total (milliseconds)
+// system, and absent where it doesn't tell. Beside those below there are
+// backlog_dropped, and cpu.N.busy, softirq, steal and total in milliseconds.
 type Counters map[string]uint64
+
+// The counters of a port. Each follows the port's name.
+const (
+	RxPackets    = ".rx_packets"
+	TxPackets    = ".tx_packets"
+	RxMissed     = ".rx_missed" // lost before the stack counted them: not in RxPackets
+	RxDropped    = ".rx_dropped"
+	RxErrors     = ".rx_errors"
+	TxDropped    = ".tx_dropped" // by the driver
+	QdiscDropped = ".qdisc_dropped"
+	QdiscBacklog = ".qdisc_backlog"
+	PauseFrames  = ".pause_frames" // sent and received
+	RxQueue      = ".rx_queue."    // and its number
+)
+
+// The counters of the device's state table.
+const (
+	StateEntries = "state.entries"
+	StateLimit   = "state.limit"
+	StateBytes   = "state.bytes"
+	StateRefused = "state.refused" // flows turned away or evicted by a full table
+)
 
 // Gauge reports whether a key is a level, not a running count.
 func Gauge(key string) bool {
-	return key == "state.entries" || key == "state.limit" || key == "state.bytes" || strings.HasSuffix(key, ".qdisc_backlog")
+	return key == StateEntries || key == StateLimit || key == StateBytes || strings.HasSuffix(key, QdiscBacklog)
 }
 
 // Since returns how far each counter has run since before, and each gauge's
@@ -98,12 +109,12 @@ func (c Counters) AddEthtool(port string, stats map[string]uint64) {
 	c.addQueues(port, queues.FromEthtool(stats))
 	for _, name := range pauseCounters {
 		if n, ok := stats[name]; ok {
-			c[port+".pause_frames"] += n
+			c[port+PauseFrames] += n
 		}
 	}
 	// mlx5 counts what its port had no room for nowhere else.
 	if n, ok := stats["rx_discards_phy"]; ok {
-		c[port+".rx_missed"] += n
+		c[port+RxMissed] += n
 	}
 }
 
@@ -116,7 +127,7 @@ var pauseCounters = []string{
 
 func (c Counters) addQueues(port string, packets []uint64) {
 	for i, n := range packets {
-		c[port+".rx_queue."+strconv.Itoa(i)] = n
+		c[port+RxQueue+strconv.Itoa(i)] = n
 	}
 }
 

@@ -27,6 +27,13 @@ type Failure struct {
 	Message string
 }
 
+// AbsentSysctl is the error for a sysctl of the user's that the host lacks.
+type AbsentSysctl string
+
+func (name AbsentSysctl) Error() string {
+	return "there is no sysctl " + string(name) + ": 'sysctl -a' lists the names"
+}
+
 // Tolerates reports whether the changes after c go on when it ends with status.
 func (c Change) Tolerates(status int) bool {
 	return (c.Optional || c.Quiet) && (status == StatusAbsent || status == StatusDenied || status == StatusNoTool)
@@ -64,7 +71,7 @@ func (c Change) Judge(f Failure) (note string, err error) {
 		message = strings.NewReplacer("/dev/stdin", name, "stdin:", name+":").Replace(message)
 		return "", fault.Devicef("the firewall rejects %s:\n%s", c.File, message)
 	case c.User && f.Status == StatusAbsent:
-		return "", fault.Inputf("there is no sysctl %s: 'sysctl -a' lists the names", c.Name)
+		return "", fault.As(fault.Input, AbsentSysctl(c.Name))
 	case c.User, c.Kind == NIC && c.Optional:
 		return "", fault.Inputf("cannot %s: %s; give a value that the host accepts", c, message)
 	case c.Remedy != "":

@@ -206,7 +206,7 @@ func (p *plan) conntrack() {
 	forget := ""
 	for _, prefix := range p.traffic() {
 		if prefix.Bits() > 0 {
-			forget += fmt.Sprintf("conntrack -D -f ipv%d -s %s >/dev/null 2>&1 || :\n", family(prefix.Addr()), prefix)
+			forget += fmt.Sprintf("conntrack -D -f ipv%d -s %s >/dev/null 2>&1 || :\n", Family(prefix.Addr()), prefix)
 		}
 	}
 	first := slices.IndexFunc(p.changes, func(c Change) bool { return c.Stdin != nil })

@@ -34,7 +34,7 @@ func spellBSD(system string, c Change) spelling {
 		}
 		return spelling{save: head + remove, do: head + create}
 	case Bridge:
-		head += assign("ports", strings.Join(c.Ports, " ")) + spareBSDPorts
+		head += assign("ports", strings.Join(c.Ports, " "))
 		create := `ifconfig bridge create name "$link"` + "\n" + `for port in $ports; do ifconfig "$link" addm "$port"; done`
 		if system == OpenBSD {
 			create = `ifconfig "$link" create` + "\n" + `for port in $ports; do ifconfig "$link" add "$port"; done`
@@ -107,7 +107,7 @@ rm $list'`,
 	case NIC:
 		return spellBSDNIC(system, c)
 	case Jail:
-		head += assign("ports", strings.Join(c.Ports, " ")) + spareBSDPorts
+		head += assign("ports", strings.Join(c.Ports, " "))
 		return spelling{save: head + saveVnet, do: head + `jail -c name=twice vnet persist
 for port in $ports; do ifconfig "$port" vnet twice; done`}
 	}
@@ -120,13 +120,6 @@ func inet(v6 bool) string {
 	}
 	return "inet"
 }
-
-const spareBSDPorts = `for port in $ports; do
-	if { route -n get -inet default || :; route -n get -inet6 default; } 2>/dev/null | grep -qx " *interface: $port"; then
-		refuse "$port carries the host's default route"
-	fi
-done
-`
 
 // A port comes back from a jail down and bare, so its addresses and routes are saved.
 const saveVnet = `! jls -j twice >/dev/null 2>&1 || refuse "it is there already; remove it with 'jail -r twice'"

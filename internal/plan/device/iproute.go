@@ -81,7 +81,7 @@ fi`,
 		}
 	case Route:
 		// The route goes in front of the user's, which therefore stay as they are.
-		vars := assign("ip", fmt.Sprint("ip -", family(c.Via)), "prefix", c.Prefix,
+		vars := assign("ip", fmt.Sprint("ip -", Family(c.Via)), "prefix", c.Prefix,
 			"route", fmt.Sprintf("%s via %s dev %s proto %d", c.Prefix, c.Via, c.Link, RouteProtocol), "via", c.Via) +
 			`! $ip route show exact "$prefix" | head -n 1 | grep -qF "via $via dev $link " || exit 0
 [ "${prefix#*/}" != 0 ] || refuse "it would take over the host's default route; use a narrower prefix"
@@ -96,7 +96,7 @@ fi`,
 			fmt.Fprintf(&lines, "route add %s via %s dev %s proto %d\n", prefix, c.Via, c.Link, ExtraRouteProtocol)
 		}
 		return spelling{
-			save:  head + fmt.Sprintf("echo 'ip -%d route flush proto %d'", family(c.Via), ExtraRouteProtocol),
+			save:  head + fmt.Sprintf("echo 'ip -%d route flush proto %d'", Family(c.Via), ExtraRouteProtocol),
 			do:    do + "ip -batch -",
 			stdin: lines.Bytes(),
 		}
@@ -120,11 +120,8 @@ for port in $ports; do ip link set dev "$port" netns "$jail"; done`}
 	return spelling{do: "absent 'Linux has no such change'"}
 }
 
-// sparePorts stops before a port that the host needs is taken from it.
+// sparePorts stops before a port is taken from a bridge or a bond of the host's.
 const sparePorts = `for port in $ports; do
-	if { ip -4 route show default; ip -6 route show default; } 2>/dev/null | sed 's/$/ /' | grep -qF " dev $port "; then
-		refuse "$port carries the host's default route"
-	fi
 	if ip -o link show dev "$port" 2>/dev/null | grep -q ' master '; then
 		refuse "$port belongs to a bridge or a bond; take it out first"
 	fi

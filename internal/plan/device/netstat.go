@@ -93,8 +93,8 @@ func (c Counters) addBSD(s map[string]string, ports []string) {
 	all, sysctls := ParseNetstat(s["netstat"]), queues.ParseSysctl(s["sysctl"])
 	for _, port := range ports {
 		for _, key := range netstatColumns {
-			if n, ok := all[port+"."+key]; ok {
-				c[port+"."+key] = n
+			if n, ok := all[port+key]; ok {
+				c[port+key] = n
 			}
 		}
 		c.addDriver(port, sysctls)
@@ -104,15 +104,15 @@ func (c Counters) addBSD(s map[string]string, ports []string) {
 	c.addPF(s["pf"])
 	c.addIPF(s["ipf"])
 	ipfw := queues.ParseSysctl(s["ipfw"])
-	c.setNumber("state.entries", ipfw["net.inet.ip.fw.dyn_count"])
-	c.setNumber("state.limit", ipfw["net.inet.ip.fw.dyn_max"])
+	c.setNumber(StateEntries, ipfw["net.inet.ip.fw.dyn_count"])
+	c.setNumber(StateLimit, ipfw["net.inet.ip.fw.dyn_max"])
 	for line := range strings.Lines(s["zones"]) {
 		// The columns are size, limit, used, free, requests and failures.
 		name, rest, _ := strings.Cut(line, ":")
 		if f := strings.Split(rest, ","); len(f) >= 6 {
-			c["state.bytes"] += number(f[0]) * number(f[2])
+			c[StateBytes] += number(f[0]) * number(f[2])
 			if strings.HasPrefix(name, "IPFW") {
-				c["state.refused"] += number(f[5])
+				c[StateRefused] += number(f[5])
 			}
 		}
 	}
@@ -120,8 +120,8 @@ func (c Counters) addBSD(s map[string]string, ports []string) {
 
 // netstatColumns has the keys of FreeBSD's and OpenBSD's columns.
 var netstatColumns = map[string]string{
-	"Ipkts": "rx_packets", "Ierrs": "rx_errors", "Idrop": "rx_missed",
-	"Opkts": "tx_packets", "Drop": "tx_dropped", "Odrop": "tx_dropped",
+	"Ipkts": RxPackets, "Ierrs": RxErrors, "Idrop": RxMissed,
+	"Opkts": TxPackets, "Drop": TxDropped, "Odrop": TxDropped,
 }
 
 // ParseNetstat reads 'netstat -ndi' of FreeBSD or OpenBSD.
@@ -137,7 +137,7 @@ func ParseNetstat(text string) Counters {
 			port, values := strings.TrimSuffix(f[0], "*"), f[len(f)-len(names):]
 			for i, name := range names {
 				if key, ok := netstatColumns[name]; ok {
-					c.setNumber(port+"."+key, values[i])
+					c.setNumber(port+key, values[i])
 				}
 			}
 		}
@@ -151,12 +151,12 @@ func (c Counters) addDriver(port string, sysctls map[string]string) {
 	for _, name := range []string{"mac_stats.xoff_txd", "mac_stats.xoff_recvd", "mac.xoff_txd", "mac.xoff_recvd",
 		"stats.rx_pause", "stats.tx_pause"} {
 		if text, ok := sysctls[node+name]; ok {
-			c[port+".pause_frames"] += number(text)
+			c[port+PauseFrames] += number(text)
 		}
 	}
 	// em and igb give netstat their missed frames as errors.
 	if text, ok := sysctls[node+"mac_stats.missed_packets"]; ok {
-		c[port+".rx_missed"] += number(text)
+		c[port+RxMissed] += number(text)
 	}
 }
 
@@ -180,13 +180,13 @@ func (c Counters) addPF(text string) {
 		switch f := strings.Fields(line); {
 		case len(f) < 2:
 		case f[0] == "current":
-			if _, seen := c["state.entries"]; !seen {
-				c.setNumber("state.entries", after(f, "entries"))
+			if _, seen := c[StateEntries]; !seen {
+				c.setNumber(StateEntries, after(f, "entries"))
 			}
 		case f[0] == "memory", f[0] == "state-limit":
-			c["state.refused"] += number(f[1])
+			c[StateRefused] += number(f[1])
 		case f[0] == "states":
-			c.setNumber("state.limit", after(f, "limit"))
+			c.setNumber(StateLimit, after(f, "limit"))
 		}
 	}
 }
@@ -200,11 +200,11 @@ func (c Counters) addIPF(text string) {
 		}
 		switch label := strings.Join(f[1:], " "); {
 		case f[0] == "state_max":
-			c.setNumber("state.limit", after(f, "current"))
+			c.setNumber(StateLimit, after(f, "current"))
 		case label == "active state table entries":
-			c.setNumber("state.entries", f[0])
+			c.setNumber(StateEntries, f[0])
 		case label == "state table maximum reached", label == "no memory", label == "bucket full":
-			c["state.refused"] += number(f[0])
+			c[StateRefused] += number(f[0])
 		}
 	}
 }

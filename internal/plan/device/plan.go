@@ -157,7 +157,7 @@ func checkSides(sides []Side) error {
 			return fault.Inputf("%d is not a VLAN id: give 1 to 4094", s.VLAN)
 		}
 		for _, prefix := range s.Behind {
-			if s.Peer.IsValid() && family(prefix.Addr()) != family(s.Peer) {
+			if s.Peer.IsValid() && Family(prefix.Addr()) != Family(s.Peer) {
 				return fault.Inputf("%s can't be routed through %s: give %s an address of each family", prefix, s.Peer, s.Port)
 			}
 		}
@@ -189,7 +189,7 @@ func distinct[T comparable](all []T) []T {
 func (p *plan) families() []int {
 	var all []int
 	for _, prefix := range p.traffic() {
-		all = append(all, family(prefix.Addr()))
+		all = append(all, Family(prefix.Addr()))
 	}
 	if all == nil {
 		return []int{4, 6}
@@ -340,7 +340,7 @@ func (p *plan) extraRoutes() error {
 		if left == 0 {
 			break
 		}
-		i := slices.IndexFunc(sides, func(s Side) bool { return s.Peer.IsValid() && family(s.Peer) == version })
+		i := slices.IndexFunc(sides, func(s Side) bool { return s.Peer.IsValid() && Family(s.Peer) == version })
 		spare := ruleset.Unused(version, p.traffic())
 		if i < 0 || !spare.IsValid() {
 			return fault.Inputf("dut.routes needs the sink's IPv%d address, and traffic outside 240.0.0.0/4 and 3fff::/20",

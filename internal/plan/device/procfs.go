@@ -58,13 +58,13 @@ func (c Counters) addLinux(s map[string]string, ports []string) {
 		if len(f) < 16 || !slices.Contains(ports, port) {
 			continue
 		}
-		for key, i := range map[string]int{"rx_packets": 1, "rx_errors": 2, "rx_dropped": 3, "tx_packets": 9, "tx_dropped": 11} {
-			c.setNumber(port+"."+key, f[i])
+		for key, i := range map[string]int{RxPackets: 1, RxErrors: 2, RxDropped: 3, TxPackets: 9, TxDropped: 11} {
+			c.setNumber(port+key, f[i])
 		}
 		// That file adds missed frames to the dropped ones. ip keeps them apart.
 		if rx := receiveColumns(s["link "+port]); rx["missed"] != "" {
-			c.setNumber(port+".rx_dropped", rx["dropped"])
-			c[port+".rx_missed"] = number(rx["missed"]) + number(rx["fifo"])
+			c.setNumber(port+RxDropped, rx["dropped"])
+			c[port+RxMissed] = number(rx["missed"]) + number(rx["fifo"])
 		}
 		c.addQdisc(port, s["qdisc "+port])
 		c.AddEthtool(port, queues.ParseEthtool(s["ethtool "+port]))
@@ -96,9 +96,9 @@ func receiveColumns(text string) map[string]string {
 func (c Counters) addQdisc(port, text string) {
 	for qdisc := range strings.SplitSeq(text, "qdisc ") {
 		if f := strings.Fields(qdisc); slices.Contains(f, "root") {
-			c.setNumber(port+".qdisc_dropped", strings.TrimSuffix(after(f, "(dropped"), ","))
+			c.setNumber(port+QdiscDropped, strings.TrimSuffix(after(f, "(dropped"), ","))
 			if i := slices.Index(f, "backlog"); i >= 0 && i+2 < len(f) {
-				c.setNumber(port+".qdisc_backlog", strings.TrimSuffix(f[i+2], "p"))
+				c.setNumber(port+QdiscBacklog, strings.TrimSuffix(f[i+2], "p"))
 			}
 		}
 	}
@@ -141,8 +141,8 @@ func (c Counters) AddProcStat(text string) {
 // AddConntrack reads nf_conntrack_count, nf_conntrack_max, the text of
 // /proc/net/stat/nf_conntrack or of 'conntrack -S', and that of /proc/slabinfo.
 func (c Counters) AddConntrack(entries, limit, stats, slabs string) {
-	c.setNumber("state.entries", entries)
-	c.setNumber("state.limit", limit)
+	c.setNumber(StateEntries, entries)
+	c.setNumber(StateLimit, limit)
 	full := func(name string) bool { return name == "drop" || name == "early_drop" }
 	var names []string
 	for line := range strings.Lines(stats) {
@@ -153,15 +153,15 @@ func (c Counters) AddConntrack(entries, limit, stats, slabs string) {
 		}
 		for i, field := range f {
 			if name, value, ok := strings.Cut(field, "="); ok && full(name) {
-				c.add32("state.refused", value, 10)
+				c.add32(StateRefused, value, 10)
 			} else if i < len(names) && full(names[i]) {
-				c.add32("state.refused", field, 16)
+				c.add32(StateRefused, field, 16)
 			}
 		}
 	}
 	for line := range strings.Lines(slabs) {
 		if f := strings.Fields(line); len(f) > 3 && f[0] == "nf_conntrack" && entries != "" {
-			c["state.bytes"] = c["state.entries"] * number(f[3])
+			c[StateBytes] = c[StateEntries] * number(f[3])
 		}
 	}
 }

@@ -99,7 +99,7 @@ func ParseCount(system string, ports []string, output []byte) (Counters, error) 
 		c.addBSD(s, ports)
 	}
 	for _, port := range ports {
-		if _, ok := c[port+".rx_packets"]; !ok {
+		if _, ok := c[port+RxPackets]; !ok {
 			return nil, fmt.Errorf("there are no counters for a port %s: check its name in the lab file", port)
 		}
 	}

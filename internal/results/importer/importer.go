@@ -130,8 +130,7 @@ func (im *importer) addCase(sources []*source) {
 		if first := copies[r.src.sum]; first == nil {
 			copies[r.src.sum] = r.src
 		} else if first != r.src {
-			r.doubt("duplicate", "remove the copy: one run counted twice makes the interval too narrow",
-				"%s is a copy of %s", r.src.path, first.path)
+			r.Doubts.Raise(results.DuplicateRun, "%s is a copy of %s", r.src.path, first.path)
 		}
 		if r.Limit == results.LimitUnknown && r.Metrics[0].Name == forwarded {
 			if im.opts.Limit != "" {
@@ -144,10 +143,6 @@ func (im *importer) addCase(sources []*source) {
 		}
 	}
 	im.runs = append(im.runs, runs...)
-}
-
-func (r *run) doubt(code, remedy, format string, args ...any) {
-	r.Doubts = append(r.Doubts, results.Doubt{Code: code, Message: fmt.Sprintf(format, args...), Remedy: remedy})
 }
 
 func (r *run) metric(name, unit string, value float64, better results.Better) {

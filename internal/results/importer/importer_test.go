@@ -56,7 +56,7 @@ func imported(t *testing.T, opts Options, paths ...string) *summary.Summary {
 func codes(c *summary.Case) string {
 	var all []string
 	for _, d := range c.Doubts {
-		all = append(all, d.Code)
+		all = append(all, string(d.Code))
 	}
 	return strings.Join(all, " ")
 }

@@ -19,8 +19,6 @@ const (
 	slack = 5
 	// unsteady is the swing, over the median, beyond which one number misleads.
 	unsteady = 0.25
-
-	stallRemedy = "find out what held up the device or the tester, and repeat the run"
 )
 
 // side is the sender's or the receiver's log of a run.
@@ -111,7 +109,7 @@ func (im *importer) pktGenRun(log side, tx *side) *run {
 	case len(kept) < minRates:
 		r = failed(s, "the traffic ended before %d steady rates were logged; repeat the run, for longer", minRates)
 	case stats.Median(rates(kept)) == 0:
-		r = failed(s, "most seconds of the run have no packets; %s", stallRemedy)
+		r = failed(s, "most seconds of the run have no packets; %s", results.Stall.Traits().Remedy)
 	default:
 		r = &run{src: s}
 	}
@@ -123,7 +121,7 @@ func (im *importer) pktGenRun(log side, tx *side) *run {
 	if log.Role == foreign.Sender && !log.Mixed {
 		name = "offered"
 	}
-	r.metric(name, "pps", rate, results.Higher)
+	r.metric(name, results.PPS, rate, results.Higher)
 	r.Limit, r.Seconds = results.LimitUnknown, seconds(active)
 	r.Facts = map[string]string{"trim": string(trim)}
 	r.Slices = make([]results.Slice, len(active))
@@ -139,7 +137,7 @@ func (im *importer) pktGenRun(log side, tx *side) *run {
 		tx = nil
 	}
 	if size > 0 {
-		r.metric(results.MetricBits, "bps", rate*8*frameSize(size), "")
+		r.Metrics = append(r.Metrics, results.Bits.Of(rate*8*frameSize(size)))
 	}
 	r.inspect(log, kept, rate)
 	r.inspectSilence(log, tx, trim)
@@ -152,14 +150,14 @@ func frameSize(size int) float64 { return float64(max(size+ether.FCS, ether.MinF
 // heedSender sets the limit from the offered load, if the sender's log tells it.
 func (r *run) heedSender(rate float64, tx side) bool {
 	if tx.Crash > 0 {
-		r.doubt("crash", "repeat the run", "%s:%d: the sender crashed", tx.src.file(), tx.Crash)
+		r.Doubts.Raise(results.Crash, "%s:%d: the sender crashed", tx.src.file(), tx.Crash)
 	}
 	steady := steadyPart(tx.Intervals)
 	if len(steady) < minRates {
 		return false
 	}
 	offered := stats.Median(rates(steady))
-	r.metric("offered", "pps", offered, "")
+	r.metric("offered", results.PPS, offered, "")
 	if tx.Command != "" {
 		r.Facts["generator"] = tx.Command
 	}
@@ -170,38 +168,35 @@ func (r *run) heedSender(rate float64, tx side) bool {
 	case rate < offered*(1-sameRate):
 		r.Limit = results.LimitDUT
 	case rate > offered*(1+sameRate):
-		r.doubt("foreign-traffic", "check that the two logs are of one run, and that nothing else sends to the receiver",
-			"%s counted %spps, but its sender sent only %spps", r.src.file(), ether.Scaled(rate), ether.Scaled(offered))
+		r.Doubts.Raise(results.ForeignTraffic, "%s counted %spps, but its sender sent only %spps", r.src.file(), ether.Scaled(rate), ether.Scaled(offered))
 	case slices.ContainsFunc([]float64{0.1, 1, 2.5, 5, 10, 25, 40, 50, 100, 200, 400}, fills):
 		r.Limit = results.LimitLink
 	case strings.Contains(tx.Command, " -R"):
 		r.Limit = results.LimitRate
 	default:
 		r.Limit = results.LimitGenerator
-		r.doubt("generator-limited", "offer more than the device can forward: give pkt-gen more threads, or a faster card",
-			"%s counted all that its sender sent", r.src.file())
+		r.Doubts.Raise(results.GeneratorLimited, "%s counted all that its sender sent", r.src.file()).
+			Remedy = "offer more than the device can forward: give pkt-gen more threads, or a faster card"
 	}
 	return true
 }
 
 func (r *run) inspect(log side, kept intervals, rate float64) {
 	path := log.src.file()
-	const apart = "keep each side of each run in a file of its own, as NAME.sender and NAME.receiver"
 	if log.Mixed {
-		r.doubt("mixed-log", apart, "%s holds more than one pkt-gen's output, and the figure mixes their rates", path)
+		r.Doubts.Raise(results.MixedLog, "%s holds more than one pkt-gen's output, and the figure mixes their rates", path)
 	} else if slices.ContainsFunc(log.src.pktGen, func(other *foreign.PktGen) bool { return other.Role != log.Role }) {
-		r.doubt("mixed-log", apart, "%s holds both a sender's and a receiver's output; the figure is from lines %d to %d",
+		r.Doubts.Raise(results.MixedLog, "%s holds both a sender's and a receiver's output; the figure is from lines %d to %d",
 			path, kept[0].Line, kept[len(kept)-1].Line)
 	}
 	if log.Crash > 0 {
-		r.doubt("crash", "repeat the run", "%s:%d: pkt-gen crashed", path, log.Crash)
+		r.Doubts.Raise(results.Crash, "%s:%d: pkt-gen crashed", path, log.Crash)
 	}
 	if len(log.Damaged) > 0 {
-		r.doubt("damaged-log", "restore the log from a copy", "%s:%d: the rate can't be read, and was left out", path, log.Damaged[0])
+		r.Doubts.Raise(results.DamagedLog, "%s:%d: the rate can't be read, and was left out", path, log.Damaged[0])
 	}
 	if low, high := swing(kept); high-low > unsteady*rate && low > 0 && !log.Mixed {
-		r.doubt("unsteady", "look at the rate over time in the report, and run until it settles",
-			"%s: the rate swings between %spps and %spps", path, ether.Scaled(low), ether.Scaled(high))
+		r.Doubts.Raise(results.Unsteady, "%s: the rate swings between %spps and %spps", path, ether.Scaled(low), ether.Scaled(high))
 	}
 }
 
@@ -211,21 +206,20 @@ func (r *run) inspectSilence(log side, tx *side, trim Trim) {
 	before, active, after := traffic(log.Intervals)
 	stalls := slices.DeleteFunc(slices.Clone(active), func(in foreign.PktGenInterval) bool { return in.Rate > 0 })
 	if len(stalls) > 0 {
-		r.doubt("stall", stallRemedy, "%s:%d: no packets for %.0f s in the midst of the run, which the median hides", path, stalls[0].Line, seconds(stalls))
+		r.Doubts.Raise(results.Stall, "%s:%d: no packets for %.0f s in the midst of the run, which the median hides", path, stalls[0].Line, seconds(stalls))
 		return
 	}
 	if tx != nil {
 		// The sender's log tells waiting from a device that forwarded nothing.
 		_, sent, _ := traffic(tx.Intervals)
 		if missing := seconds(sent) - seconds(active); missing > slack && seconds(before)+seconds(after) > slack {
-			r.doubt("stall", stallRemedy, "%s: packets arrived for only %.0f of the %.0f s that they were sent", path, seconds(active), seconds(sent))
+			r.Doubts.Raise(results.Stall, "%s: packets arrived for only %.0f of the %.0f s that they were sent", path, seconds(active), seconds(sent))
 		}
 		return
 	}
 	// pkt-gen -W ends on one silent second.
 	if len(after) > 1 && (trim == Netbenches || seconds(after) > slack) || len(before) > 0 && trim == Netbenches {
-		r.doubt("zero-seconds", "import the sender's log with it, which shows whether anything was sent then",
-			"%s: %.0f s without packets, before or after the traffic, were left out", path, seconds(before)+seconds(after))
+		r.Doubts.Raise(results.ZeroSeconds, "%s: %.0f s without packets, before or after the traffic, were left out", path, seconds(before)+seconds(after))
 	}
 }
 
@@ -252,7 +246,7 @@ func checkPublished(logged []*run, file *source) {
 	}
 	for _, r := range logged {
 		if differ != "" && r.Error == "" {
-			r.doubt("samples-differ", "the figures here are the logs'; import the sample file alone for its own", "%s %s", file.file(), differ)
+			r.Doubts.Raise(results.SamplesDiffer, "%s %s", file.file(), differ)
 		}
 	}
 }

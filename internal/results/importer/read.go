@@ -153,7 +153,7 @@ func (s *source) parseSamples(text []byte, opts Options) error {
 			s.runs = append(s.runs, failed(s, "sample %d is %g, so that run had no traffic; repeat it", i+1, v))
 			continue
 		}
-		if r.metric(name, unit, v*factor, cmp.Or(opts.Better, results.Higher)); unit == "pps" {
+		if r.metric(name, unit, v*factor, cmp.Or(opts.Better, results.Higher)); unit == results.PPS {
 			r.Limit = results.LimitUnknown
 		}
 		s.runs = append(s.runs, r)
@@ -178,35 +178,35 @@ func iperf3Run(s *source, test *foreign.Iperf3) *run {
 		return r
 	}
 	r.Seconds = max(total.End-total.Start, 0)
-	r.metric("throughput", "bps", total.BitsPerSecond, results.Higher)
+	r.metric("throughput", results.BPS, total.BitsPerSecond, results.Higher)
 	if test.Sent != nil {
-		r.metric("sent", "bps", test.Sent.BitsPerSecond, "")
+		r.metric("sent", results.BPS, test.Sent.BitsPerSecond, "")
 		if n := test.Sent.Retransmits; n != nil {
 			r.metric("retransmits", "segments", *n, results.Lower)
 		}
 	}
 	if test.Back != nil && test.Back.Total() != nil {
-		r.metric("reverse", "bps", test.Back.Total().BitsPerSecond, results.Higher)
+		r.metric("reverse", results.BPS, test.Back.Total().BitsPerSecond, results.Higher)
 	}
 	loss, known := total.LossPercent()
 	if known {
-		r.metric("loss", "%", loss, results.Lower)
+		r.metric("loss", results.Percent, loss, results.Lower)
 	}
 	if total.JitterMs != nil {
-		r.metric("jitter", "ns", *total.JitterMs*1e6, results.Lower)
+		r.metric("jitter", results.Nanos, *total.JitterMs*1e6, results.Lower)
 	}
 	if test.UDP && loss < 0.1 {
 		r.Limit = results.LimitRate // it carried what -b asked for
 	}
 	if test.Received == nil {
-		r.doubt("sender-only", "import the other side's output", "%s tells what was sent, not what arrived", s.file())
+		r.Doubts.Raise(results.SenderOnly, "%s tells what was sent, not what arrived", s.file())
 	}
 	if test.Error != "" {
-		r.doubt("crash", "repeat the run", "%s: iperf3 ended with %q", s.file(), test.Error)
+		r.Doubts.Raise(results.Crash, "%s: iperf3 ended with %q", s.file(), test.Error)
 	}
 	for _, in := range test.Intervals {
 		if in.BitsPerSecond == 0 && in.End-in.Start >= 0.5 {
-			r.doubt("stall", stallRemedy, "%s: no data moved from second %.4g to %.4g", s.file(), in.Start, in.End)
+			r.Doubts.Raise(results.Stall, "%s: no data moved from second %.4g to %.4g", s.file(), in.Start, in.End)
 			break
 		}
 	}
@@ -227,24 +227,25 @@ func netperfRun(s *source, test *foreign.Netperf) *run {
 		return r
 	}
 	r.Seconds = test.Seconds
-	if test.Unit == "bps" {
-		r.metric("throughput", "bps", test.Throughput, results.Higher)
+	if test.Unit == results.BPS {
+		r.metric("throughput", results.BPS, test.Throughput, results.Higher)
 	} else {
 		r.metric("transactions", test.Unit, test.Throughput, results.Higher)
 	}
 	if test.Sent >= 1 {
-		r.metric("loss", "%", max(100*(1-test.Received/test.Sent), 0), results.Lower)
+		r.metric("loss", results.Percent, max(100*(1-test.Received/test.Sent), 0), results.Lower)
 	}
 	if test.Retransmits != nil {
 		r.metric("retransmits", "segments", *test.Retransmits, results.Lower)
 	}
 	for _, name := range []string{"mean", "p50", "p90", "p99"} {
 		if ns, ok := test.Latency[name]; ok {
-			r.metric("latency-"+name, "ns", ns, results.Lower)
+			r.metric("latency-"+name, results.Nanos, ns, results.Lower)
 		}
 	}
 	if test.Unsettled {
-		r.doubt("unsteady", "use longer runs or quieter hosts", "%s: netperf did not reach the confidence that it was asked for", s.file())
+		r.Doubts.Raise(results.Unsteady, "%s: netperf did not reach the confidence that it was asked for", s.file()).
+			Remedy = "use longer runs or quieter hosts"
 	}
 	return r
 }

@@ -10,7 +10,7 @@ func (e *Evidence) Blame() results.Limit {
 	lost := pass.Offered - pass.Received
 	meant := l.Offered - l.Received - lost
 	switch {
-	case 2*(device-meant) > lost && !e.Wire:
+	case 2*(device-meant) > lost && !e.Wire():
 		return results.LimitDUT
 	case 2*sink > lost:
 		return results.LimitSink

@@ -20,13 +20,14 @@ func (p path) evidence() *Evidence {
 	left := p.offered - p.ingress - p.dut - p.egress
 	received := left - p.cable - p.sink
 	return &Evidence{
-		Streams:  []Stream{{Name: "main", Offered: p.offered, Received: received}},
-		Slices:   []results.Slice{{Seconds: 1, Offered: p.offered, Received: received}},
-		Sender:   &Port{Packets: p.offered - p.ingress + p.foreign, Dropped: p.ingress, Virtual: true},
-		Ingress:  &Port{Packets: p.offered - p.ingress + p.foreign},
-		Egress:   &Port{Packets: left + 2*p.foreign, Dropped: p.egress},
-		Receiver: &Port{Packets: left - p.cable + 2*p.foreign},
-		Foreign:  2 * p.foreign, SinkDrops: p.sink, Busy: time.Second,
+		Streams: []Stream{{Name: "main", Offered: p.offered, Received: received}},
+		Slices:  []results.Slice{{Seconds: 1, Offered: p.offered, Received: received}},
+		Hops: []Hop{
+			{Out: &Port{Packets: p.offered - p.ingress + p.foreign, Dropped: p.ingress, Virtual: true}},
+			{Device: true, In: &Port{Packets: p.offered - p.ingress + p.foreign}, Out: &Port{Packets: left + 2*p.foreign, Dropped: p.egress}},
+			{In: &Port{Packets: left - p.cable + 2*p.foreign}},
+		},
+		Foreign: 2 * p.foreign, SinkDrops: p.sink, Busy: time.Second,
 	}
 }
 
@@ -45,12 +46,13 @@ func TestLedgerFindsEveryPlace(t *testing.T) {
 func TestLimitsAndDoubts(t *testing.T) {
 	const n = 1_000_000
 	overloaded, lossless := path{offered: n, ingress: n / 2}, path{offered: n}
-	closed := func(e *Evidence) { e.Ingress, e.Egress = nil, nil }
+	closed := func(e *Evidence) { e.Hops[1] = Hop{Device: true} }
+	wire := func(e *Evidence) { e.Hops = slices.Delete(e.Hops, 1, 2) }
 	blocked := func(leaked int64) func(*Evidence) {
 		return func(e *Evidence) {
 			e.Streams[0].Intended = n
 			e.Streams = append(e.Streams, Stream{Name: "probe", Drop: true, Offered: n, Received: leaked})
-			e.Sender.Packets, e.Ingress.Packets, e.Egress.Packets = 2*n, 2*n, n+leaked
+			e.Hops[0].Out.Packets, e.Hops[1].In.Packets, e.Hops[1].Out.Packets = 2*n, 2*n, n+leaked
 		}
 	}
 	for _, c := range []struct {
@@ -70,12 +72,12 @@ func TestLimitsAndDoubts(t *testing.T) {
 		{"the sink's own loss", path{offered: n, ingress: n / 2, sink: n / 10}, nil, "sink", "sink-drops"},
 		{"loss in a cable", path{offered: n, cable: n / 10}, nil, "unknown", "unexplained-loss"},
 		{"duplicates", path{offered: n, cable: -n / 10}, nil, "unknown", "unexplained-loss"},
-		{"a peer", path{offered: n, cable: n / 10}, func(e *Evidence) { e.Peers = true }, "peer", ""},
-		{"a wire that overflows", overloaded, func(e *Evidence) { closed(e); e.Wire = true }, "sink", "sink-drops"},
-		{"a wire", lossless, func(e *Evidence) { closed(e); e.Wire, e.SharedCore = true, true }, "generator", ""},
+		{"a peer", path{offered: n, cable: n / 10}, func(e *Evidence) { e.Hops = slices.Insert(e.Hops, 2, Hop{}) }, "peer", ""},
+		{"a wire that overflows", overloaded, wire, "sink", "sink-drops"},
+		{"a wire", lossless, func(e *Evidence) { wire(e); e.SharedCore = true }, "generator", ""},
 		{"a shared core", lossless, func(e *Evidence) { e.SharedCore = true }, "shared-core", ""},
 		{"a closed box", path{offered: n, dut: n / 2}, closed, "dut", ""},
-		{"a closed box and no tester's counters", path{offered: n, dut: n / 2}, func(e *Evidence) { closed(e); e.Receiver = nil }, "unknown", "unexplained-loss"},
+		{"a closed box and no tester's counters", path{offered: n, dut: n / 2}, func(e *Evidence) { closed(e); e.Hops[2].In = nil }, "unknown", "unexplained-loss"},
 		{"a closed box behind a switch that drops", path{offered: n, dut: n / 2},
 			func(e *Evidence) { closed(e); e.Counters = map[string]int64{"switch.discards": n / 2, "switch.in": n} }, "peer", ""},
 		{"a busy core", overloaded, func(e *Evidence) { e.Device = &CPU{time.Second / 2, time.Second / 2} }, "dut", "busy-cpu"},
@@ -94,7 +96,7 @@ func TestLimitsAndDoubts(t *testing.T) {
 		}
 		var codes []string
 		for _, d := range e.Doubts() {
-			if codes = append(codes, d.Code); d.Remedy == "" {
+			if codes = append(codes, string(d.Code)); d.Remedy == "" {
 				t.Errorf("%s: %s has no remedy", c.name, d.Code)
 			}
 		}

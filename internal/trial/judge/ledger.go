@@ -32,15 +32,12 @@ type Evidence struct {
 	// What the sinks saw beside the streams, and lost themselves.
 	Foreign, Late, SinkDrops int64
 
-	// The change in port counters, nil where there are none. With traffic both
-	// ways, each is summed over the ports in that position.
-	Sender, Ingress, Egress, Receiver *Port
+	// Hops are the hosts in the order of the path, from those that send to
+	// those that count. With traffic both ways, each end sums both testers.
+	Hops []Hop
 	// Counters is the change in what the lab's counters commands print, as "host.name".
 	Counters map[string]int64
 
-	Wire       bool // there is no device
-	Terminal   bool // the device is the sink
-	Peers      bool // other hosts are in the path
 	SharedCore bool
 	LineRate   float64 // of the streams that should pass, packets a second, or 0
 
@@ -63,6 +60,22 @@ type Stream struct {
 	Offered, Received int64
 	Rate              float64 // received a second
 }
+
+// Hop has the change in a host's port counters, nil where there are none.
+type Hop struct {
+	Device  bool
+	In, Out *Port
+}
+
+func (e *Evidence) device() Hop {
+	if i := slices.IndexFunc(e.Hops, func(h Hop) bool { return h.Device }); i >= 0 {
+		return e.Hops[i]
+	}
+	return Hop{}
+}
+
+// Wire reports whether the path has no device.
+func (e *Evidence) Wire() bool { return !e.device().Device }
 
 // Port is the change in a port's counters, in the direction of the traffic.
 type Port struct {
@@ -123,12 +136,14 @@ func (e *Evidence) Ledger() results.Ledger {
 			l.Unexplained -= n
 		}
 	}
+	sender, dut, last := e.Hops[0].Out, e.device(), e.Hops[len(e.Hops)-1]
+	peers := len(e.Hops) > 3
 	var strangers int64 // frames from the source's port that were not the generator's
-	if p := e.Sender; p != nil {
+	if p := sender; p != nil {
 		switch {
 		case !p.Virtual:
 			drop(Source, p.Dropped)
-		case e.Wire:
+		case e.Wire():
 			drop(Sink, p.Dropped)
 		default:
 			drop(DUTIngress, p.Dropped)
@@ -136,19 +151,19 @@ func (e *Evidence) Ledger() results.Ledger {
 		strangers = max(0, p.Packets+p.Dropped-all.Offered)
 	}
 	drop(Sink, e.SinkDrops)
-	if e.Receiver != nil && !e.Terminal {
-		drop(Sink, e.Receiver.Dropped)
+	if last.In != nil && !last.Device {
+		drop(Sink, last.In.Dropped)
 	}
-	if e.Ingress != nil {
-		drop(DUTIngress, e.Ingress.Dropped)
-		left, known := all.Received+e.SinkDrops, e.Terminal
-		if e.Egress != nil {
-			drop(DUTEgress, e.Egress.Dropped)
-			left, known = e.Egress.Packets+e.Egress.Dropped-e.Foreign-e.Late, true
+	if dut.In != nil {
+		drop(DUTIngress, dut.In.Dropped)
+		left, known := all.Received+e.SinkDrops, last.Device
+		if dut.Out != nil {
+			drop(DUTEgress, dut.Out.Dropped)
+			left, known = dut.Out.Packets+dut.Out.Dropped-e.Foreign-e.Late, true
 		}
 		if known {
 			// Frames that others sent to the device can't explain the loss of ours.
-			drop(DUT, min(e.Ingress.Packets-strangers-left, l.Unexplained))
+			drop(DUT, min(dut.In.Packets-strangers-left, l.Unexplained))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(e.Counters)) {
@@ -157,10 +172,10 @@ func (e *Evidence) Ledger() results.Ledger {
 		}
 	}
 	switch {
-	case e.Wire:
-	case e.Peers && e.Egress != nil:
+	case e.Wire():
+	case peers && dut.Out != nil:
 		drop(Peer, l.Unexplained)
-	case e.Ingress == nil && !e.Peers && e.testersAgree(all):
+	case dut.In == nil && !peers && e.testersAgree(all, sender, last.In):
 		drop(DUT, l.Unexplained)
 	}
 	return l
@@ -170,13 +185,13 @@ var lossCounter = regexp.MustCompile(`(?i)drop|discard|miss|lost|loss`)
 
 // testersAgree reports whether the testers' own ports confirm that the frames
 // left the source and never came to the sink, which convicts a closed device.
-func (e *Evidence) testersAgree(all Stream) bool {
+func (e *Evidence) testersAgree(all Stream, sender, receiver *Port) bool {
 	const slack = 0.001
-	if e.Sender == nil || e.Receiver == nil {
+	if sender == nil || receiver == nil {
 		return false
 	}
-	sent := e.Sender.Packets + e.Sender.Dropped
-	uncounted := e.Receiver.Packets - all.Received - e.Foreign - e.Late - e.SinkDrops
+	sent := sender.Packets + sender.Dropped
+	uncounted := receiver.Packets - all.Received - e.Foreign - e.Late - e.SinkDrops
 	return float64(all.Offered-sent) <= slack*float64(all.Offered) && float64(uncounted) <= slack*float64(all.Offered)
 }
 

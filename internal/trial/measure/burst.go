@@ -12,14 +12,16 @@ import (
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/packet/ether"
+	"twice/internal/plan/path"
 	"twice/internal/results"
-	"twice/internal/trial/judge"
-	"twice/internal/trial/runner"
+	"twice/internal/trial/load"
 	"twice/internal/trial/search"
 )
 
 // burst finds the longest burst of back-to-back frames that the device carries whole.
 type burst struct{}
+
+func init() { kinds["burst"] = func() Kind { return burst{} } }
 
 // burstRuns is the searches in a trial. Each rests on single bursts, so they scatter.
 const burstRuns = 5
@@ -30,33 +32,33 @@ const (
 	longestRest  = 2 * time.Second
 )
 
-func (burst) Plan(c *experiment.Case, m experiment.Measure, info lab.Info) (runner.Needs, error) {
-	if len(c.Streams) > 1 {
-		return runner.Needs{}, fault.Inputf(`a burst is the frames of one stream, back to back; remove traffic.streams.%s, or measure "throughput"`, c.Streams[1].Name)
+func (burst) Plan(p *path.Path, m experiment.Measure, info lab.Info) (Needs, error) {
+	if c := p.Case; len(c.Streams) > 1 {
+		return Needs{}, fault.Inputf(`a burst is the frames of one stream, back to back; remove traffic.streams.%s, or measure "throughput"`, c.Streams[1].Name)
 	}
 	full, runs := loadLength(m, rfcBurstLoad), time.Duration(repeats(m, burstRuns, rfcBurstRuns))
-	return runner.Needs{
+	return Needs{
 		Traffic: full + runs*10*(full/50+shortestRest+betweenLoads(m, info)),
 		Longest: runs * search.BurstLoads * (2*full + longestBetweenLoads),
 	}, nil
 }
 
-func (burst) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
-	s := newSeries(ctx, trials[0], at)
+func (burst) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, error) {
+	s := newSeries(ctx, t, at)
 	full, directions := loadLength(s.Measure, rfcBurstLoad), float64(len(s.Streams))
 
 	// A steady load at the bursts' rate shows what the generator manages, and how
 	// much of a burst the device forwards while it is still arriving.
-	steady, err := s.send(0, 0, runner.Piece{Duration: full / 4, LeadIn: true}, runner.Piece{Follows: true, Duration: full})
+	steady, err := s.send(0, 0, load.Slice{Duration: full / 4, LeadIn: true}, load.Slice{Follows: true, Duration: full})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	rate, drain := min(s.top, float64(steady.Offered)/steady.Busy.Seconds()), steady.Load.Rate()
 	most := max(1, int64(rate*full.Seconds()/directions))
 
 	send := func(frames int64) (search.Outcome, error) {
 		rest := min(shortestRest+time.Duration(2e9*float64(s.last().Received)/max(drain, 1)), longestRest)
-		o, err := s.send(rate, rest, runner.Piece{Duration: 2*full + time.Second, Count: uint64(frames)})
+		o, err := s.send(rate, rest, load.Slice{Duration: 2*full + time.Second, Count: uint64(frames)})
 		if err != nil {
 			return o.Outcome, err
 		}
@@ -73,7 +75,7 @@ func (burst) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time)
 		from := len(s.loads)
 		whole, lost, err := search.Burst(guess, most, send)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for _, o := range s.loads[from:] {
 			switch frames := o.Offered / int64(directions); {
@@ -93,38 +95,37 @@ func (burst) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time)
 	slow := s.ceiling != results.LimitGenerator && rate < 0.95*s.top
 	switch {
 	case len(lossy) == len(lengths):
-		s.Record.Limit = blame(lossy)
+		s.Limit = blame(lossy)
 	case slow || s.ceiling == results.LimitGenerator:
-		s.Record.Limit = s.slowGenerator()
+		s.Limit = s.slowGenerator()
 	default:
-		s.Record.Limit = s.ceiling
+		s.Limit = s.ceiling
 	}
 	mean := stats.Mean(lengths)
 	held := mean * max(0, 1-drain/max(rate, 1)) // RFC 9004
-	s.metric("burst", "frames", mean, results.Higher)
-	s.metric("shortest", "frames", slices.Min(lengths), "")
-	s.metric("longest", "frames", slices.Max(lengths), "")
-	s.metric("burst-rate", "pps", rate, "")
-	s.metric("forwarded", "pps", drain, results.Higher)
-	s.metric("buffer", "frames", held, "")
-	s.metric("buffer-time", "ns", 1e9*held*directions/max(rate, 1), "")
+	s.metric("burst", results.Frames, mean, results.Higher)
+	s.metric("shortest", results.Frames, slices.Min(lengths), "")
+	s.metric("longest", results.Frames, slices.Max(lengths), "")
+	s.metric("burst-rate", results.PPS, rate, "")
+	s.add(results.Forwarded.Of(drain))
+	s.metric("buffer", results.Frames, held, "")
+	s.metric("buffer-time", results.Nanos, 1e9*held*directions/max(rate, 1), "")
 
 	switch {
 	case slices.Max(lengths) == 0:
-		s.doubt("no-throughput", "see the ledger for where frames are lost", "even single frames were lost")
+		d := s.Doubts.Raise(results.NoThroughput, "even single frames were lost")
+		d.Remedy = results.NoTraffic.Traits().Remedy
 	case slow:
-		s.doubt("generator-limited", judge.MoreGenerator, "the bursts left at %spps, not %spps; faster ones would be shorter", ether.Scaled(rate), ether.Scaled(s.top))
-	case s.Record.Limit == results.LimitGenerator && !steady.Wire:
-		s.doubt("generator-limited", judge.MoreGenerator, "the device carried the generator's longest burst, so it may be able to do more")
+		s.Doubts.Raise(results.GeneratorLimited, "the bursts left at %spps, not %spps; faster ones would be shorter", ether.Scaled(rate), ether.Scaled(s.top))
+	case s.Limit == results.LimitGenerator && !steady.Wire():
+		s.Doubts.Raise(results.GeneratorLimited, "the device carried the generator's longest burst, so it may be able to do more")
 	}
 	// A burst is too short for the counters to show a busy CPU.
-	if err := s.keep(steady, []offered{steady}); err != nil {
-		return err
-	}
+	s.keep(steady, []offered{steady})
 	var planned, met gaps
 	planned.add(s.ceiling == results.LimitRate, belowLineRate)
 	met.add(slow, "the generator's frames were not back to back")
-	met.add(s.Record.Limit != results.LimitDUT && s.Record.Limit != results.LimitLink, fmt.Sprintf("the limit is %s, not the device or the link", s.Record.Limit))
+	met.add(s.Limit != results.LimitDUT && s.Limit != results.LimitLink, fmt.Sprintf("the limit is %s, not the device or the link", s.Limit))
 	s.conform(planned, met, fmt.Sprintf("back-to-back frames of %s, the mean of %d searches in each trial", s.protocols(), len(lengths)))
-	return nil
+	return s.Result, nil
 }

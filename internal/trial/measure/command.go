@@ -13,40 +13,42 @@ import (
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/host"
+	"twice/internal/plan/path"
 	"twice/internal/results"
 	"twice/internal/results/foreign"
-	"twice/internal/trial/runner"
 )
 
 // command takes its number from the output of the user's command.
 type command struct{}
 
-func (command) Plan(_ *experiment.Case, m experiment.Measure, _ lab.Info) (runner.Needs, error) {
-	return runner.Needs{Traffic: m.Duration, Longest: m.Duration + host.DefaultTimeout}, nil
+func init() { kinds["command"] = func() Kind { return command{} } }
+
+func (command) Plan(_ *path.Path, m experiment.Measure, _ lab.Info) (Needs, error) {
+	return Needs{Traffic: m.Duration, Longest: m.Duration + host.DefaultTimeout}, nil
 }
 
-func (command) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
-	t := trials[0]
+func (command) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, error) {
 	c := t.Measure.Command
 	n, err := reach(t, c.Host)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	// Programs such as dd print their result to stderr.
-	o, err := capture(ctx, t, n, at, "exec 2>&1\n"+c.Run, t.Measure.Duration+host.DefaultTimeout)
+	o, err := capture(ctx, n, at, "exec 2>&1\n"+c.Run, t.Measure.Duration+host.DefaultTimeout)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if o.Failure != "" {
-		return fault.Devicef("measure.command failed on %s: %s: %s", c.Host, o.Failure, lastLine(o.Stdout))
+		return nil, fault.Devicef("measure.command failed on %s: %s: %s", c.Host, o.Failure, lastLine(o.Stdout))
 	}
 	value, err := numberIn(o.Stdout, c.Pattern)
 	if err != nil {
-		return fault.Devicef("measure.command on %s: %w", c.Host, err)
+		return nil, fault.Devicef("measure.command on %s: %w", c.Host, err)
 	}
-	t.Record.Seconds = o.Took.Seconds()
-	t.Record.Metrics = []results.Metric{{Name: "command", Unit: c.Unit, Value: value, Better: results.Better(c.Better)}}
-	return nil
+	r := newResult()
+	r.Seconds = o.Took.Seconds()
+	r.metric("command", c.Unit, value, results.Better(c.Better))
+	return r, nil
 }
 
 // numberIn returns the number in the first group of the pattern's last match.
@@ -78,16 +80,16 @@ func lastLine(output []byte) string {
 }
 
 // reach returns a host of the trial that can run commands.
-func reach(t *runner.Trial, name string) (*lab.Node, error) {
-	if n := t.Node(name); n != nil && n.Host != nil {
+func reach(t *Subject, name string) (*lab.Node, error) {
+	if n := t.Nodes.Named(name); n != nil {
 		return n, nil
 	}
 	return nil, fault.Inputf("the kind %q runs on the host %q, and this case has no way into one; name another, or add it to the lab file", t.Measure.Kind, name)
 }
 
 // capture runs a script, and keeps its stdout as well as logging it.
-func capture(ctx context.Context, t *runner.Trial, n *lab.Node, at clock.Time, script string, limit time.Duration) (host.Outcome, error) {
-	outcomes, err := n.Host.Run(ctx, host.Batch{Commands: []host.Command{{Script: script, Capture: true, Timeout: limit}}, At: at, Log: t.Log(n)})
+func capture(ctx context.Context, n *lab.Node, at clock.Time, script string, limit time.Duration) (host.Outcome, error) {
+	outcomes, err := n.Host.Run(ctx, host.Batch{Commands: []host.Command{{Script: script, Capture: true, Timeout: limit}}, At: at, Log: n.Log})
 	if err != nil || len(outcomes) == 0 {
 		return host.Outcome{}, cmp.Or(err, context.Cause(ctx), fmt.Errorf("host %s did not run the command", n.Spec.Name))
 	}

@@ -3,15 +3,16 @@ package measure
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"twice/internal/base/clock"
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/plan"
+	"twice/internal/plan/device"
+	"twice/internal/plan/path"
 	"twice/internal/results"
-	"twice/internal/trial/runner"
+	"twice/internal/trial/load"
 )
 
 // defaultSlice is short enough that the cases of a cycle meet the same noise,
@@ -23,122 +24,134 @@ type forwarding struct {
 	repeats int // of turns that other work spoilt
 }
 
-func (*forwarding) Plan(_ *experiment.Case, m experiment.Measure, _ lab.Info) (runner.Needs, error) {
-	return runner.Needs{Traffic: m.Duration, Sliced: true}, nil
+func init() { kinds["forwarding"] = func() Kind { return &forwarding{} } }
+
+func (*forwarding) Plan(_ *path.Path, m experiment.Measure, _ lab.Info) (Needs, error) {
+	return Needs{Traffic: m.Duration}, nil
 }
 
-func (k *forwarding) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
-	first := trials[0]
-	slice := cmp.Or(first.Measure.Slice, defaultSlice)
-	var needs []plan.Need
-	for _, t := range trials {
-		needs = append(needs, t.Warm.Need)
+func (k *forwarding) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, error) {
+	all, err := k.MeasureInTurns(ctx, []*Subject{t}, at)
+	if err != nil {
+		return nil, err
 	}
-	pieces := make([][]runner.Piece, len(trials))
-	for _, turn := range plan.Turns(plan.Random(^first.Seed, first.Record.Round), needs, first.Measure.Duration, slice) {
+	return all[0], nil
+}
+
+func (k *forwarding) MeasureInTurns(ctx context.Context, subjects []*Subject, at clock.Time) (all []*Result, err error) {
+	var needs []plan.Need
+	for _, t := range subjects {
+		needs, all = append(needs, t.Warm.Need), append(all, newResult())
+	}
+	var loads []*load.Load
+	for again := true; again; at = 0 {
+		if loads, err = takeTurns(ctx, subjects, needs, at); err != nil {
+			return nil, err
+		}
+		again = len(subjects) > 1 && k.repeat(subjects[0].Round, loads, needs, all[0])
+	}
+	for i, r := range all {
+		l := loads[i]
+		r.Ledger, r.ByStream, r.Limit = new(l.Ledger()), l.StreamRecords(), l.Limit()
+		r.Doubts, r.Slices, r.Counters = l.Doubts(), l.Slices, l.ByHost
+		// Elsewhere, overload can't be told from intent.
+		if share := l.Discarded(); subjects[i].Info.Namespaces && share > 0.005 {
+			r.Doubts.Raise(results.DeviceDiscards,
+				"the device dropped %.1f%% of the load by a rule or a queue, so the rate shows its policy, not only its speed", 100*share)
+		}
+		r.add(results.Forwarded.Of(l.Rate()))
+		r.addBesideRate(l)
+	}
+	return all, nil
+}
+
+func takeTurns(ctx context.Context, subjects []*Subject, needs []plan.Need, at clock.Time) ([]*load.Load, error) {
+	first := subjects[0]
+	paths, plans := make([]*load.Traffic, len(subjects)), make([][]load.Slice, len(subjects))
+	for _, turn := range plan.Turns(plan.Random(^first.Seed, first.Round), needs, first.Measure.Duration, cmp.Or(first.Measure.Slice, defaultSlice)) {
 		cutUp := cut
-		if trials[turn.Case].Outside() {
+		if subjects[turn.Case].Outside() {
 			cutUp = cutByClock
 		}
-		pieces[turn.Case] = append(pieces[turn.Case], cutUp(turn)...)
+		paths[turn.Case], plans[turn.Case] = subjects[turn.Case].Traffic, append(plans[turn.Case], cutUp(turn)...)
 	}
-	loads, err := runner.Offer(ctx, at, trials, pieces)
-	if err != nil {
-		return err
-	}
-	// A rate limiter's burst may have outlasted the warm-up.
-	again := false
-	for i, t := range trials {
-		if len(trials) > 1 && !t.Warm.Unbroken && loads[i].Discarded() > 0 {
-			t.Warm.Unbroken, again = true, true
+	return load.InTurns(ctx, at, paths, plans)
+}
+
+// repeat leaves out what other work disturbed, and reports whether the turns
+// are better taken again, with the needs as it has left them.
+func (k *forwarding) repeat(round int, loads []*load.Load, needs []plan.Need, r *Result) (again bool) {
+	spoilt := false
+	for i, l := range loads {
+		if !needs[i].Unbroken && l.Discarded() > 0 { // a rate limiter's burst outlasted the warm-up
+			needs[i].Unbroken, again = true, true
 		}
+		if leaveOutDisturbed(l) {
+			r.Notes = append(r.Notes, "Some slices in which other work held a core are left out of the samples. The ledgers and the rate over time keep them.")
+		}
+		spoilt = spoilt || l.Spoilt()
 	}
 	// What decides is the scheduler's account, never the rates, so repeating
 	// favours no verdict. On a machine that stays busy it would not help.
-	spoilt := false
-	for i, t := range trials {
-		if len(trials) > 1 {
-			leaveOutDisturbed(t, loads[i])
-			spoilt = spoilt || loads[i].Spoilt()
-		}
-	}
-	if allowed := 2 + (first.Record.Round-1)/8*2; spoilt && !again && k.repeats < allowed {
+	if allowed := 2 + (round-1)/8*2; spoilt && !again && k.repeats < allowed {
 		k.repeats, again = k.repeats+1, true
-		first.Note("Other work spoilt the turns of a round, and they were measured again.")
+		r.Notes = append(r.Notes, "Other work spoilt the turns of a round, and they were measured again.")
 	}
-	if again {
-		return k.Measure(ctx, trials, 0)
-	}
-	for i, t := range trials {
-		t.Keep(loads[i])
-		// Elsewhere, overload can't be told from intent.
-		if share := loads[i].Discarded(); t.Info.Kind == "local" && share > 0.005 {
-			t.Record.Doubts = append(t.Record.Doubts, results.Doubt{
-				Code:    "device-discards",
-				Message: fmt.Sprintf("the device dropped %.1f%% of the load by a rule or a queue, so the rate shows its policy, not only its speed", 100*share),
-				Remedy:  `send only what it lets pass, and the rest as a stream with expect = "drop"; for a rate limiter this is as it should be`,
-			})
-		}
-		t.Record.Metrics = append([]results.Metric{
-			{Name: "forwarded", Unit: "pps", Value: loads[i].Rate(), Better: results.Higher},
-		}, besideRate(t, loads[i])...)
-	}
-	return nil
+	return again
 }
 
-func leaveOutDisturbed(t *runner.Trial, load *runner.Load) {
-	whole := load.Rate()
-	if load.MarkDisturbed() == 0 {
-		return
+func leaveOutDisturbed(l *load.Load) bool {
+	whole := l.Rate()
+	if l.MarkDisturbed() == 0 {
+		return false
 	}
-	gain := load.Rate() / whole
-	load.Bits *= gain
-	for i := range load.Streams {
-		load.Streams[i].Rate *= gain
+	gain := l.Rate() / whole
+	l.Bits *= gain
+	for i := range l.Streams {
+		l.Streams[i].Rate *= gain
 	}
-	t.Note("Some slices in which other work held a core are left out of the samples. The ledgers and the rate over time keep them.")
+	return true
 }
 
-// cut makes a turn's pieces. An unbroken turn is still counted in slices, so
+// cut makes a turn's slices. An unbroken turn is still counted in slices, so
 // that its rate over time shows.
-func cut(turn plan.Turn) []runner.Piece {
+func cut(turn plan.Turn) []load.Slice {
 	if turn.LeadIn == 0 {
-		return []runner.Piece{{At: turn.At, Duration: turn.Duration}}
+		return []load.Slice{{At: turn.At, Duration: turn.Duration}}
 	}
 	const shortest, most = 50 * time.Millisecond, 200
-	pieces := []runner.Piece{{At: turn.At, Duration: turn.LeadIn, LeadIn: true}}
+	slices := []load.Slice{{At: turn.At, Duration: turn.LeadIn, LeadIn: true}}
 	n := min(max(1, turn.Duration/shortest), most)
 	for range n {
-		pieces = append(pieces, runner.Piece{Follows: true, Duration: turn.Duration / n})
+		slices = append(slices, load.Slice{Follows: true, Duration: turn.Duration / n})
 	}
-	return pieces
+	return slices
 }
 
 // cutByClock is cut for a sink whose count is only read from time to time. The
 // slices lie well inside the load, where the rate is steady, so that neither
 // queues nor an error of the clocks change what they count.
-func cutByClock(turn plan.Turn) []runner.Piece {
+func cutByClock(turn plan.Turn) []load.Slice {
 	const edge, most = 250 * time.Millisecond, 200
-	pieces := []runner.Piece{{At: turn.At, Duration: max(edge, turn.LeadIn), LeadIn: true}}
+	slices := []load.Slice{{At: turn.At, Duration: max(edge, turn.LeadIn), LeadIn: true}}
 	n := min(max(1, turn.Duration/edge), most)
 	for range n {
-		pieces = append(pieces, runner.Piece{Follows: true, Duration: turn.Duration / n})
+		slices = append(slices, load.Slice{Follows: true, Duration: turn.Duration / n})
 	}
-	return append(pieces, runner.Piece{Follows: true, Duration: edge, LeadIn: true})
+	return append(slices, load.Slice{Follows: true, Duration: edge, LeadIn: true})
 }
 
-// besideRate lists the metrics that go with a packet rate.
-func besideRate(t *runner.Trial, load *runner.Load) []results.Metric {
-	metrics := []results.Metric{{Name: results.MetricBits, Unit: "bps", Value: load.Bits}}
-	if rate := t.LineRate(); rate > 0 {
-		metrics = append(metrics, results.Metric{Name: results.MetricLineRate, Unit: "pps", Value: rate})
+// addBesideRate adds the metrics that go with a packet rate.
+func (r *Result) addBesideRate(l *load.Load) {
+	r.add(results.Bits.Of(l.Bits))
+	if l.LineRate > 0 {
+		r.add(results.LineRate.Of(l.LineRate))
 	}
-	counters := load.ByHost[experiment.DUT]
-	if entries := counters["state.entries"]; entries > 0 {
-		metrics = append(metrics, results.Metric{Name: "state-entries", Unit: "entries", Value: float64(entries)})
-		if bytes := counters["state.bytes"]; bytes > 0 {
-			metrics = append(metrics, results.Metric{Name: "state-memory", Unit: "bytes", Value: float64(bytes)})
+	counters := l.ByHost[experiment.DUT]
+	if entries := counters[device.StateEntries]; entries > 0 {
+		r.metric("state-entries", "entries", float64(entries), "")
+		if bytes := counters[device.StateBytes]; bytes > 0 {
+			r.metric("state-memory", results.Bytes, float64(bytes), "")
 		}
 	}
-	return metrics
 }

@@ -12,17 +12,19 @@ import (
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/plan/device"
+	"twice/internal/plan/path"
 	"twice/internal/results"
 	"twice/internal/results/foreign"
-	"twice/internal/trial/runner"
 )
 
 // iperf3 measures real TCP or UDP between the source and the sink.
 type iperf3 struct{}
 
-func (iperf3) Plan(c *experiment.Case, m experiment.Measure, info lab.Info) (runner.Needs, error) {
+func init() { kinds["iperf3"] = func() Kind { return iperf3{} } }
+
+func (iperf3) Plan(p *path.Path, m experiment.Measure, info lab.Info) (Needs, error) {
 	tool := device.Tool{Name: "iperf3", Package: "iperf3"}
-	return planSockets(c, m, info, tool, tool)
+	return planSockets(p, m, info, tool, tool)
 }
 
 func (iperf3) commands(s *sockets) (server, client string) {
@@ -44,24 +46,24 @@ func (iperf3) commands(s *sockets) (server, client string) {
 	return shell.Join("iperf3", "-s", "-1", "-B", s.addr.String(), "-p", port), shell.Join(append(args, s.args...)...)
 }
 
-func (k iperf3) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
-	s, err := openSockets(trials[0])
+func (k iperf3) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, error) {
+	s, err := openSockets(t)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	server, client := k.commands(s)
 	o, err := s.run(ctx, at, server, client, "Connection refused")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	tests, err := foreign.ParseIperf3(o.Stdout)
 	if err != nil || len(tests) == 0 {
-		return fault.Devicef("iperf3 on %s gave no result (%s): %s", s.From, cmp.Or(o.Failure, fmt.Sprint(err)), lastLine([]byte(o.Tail)))
+		return nil, fault.Devicef("iperf3 on %s gave no result (%s): %s", s.From, cmp.Or(o.Failure, fmt.Sprint(err)), lastLine([]byte(o.Tail)))
 	}
 	var bits, retransmits, packets, lost, jitter float64
 	for test := tests[0]; test != nil; test = test.Back {
 		if test.Error != "" || test.Received == nil {
-			return fault.Devicef("iperf3 from %s to %s failed: %s; check the device's routes and firewall", s.From, s.addr, cmp.Or(test.Error, o.Failure, "no receiver's total"))
+			return nil, fault.Devicef("iperf3 from %s to %s failed: %s; check the device's routes and firewall", s.From, s.addr, cmp.Or(test.Error, o.Failure, "no receiver's total"))
 		}
 		bits += test.Received.BitsPerSecond
 		packets, lost, jitter = packets+orZero(test.Received.Packets), lost+orZero(test.Received.Lost), max(jitter, orZero(test.Received.JitterMs))
@@ -74,15 +76,13 @@ func (k iperf3) Measure(ctx context.Context, trials []*runner.Trial, at clock.Ti
 	}
 	switch test := tests[0]; {
 	case test.UDP && packets > 0:
-		s.keep(bits,
-			results.Metric{Name: "loss", Unit: "%", Value: 100 * lost / packets, Better: results.Lower},
-			results.Metric{Name: "jitter", Unit: "ns", Value: 1e6 * jitter, Better: results.Lower})
+		s.keep(bits, results.Loss.Of(100*lost/packets), results.Jitter.Of(1e6*jitter))
 	case test.Sent != nil && test.Sent.Retransmits != nil:
 		s.keep(bits, results.Metric{Name: "retransmits", Unit: "segments", Value: retransmits, Better: results.Lower})
 	default:
 		s.keep(bits)
 	}
-	return nil
+	return s.Result, nil
 }
 
 func orZero(v *float64) float64 {

@@ -13,14 +13,17 @@ import (
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/host"
+	"twice/internal/plan/path"
 	"twice/internal/results"
 	"twice/internal/trial/judge"
-	"twice/internal/trial/runner"
+	"twice/internal/trial/load"
 )
 
 // latency times probes inside a load: the streams' own or, where one is "max",
 // the throughput.
 type latency struct{}
+
+func init() { kinds["latency"] = func() Kind { return latency{} } }
 
 const (
 	// probeRate keeps the cost of probes small: each is a system call of its own.
@@ -38,7 +41,8 @@ func leadIn(m experiment.Measure) time.Duration {
 	return max(m.Duration/2, m.Warmup)
 }
 
-func (latency) Plan(c *experiment.Case, m experiment.Measure, info lab.Info) (needs runner.Needs, err error) {
+func (latency) Plan(p *path.Path, m experiment.Measure, info lab.Info) (needs Needs, err error) {
+	c := p.Case
 	if c.Streams[0].Drop {
 		return needs, fault.Inputf(`%s: the main stream carries the probes, so it must pass; put expect = "drop" in a [traffic.streams.NAME]`, c.At("traffic.expect"))
 	}
@@ -51,23 +55,23 @@ func (latency) Plan(c *experiment.Case, m experiment.Measure, info lab.Info) (ne
 	return needs, nil
 }
 
-func (latency) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
-	s := newSeries(ctx, trials[0], at)
-	source, sourceOK := s.Streams[0].Sender.Host.(*host.Agent)
-	sink, sinkOK := s.Streams[0].Receiver.Host.(*host.Agent)
+func (latency) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, error) {
+	s := newSeries(ctx, t, at)
+	source, sourceOK := s.Nodes.Named(t.Streams[0].Sender.Name).Host.(host.Served)
+	sink, sinkOK := s.Nodes.Named(t.Streams[0].Receiver.Name).Host.(host.Served)
 	if !sourceOK || !sinkOK {
-		return fault.Unsupportedf("latency needs Twice's agent on the source and the sink, to time the probes; install Twice there")
+		return nil, fault.Unsupportedf("latency needs Twice's agent on the source and the sink, to time the probes; install Twice there")
 	}
-	rates, total := s.Rates(), 0.0
+	rates, total := s.Traffic.Rates, 0.0
 	planned, met := gaps{"the load is traffic.rate, not the throughput"}, gaps{}
 	if unpaced(s.Streams[0].Stream) {
 		all, err := s.search(goals(s.Measure)[:1])
 		if err != nil {
-			return err
+			return nil, err
 		}
 		f := all[0]
 		if f.Lower == 0 {
-			return fault.Devicef("no rate was carried with at most %s lost, so there is no throughput to measure latency at; "+
+			return nil, fault.Devicef("no rate was carried with at most %s lost, so there is no throughput to measure latency at; "+
 				"give traffic.rate, or tolerate more in measure.loss", percent(f.Loss))
 		}
 		s.doubtSearch(f)
@@ -78,83 +82,79 @@ func (latency) Measure(ctx context.Context, trials []*runner.Trial, at clock.Tim
 	}
 
 	full, first := loadLength(s.Measure, rfcLoad), len(s.loads)
-	probes := max(1, int(min(min(rates[0], probeRate)*full.Seconds(), runner.MaxProbes)))
+	probes := max(1, int(min(min(rates[0], probeRate)*full.Seconds(), load.MaxProbes)))
 	d, clockError := newDelays(), time.Duration(0)
 	for range repeats(s.Measure, 1, rfcLatencyRuns) {
 		before, err := compareClocks(ctx, source, sink)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		o, err := s.send(total, 0,
-			runner.Piece{Duration: leadIn(s.Measure), Rates: rates, LeadIn: true},
-			runner.Piece{Follows: true, Duration: full, Rates: rates, Probes: probes})
+			load.Slice{Duration: leadIn(s.Measure), Rates: rates, LeadIn: true},
+			load.Slice{Follows: true, Duration: full, Rates: rates, Probes: probes})
 		if err != nil {
-			return err
+			return nil, err
 		}
 		after, err := compareClocks(ctx, source, sink)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		d.add(o.Sent, o.Arrivals, skew(before, after))
 		clockError = max(clockError, before.err, after.err)
 	}
 	if d.TotalCount() == 0 {
-		return fault.Devicef("none of %d latency probes arrived: %s", d.sent, judge.WhereLost(s.last().Ledger()))
+		return nil, fault.Devicef("none of %d latency probes arrived: %s", d.sent, judge.WhereLost(s.last().Ledger()))
 	}
 
 	probed := s.loads[first:]
 	s.describe(d, clockError, probed)
 	met.add(slices.ContainsFunc(probed, func(o offered) bool { return o.Behind }), "the generator fell behind")
-	if err := s.keep(s.last(), probed); err != nil {
-		return err
-	}
+	s.keep(s.last(), probed)
 	s.conform(planned, met, fmt.Sprintf("latency of %s, with %d repeats in each trial and software timestamps", s.protocols(), len(probed)))
 	var table strings.Builder
-	if _, err := d.PercentilesPrint(&table, 5, 1000); err != nil {
-		return err
-	}
-	return s.save("latency.hgrm", table.String())
+	_, err := d.PercentilesPrint(&table, 5, 1000)
+	s.Files["latency.hgrm"] = table.String()
+	return s.Result, err
 }
 
 // describe records the probes' metrics, curve and doubts.
 func (s *series) describe(d *delays, clockError time.Duration, probed []offered) {
-	s.metric("latency", "ns", d.percentile(50), results.Lower)
+	s.metric("latency", results.Nanos, d.percentile(50), results.Lower)
 	for _, p := range []float64{50, 90, 99, 99.9} {
-		s.metric(fmt.Sprint("p", p), "ns", d.percentile(p), results.Lower)
+		s.metric(fmt.Sprint("p", p), results.Nanos, d.percentile(p), results.Lower)
 	}
-	s.metric("min", "ns", float64(d.Min()), "")
-	s.metric("mean", "ns", d.Mean(), "")
-	s.metric("max", "ns", float64(d.Max()), "")
-	s.metric("jitter", "ns", d.jitter(), results.Lower)
-	s.metric("lost-probes", "%", d.lostPercent(), "")
-	s.metric("reordered-probes", "%", d.reorderedPercent(), "")
+	s.metric("min", results.Nanos, float64(d.Min()), "")
+	s.metric("mean", results.Nanos, d.Mean(), "")
+	s.metric("max", results.Nanos, float64(d.Max()), "")
+	s.add(results.Jitter.Of(d.jitter()))
+	s.metric("lost-probes", results.Percent, d.lostPercent(), "")
+	s.metric("reordered-probes", results.Percent, d.reorderedPercent(), "")
 	var frames, seconds float64
 	for _, o := range probed {
 		frames, seconds = frames+float64(o.Offered), seconds+o.Busy.Seconds()
-		if o.Behind {
-			s.doubt("generator-limited", judge.MoreGenerator, "the generator fell behind, so the probes met less load than was asked for")
+		if o.Behind && !s.Doubts.Has(results.GeneratorLimited) {
+			s.Doubts.Raise(results.GeneratorLimited, "the generator fell behind, so the probes met less load than was asked for")
 		}
 	}
-	s.metric("load", "pps", frames/seconds, "")
+	s.metric("load", results.PPS, frames/seconds, "")
 
-	curve := results.Curve{Name: "latency", XLabel: "percentile", XUnit: "percentile", YUnit: "ns"}
+	curve := results.Curve{Name: "latency", XLabel: "percentile", XUnit: "percentile", YUnit: results.Nanos}
 	for _, p := range []float64{1, 10, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.8, 99.9, 100} {
 		curve.Points = append(curve.Points, [2]float64{p, d.percentile(p)})
 	}
-	s.Record.Curves = []results.Curve{curve}
+	s.Curves = []results.Curve{curve}
 
-	s.Record.Facts["latency"] = "one-way, store-and-forward (RFC 1242); an upper bound, as it includes the links and the testers' own drivers"
-	s.Record.Facts["clock"] = "source and sink share one clock"
+	s.Facts["latency"] = "one-way, store-and-forward (RFC 1242); an upper bound, as it includes the links and the testers' own drivers"
+	s.Facts["clock"] = "source and sink share one clock"
 	if clockError > 0 {
-		s.Record.Facts["clock"] = "source and sink have two clocks, so each delay may be off by clock-error"
-		s.metric("clock-error", "ns", float64(clockError), "")
+		s.Facts["clock"] = "source and sink have two clocks, so each delay may be off by clock-error"
+		s.metric("clock-error", results.Nanos, float64(clockError), "")
 	}
 	if float64(clockError) > d.percentile(50)/10 {
-		s.doubt("clock-error", "put the source's and the sink's ports on one host; jitter holds as it is",
-			"the two clocks may differ by %v, and the median delay is %v", clockError.Round(time.Microsecond), time.Duration(d.percentile(50)).Round(time.Microsecond))
+		s.Doubts.Raise(results.ClockError, "the two clocks may differ by %v, and the median delay is %v", clockError.Round(time.Microsecond), time.Duration(d.percentile(50)).Round(time.Microsecond))
 	}
 	if d.TotalCount() < fewProbes {
-		s.doubt("few-probes", "raise measure.duration", "only %d probes arrived, too few for the highest percentiles", d.TotalCount())
+		s.Doubts.Raise(results.FewProbes, "only %d probes arrived, too few for the highest percentiles", d.TotalCount())
 	}
 }
 
@@ -165,7 +165,7 @@ type clocks struct {
 	err    time.Duration // 0 where they are one
 }
 
-func compareClocks(ctx context.Context, source, sink *host.Agent) (clocks, error) {
+func compareClocks(ctx context.Context, source, sink host.Served) (clocks, error) {
 	if err := errors.Join(source.SyncClock(ctx), sink.SyncClock(ctx)); err != nil {
 		return clocks{}, err
 	}

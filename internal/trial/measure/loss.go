@@ -9,22 +9,23 @@ import (
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/packet/ether"
+	"twice/internal/plan/path"
 	"twice/internal/results"
-	"twice/internal/trial/judge"
-	"twice/internal/trial/runner"
 	"twice/internal/trial/search"
 )
 
 // loss measures what is lost and what is forwarded over a range of offered loads.
 type loss struct{}
 
-func (loss) Plan(_ *experiment.Case, m experiment.Measure, info lab.Info) (runner.Needs, error) {
+func init() { kinds["loss"] = func() Kind { return loss{} } }
+
+func (loss) Plan(_ *path.Path, m experiment.Measure, info lab.Info) (Needs, error) {
 	full := loadLength(m, rfcLoad)
-	return runner.Needs{Traffic: 10 * (full + betweenLoads(m, info)), Longest: search.SweepLoads * (full + longestBetweenLoads)}, nil
+	return Needs{Traffic: 10 * (full + betweenLoads(m, info)), Longest: search.SweepLoads * (full + longestBetweenLoads)}, nil
 }
 
-func (loss) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
-	s := newSeries(ctx, trials[0], at)
+func (loss) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, error) {
+	s := newSeries(ctx, t, at)
 	sweep := search.Sweep{Floor: s.floor, Duration: loadLength(s.Measure, rfcLoad)}
 	var points []search.Outcome
 	var whole bool
@@ -41,45 +42,43 @@ func (loss) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) 
 		_, err = s.offer(s.top, sweep.Duration)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	slices.SortFunc(points, func(a, b search.Outcome) int { return cmp.Compare(a.Rate, b.Rate) })
-	lost := results.Curve{Name: "loss", XLabel: "offered load", XUnit: "pps", YUnit: "%"}
-	forwarded := results.Curve{Name: "forwarded", XLabel: "offered load", XUnit: "pps", YUnit: "pps"}
+	lost := results.Curve{Name: "loss", XLabel: "offered load", XUnit: results.PPS, YUnit: results.Percent}
+	forwarded := results.Curve{Name: "forwarded", XLabel: "offered load", XUnit: results.PPS, YUnit: results.PPS}
 	for _, p := range points {
 		o := s.where(func(o offered) bool { return o.Outcome == p })[0]
 		lost.Points = append(lost.Points, [2]float64{p.Rate, 100 * p.Loss()})
 		forwarded.Points = append(forwarded.Points, [2]float64{p.Rate, o.Load.Rate()})
 	}
-	s.Record.Curves = []results.Curve{lost, forwarded}
+	s.Curves = []results.Curve{lost, forwarded}
 
 	// RFC 2285's two forwarding rates need no steady pace, so every load counts.
 	offeredRate := func(o offered) float64 { return float64(o.Offered) / max(o.Busy, o.Duration).Seconds() }
 	peak := slices.MaxFunc(s.loads, func(a, b offered) int { return cmp.Compare(a.Load.Rate(), b.Load.Rate()) })
 	top := slices.MaxFunc(s.loads, func(a, b offered) int { return cmp.Compare(offeredRate(a), offeredRate(b)) })
-	s.metric("peak-forwarded", "pps", peak.Load.Rate(), results.Higher)
-	s.metric("top-offered", "pps", offeredRate(top), "")
-	s.metric("top-forwarded", "pps", top.Load.Rate(), results.Higher)
-	s.metric("top-loss", "%", 100*top.Loss(), "")
-	s.metric("collapse", "%", 100*(1-top.Load.Rate()/max(peak.Load.Rate(), 1e-9)), "")
-	s.Record.Metrics = append(s.Record.Metrics, besideRate(s.Trial, peak.Load)...)
+	s.metric("peak-forwarded", results.PPS, peak.Load.Rate(), results.Higher)
+	s.metric("top-offered", results.PPS, offeredRate(top), "")
+	s.metric("top-forwarded", results.PPS, top.Load.Rate(), results.Higher)
+	s.metric("top-loss", results.Percent, 100*top.Loss(), "")
+	s.metric("collapse", results.Percent, 100*(1-top.Load.Rate()/max(peak.Load.Rate(), 1e-9)), "")
+	s.addBesideRate(peak.Load)
 
 	// A paced load that is carried says nothing of why the sweep ended there.
-	if s.Record.Limit = top.Limit(); s.Record.Limit == results.LimitRate && (top.Outcome.Rate < s.top || top.Behind) {
-		s.Record.Limit = s.slowGenerator()
+	if s.Limit = top.Limit(); s.Limit == results.LimitRate && (top.Outcome.Rate < s.top || top.Behind) {
+		s.Limit = s.slowGenerator()
 	}
 	short := s.ceiling != results.LimitGenerator && (len(points) == 0 || points[len(points)-1].Rate < s.top*(1-1e-9))
-	if s.Record.Limit == results.LimitGenerator && !top.Wire {
-		s.doubt("generator-limited", judge.MoreGenerator, "the generator did not overload the device, so it may be able to do more")
+	if s.Limit == results.LimitGenerator && !top.Wire() {
+		s.Doubts.Raise(results.GeneratorLimited, "the generator did not overload the device, so it may be able to do more")
 	} else if short || len(points) == 0 {
-		s.doubt("generator-limited", judge.MoreGenerator, "the curve ends early, as the generator offered at most %spps", ether.Scaled(offeredRate(top)))
+		s.Doubts.Raise(results.GeneratorLimited, "the curve ends early, as the generator offered at most %spps", ether.Scaled(offeredRate(top)))
 	}
-	if err := s.keep(peak, []offered{peak, top}); err != nil {
-		return err
-	}
+	s.keep(peak, []offered{peak, top})
 	var planned, met gaps
 	planned.add(s.ceiling == results.LimitRate, belowLineRate)
 	met.add(!whole, "the generator missed some of the loads, or no two in a row were lossless")
 	s.conform(planned, met, "frame loss rate of "+s.protocols())
-	return nil
+	return s.Result, nil
 }

@@ -6,8 +6,8 @@ import (
 
 	"twice/internal/experiment"
 	"twice/internal/packet/ether"
+	"twice/internal/plan/path"
 	"twice/internal/results"
-	"twice/internal/trial/runner"
 )
 
 // noCeiling stands for a stream's top rate where only the generator sets one.
@@ -27,19 +27,19 @@ type mix struct {
 
 func unpaced(s experiment.Stream) bool { return !s.Drop && s.Rate.Unit == ether.Max }
 
-func newMix(streams []runner.Stream, speed float64) mix {
+func newMix(streams []path.Stream, rates []float64, speed float64) mix {
 	m := mix{ceiling: results.LimitRate}
 	// By direction: the share of the link that streams with a rate take, and how many share the rest.
 	taken, sharing := map[bool]float64{}, map[bool]float64{}
-	for _, s := range streams {
+	for i, s := range streams {
 		if unpaced(s.Stream) {
 			sharing[s.Back]++
 		} else if s.Rate.Unit != ether.Max && speed > 0 {
-			taken[s.Back] += s.PPS / ether.LineRate(speed, s.Sizes.Mean())
+			taken[s.Back] += rates[i] / ether.LineRate(speed, s.Sizes.Mean())
 		}
 	}
-	for _, s := range streams {
-		top, varies := s.PPS, !s.Drop && len(sharing) == 0
+	for i, s := range streams {
+		top, varies := rates[i], !s.Drop && len(sharing) == 0
 		switch {
 		case unpaced(s.Stream) && speed > 0:
 			top = math.Max(1, ether.LineRate(speed, s.Sizes.Mean())*(1-taken[s.Back])/sharing[s.Back])

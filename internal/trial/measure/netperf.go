@@ -15,20 +15,22 @@ import (
 	"twice/internal/lab"
 	"twice/internal/packet/ether"
 	"twice/internal/plan/device"
+	"twice/internal/plan/path"
 	"twice/internal/results"
 	"twice/internal/results/foreign"
-	"twice/internal/trial/runner"
 )
 
 // netperf runs one netperf for each connection. traffic.args can choose another
 // test, such as -t TCP_RR.
 type netperf struct{}
 
-func (netperf) Plan(c *experiment.Case, m experiment.Measure, info lab.Info) (runner.Needs, error) {
-	if s := c.Streams[0]; s.Rate.Unit != ether.Max || s.Both || s.TCP && s.SizeSet {
-		return runner.Needs{}, fault.Inputf(`netperf sends one way, as fast as it can, and TCP chooses its own frames; remove traffic.rate, direction and size, or use the kind "iperf3"`)
+func init() { kinds["netperf"] = func() Kind { return netperf{} } }
+
+func (netperf) Plan(p *path.Path, m experiment.Measure, info lab.Info) (Needs, error) {
+	if s := p.Case.Streams[0]; s.Rate.Unit != ether.Max || s.Both || s.TCP && s.SizeSet {
+		return Needs{}, fault.Inputf(`netperf sends one way, as fast as it can, and TCP chooses its own frames; remove traffic.rate, direction and size, or use the kind "iperf3"`)
 	}
-	return planSockets(c, m, info, device.Tool{Name: "netperf", Package: "netperf"}, device.Tool{Name: "netserver", Package: "netperf"})
+	return planSockets(p, m, info, device.Tool{Name: "netperf", Package: "netperf"}, device.Tool{Name: "netserver", Package: "netperf"})
 }
 
 func (netperf) commands(s *sockets) (server, client string) {
@@ -50,31 +52,31 @@ func (netperf) commands(s *sockets) (server, client string) {
 	return shell.Join("netserver", "-D", family, "-L", s.addr.String(), "-p", port), client
 }
 
-func (k netperf) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
-	s, err := openSockets(trials[0])
+func (k netperf) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, error) {
+	s, err := openSockets(t)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	server, client := k.commands(s)
 	o, err := s.run(ctx, at, server, client, "could not establish the control connection")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	tests, err := foreign.ParseNetperf(o.Stdout)
 	if err != nil || len(tests) != s.Flows || slices.ContainsFunc(tests, func(t *foreign.Netperf) bool { return t.Error != "" }) {
-		return fault.Devicef("netperf from %s to %s gave no result: %s; check the device's routes and firewall", s.From, s.addr, cmp.Or(o.Failure, lastLine(o.Stdout)))
+		return nil, fault.Devicef("netperf from %s to %s gave no result: %s; check the device's routes and firewall", s.From, s.addr, cmp.Or(o.Failure, lastLine(o.Stdout)))
 	}
 	var total, sent, received float64
 	for _, test := range tests {
 		total, sent, received = total+test.Throughput, sent+test.Sent, received+test.Received
 	}
 	switch {
-	case tests[0].Unit != "bps":
-		s.trial.Record.Metrics = []results.Metric{{Name: "transactions", Unit: tests[0].Unit, Value: total, Better: results.Higher}}
+	case tests[0].Unit != results.BPS:
+		s.metric("transactions", tests[0].Unit, total, results.Higher)
 	case sent > 0:
-		s.keep(total, results.Metric{Name: "loss", Unit: "%", Value: 100 * (1 - received/sent), Better: results.Lower})
+		s.keep(total, results.Loss.Of(100*(1-received/sent)))
 	default:
 		s.keep(total)
 	}
-	return nil
+	return s.Result, nil
 }

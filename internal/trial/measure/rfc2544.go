@@ -57,15 +57,15 @@ func (s *series) conform(planned, met gaps, how string) {
 	all.add(s.Speed == 0, "the link's speed is unknown (give it in the lab file)")
 	all = append(all, planned...)
 	if len(all) == 0 { // else the reasons would differ from trial to trial, and add nothing
-		met.add(slices.ContainsFunc(s.Record.Doubts, func(d results.Doubt) bool { return d.Code == "pause-frames" }), "pause frames slowed the load")
+		met.add(s.Doubts.Has(results.PauseFrames), "pause frames slowed the load")
 		if all = met; len(met) > 0 {
 			// A report shows the facts of only one trial, and the doubts of all.
-			s.doubt("not-rfc2544", "see the limit and the other doubts, and don't quote this as an RFC 2544 figure", "%s", strings.Join(met, "; "))
+			s.Doubts.Raise(results.NotRFC2544, "%s", strings.Join(met, "; "))
 		}
 	}
-	s.Record.Facts["rfc2544"] = "conforms: " + how
+	s.Facts["rfc2544"] = "conforms: " + how
 	if len(all) > 0 {
-		s.Record.Facts["rfc2544"] = "does not conform: " + strings.Join(all, "; ")
+		s.Facts["rfc2544"] = "does not conform: " + strings.Join(all, "; ")
 	}
 }
 

@@ -1,6 +1,7 @@
 package measure
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -13,12 +14,13 @@ import (
 	"twice/internal/packet/ether"
 	"twice/internal/packet/generator"
 	"twice/internal/packet/sink"
+	"twice/internal/plan/path"
 	"twice/internal/results"
-	"twice/internal/trial/runner"
+	"twice/internal/trial/load"
 )
 
-func stream(pps float64, drop, back bool) runner.Stream {
-	s := runner.Stream{Stream: experiment.Stream{Sizes: ether.Sizes{105}, Drop: drop}, PPS: pps, Back: back}
+func stream(pps float64, drop, back bool) path.Stream {
+	s := path.Stream{Stream: experiment.Stream{Sizes: ether.Sizes{105}, Drop: drop}, Back: back}
 	if pps != generator.Max {
 		s.Rate = ether.Rate{Value: pps, Unit: ether.Packets}
 	}
@@ -29,19 +31,23 @@ func TestMix(t *testing.T) {
 	const speed = 1e6 // 1000 frames of 105 bytes a second
 	free := stream(generator.Max, false, false)
 	for name, c := range map[string]struct {
-		streams []runner.Stream
+		streams []path.Stream
 		top     float64
 		ceiling results.Limit
 		at300   []float64
 	}{
-		"both ways":        {[]runner.Stream{free, stream(generator.Max, false, true)}, 2000, results.LimitLink, []float64{150, 150}},
-		"sharing a link":   {[]runner.Stream{free, free}, 1000, results.LimitLink, []float64{150, 150}},
-		"beside others":    {[]runner.Stream{free, stream(100, false, false), stream(50, true, false)}, 950, results.LimitLink, []float64{200, 100, 50}},
-		"all with a rate":  {[]runner.Stream{stream(400, false, false), stream(200, false, false)}, 600, results.LimitRate, []float64{200, 100}},
-		"at the line rate": {[]runner.Stream{stream(1000, false, false)}, 1000, results.LimitLink, []float64{300}},
-		"beside a flood":   {[]runner.Stream{stream(600, false, false), stream(generator.Max, true, false)}, 600, results.LimitRate, []float64{300, generator.Max}},
+		"both ways":        {[]path.Stream{free, stream(generator.Max, false, true)}, 2000, results.LimitLink, []float64{150, 150}},
+		"sharing a link":   {[]path.Stream{free, free}, 1000, results.LimitLink, []float64{150, 150}},
+		"beside others":    {[]path.Stream{free, stream(100, false, false), stream(50, true, false)}, 950, results.LimitLink, []float64{200, 100, 50}},
+		"all with a rate":  {[]path.Stream{stream(400, false, false), stream(200, false, false)}, 600, results.LimitRate, []float64{200, 100}},
+		"at the line rate": {[]path.Stream{stream(1000, false, false)}, 1000, results.LimitLink, []float64{300}},
+		"beside a flood":   {[]path.Stream{stream(600, false, false), stream(generator.Max, true, false)}, 600, results.LimitRate, []float64{300, generator.Max}},
 	} {
-		m := newMix(c.streams, speed)
+		var rates []float64
+		for _, s := range c.streams {
+			rates = append(rates, cmp.Or(s.Rate.Value, generator.Max))
+		}
+		m := newMix(c.streams, rates, speed)
 		near := func(a, b float64) bool { return math.Abs(a-b) < 1e-6 }
 		if got := m.rates(300); !near(m.top, c.top) || m.ceiling != c.ceiling || !slices.EqualFunc(got, c.at300, near) {
 			t.Errorf("%s: up to %v by %s, and %v", name, m.top, m.ceiling, got)
@@ -78,7 +84,7 @@ func TestTheSwitchGivesTheRFCsDurations(t *testing.T) {
 		t.Errorf("%d searches for a burst in each of 8 rounds", n)
 	}
 	c := &experiment.Case{Streams: []experiment.Stream{stream(1000, false, false).Stream}}
-	if needs, _ := (latency{}).Plan(c, m, lab.Info{}); needs.Traffic != 3*127*time.Second || needs.Longest < needs.Traffic {
+	if needs, _ := (latency{}).Plan(&path.Path{Case: c}, m, lab.Info{}); needs.Traffic != 3*127*time.Second || needs.Longest < needs.Traffic {
 		t.Errorf("latency needs %+v", needs)
 	}
 }
@@ -99,12 +105,12 @@ func TestConformance(t *testing.T) {
 		{true, 1e9, found{limit: results.LimitGenerator}, "limit is generator", true},
 		{true, 1e9, found{limit: results.LimitRate}, "traffic.rate", true},
 	} {
-		s := series{Trial: &runner.Trial{Measure: experiment.Measure{RFC2544: c.on}, Speed: c.speed, Record: &results.Trial{Facts: map[string]string{}}}}
+		s := series{Subject: &Subject{Measure: experiment.Measure{RFC2544: c.on}, Site: load.Site{Speed: c.speed}}, Result: newResult()}
 		c.found.Settled = true
 		planned, met := s.searchGaps(c.found)
 		s.conform(planned, met, "")
-		if fact := s.Record.Facts["rfc2544"]; !strings.Contains(fact, c.want) || len(s.Record.Doubts) > 0 != c.doubted {
-			t.Errorf("want %q: %s, %v", c.want, fact, s.Record.Doubts)
+		if fact := s.Facts["rfc2544"]; !strings.Contains(fact, c.want) || len(s.Doubts) > 0 != c.doubted {
+			t.Errorf("want %q: %s, %v", c.want, fact, s.Doubts)
 		}
 	}
 }

@@ -14,42 +14,42 @@ import (
 	"twice/internal/lab/host"
 	"twice/internal/lab/host/agent"
 	"twice/internal/lab/host/rpc"
+	"twice/internal/plan/path"
 	"twice/internal/results"
-	"twice/internal/trial/runner"
 )
 
 // systemCall times getuid on the device: the way into the kernel and back.
 type systemCall struct{}
 
-func (systemCall) Plan(_ *experiment.Case, m experiment.Measure, _ lab.Info) (runner.Needs, error) {
-	return runner.Needs{Traffic: m.Duration}, nil
+func init() { kinds["syscall"] = func() Kind { return systemCall{} } }
+
+func (systemCall) Plan(_ *path.Path, m experiment.Measure, _ lab.Info) (Needs, error) {
+	return Needs{Traffic: m.Duration}, nil
 }
 
-func (systemCall) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
-	t := trials[0]
+func (systemCall) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, error) {
 	n, err := reach(t, experiment.DUT)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	a, ok := n.Host.(*host.Agent)
+	a, ok := n.Host.(host.Served)
 	if !ok {
-		return fault.Unsupportedf(`host %s: the kind "syscall" needs Twice's agent there; install Twice on that host, or time a program with the kind "command"`, n.Spec.Name)
+		return nil, fault.Unsupportedf(`host %s: the kind "syscall" needs Twice's agent there; install Twice on that host, or time a program with the kind "command"`, n.Spec.Name)
 	}
 	if err := clock.SleepUntil(ctx, at); err != nil {
-		return err
+		return nil, err
 	}
 	timed, err := timeCalls.Call(ctx, a.Conn(), t.Measure.Duration)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	t.Record.Seconds = timed.Wall.Seconds()
-	t.Record.Metrics = []results.Metric{{Name: "syscall", Unit: "ns", Value: float64(timed.Wall) / float64(timed.Calls), Better: results.Lower}}
+	r := newResult()
+	r.Seconds = timed.Wall.Seconds()
+	r.metric("syscall", results.Nanos, float64(timed.Wall)/float64(timed.Calls), results.Lower)
 	if lost := 1 - timed.CPU.Seconds()/timed.Wall.Seconds(); lost > 0.05 {
-		t.Record.Doubts = append(t.Record.Doubts, results.Doubt{
-			Code: "busy-cpu", Message: "other work held the CPU for more than 5% of the time", Remedy: "stop other work on that host",
-		})
+		r.Doubts.Raise(results.BusyCPU, "other work held the CPU for more than 5%% of the time")
 	}
-	return nil
+	return r, nil
 }
 
 var timeCalls = rpc.Method[time.Duration, timedCalls]("syscall/time")

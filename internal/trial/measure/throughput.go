@@ -11,14 +11,15 @@ import (
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/packet/ether"
+	"twice/internal/plan/path"
 	"twice/internal/results"
-	"twice/internal/trial/judge"
-	"twice/internal/trial/runner"
 	"twice/internal/trial/search"
 )
 
 // throughput finds the highest rate within each goal of measure.loss.
 type throughput struct{}
+
+func init() { kinds["throughput"] = func() Kind { return throughput{} } }
 
 // goals makes the median of five loads decide a rate, so that one stall does
 // not. For the RFC a single load does.
@@ -37,15 +38,15 @@ func goals(m experiment.Measure) []search.Goal {
 	return list
 }
 
-func searchNeeds(goals []search.Goal, m experiment.Measure, info lab.Info) runner.Needs {
+func searchNeeds(goals []search.Goal, m experiment.Measure, info lab.Info) Needs {
 	full, gap, n := goals[0].Final, betweenLoads(m, info), time.Duration(len(goals))
-	return runner.Needs{
+	return Needs{
 		Traffic: n * (3*goals[0].Sum/full*(full+gap) + 6*(shortLoad(full, info)+gap)),
 		Longest: (n*search.LoadsPerGoal + confirmations) * (full + longestBetweenLoads),
 	}
 }
 
-func (throughput) Plan(_ *experiment.Case, m experiment.Measure, info lab.Info) (runner.Needs, error) {
+func (throughput) Plan(_ *path.Path, m experiment.Measure, info lab.Info) (Needs, error) {
 	return searchNeeds(goals(m), m, info), nil
 }
 
@@ -103,21 +104,18 @@ func (s *series) doubtSearch(f found) {
 		return s.Outside() && o.Outcome.Rate == f.Upper && !o.Behind && o.Loss() > f.Loss && o.Stalled > 0
 	})
 	if len(afterBursts) > 0 {
-		s.doubt("stall", "give the generator cores of its own, or tolerate some loss in measure.loss",
-			"the generator stalled at %spps, and the burst that makes up for it may be why that rate missed the goal", ether.Scaled(f.Upper))
+		d := s.Doubts.Raise(results.Stall, "the generator stalled at %spps, and the burst that makes up for it may be why that rate missed the goal", ether.Scaled(f.Upper))
+		d.Remedy = "give the generator cores of its own, or tolerate some loss in measure.loss"
 	}
 	switch {
 	case !f.Settled && (!f.Unreachable || f.Lower == 0):
-		s.doubt("unsettled", "tolerate some loss in measure.loss, or quieten the machine; loads.csv has the loads",
-			"the loads disagreed so often that the search ended after %d with its bounds apart", len(s.loads))
+		s.Doubts.Raise(results.Unsettled, "the loads disagreed so often that the search ended after %d with its bounds apart", len(s.loads))
 	case f.Lower == 0 && !f.Unreachable:
-		s.doubt("no-throughput", "see the ledger for where frames are lost, or tolerate more in measure.loss",
-			"more than %s was lost even at %spps", percent(f.Loss), ether.Scaled(f.Upper))
+		s.Doubts.Raise(results.NoThroughput, "more than %s was lost even at %spps", percent(f.Loss), ether.Scaled(f.Upper))
 	case f.Upper > 0 && !f.Unreachable && len(passed) > 0:
-		s.doubt("erratic", "the loss comes from stalls, not from overload; quieten the machine, or tolerate some in measure.loss",
-			"%spps missed the goal, though a full load at %spps met it", ether.Scaled(f.Upper), ether.Scaled(passed[0].Outcome.Rate))
+		s.Doubts.Raise(results.Erratic, "%spps missed the goal, though a full load at %spps met it", ether.Scaled(f.Upper), ether.Scaled(passed[0].Outcome.Rate))
 	case f.Lower == 0, f.limit == results.LimitGenerator && s.Case.Device.Mode != experiment.Wire:
-		s.doubt("generator-limited", judge.MoreGenerator, "the generator could not keep to %spps, so the device may be able to do more", ether.Scaled(max(f.Lower, f.Upper)))
+		s.Doubts.Raise(results.GeneratorLimited, "the generator could not keep to %spps, so the device may be able to do more", ether.Scaled(max(f.Lower, f.Upper)))
 	}
 }
 
@@ -140,62 +138,60 @@ func (s *series) confirm(f found) (offered, error) {
 			break
 		}
 	}
-	const remedy = "the device meets the goal in most loads, not in all; leave a margin, or set measure.rfc2544 = true to forgive none"
 	if o := s.last(); o.Behind {
-		s.doubt("unconfirmed", judge.MoreGenerator, "the generator fell behind in the confirming load")
+		d := s.Doubts.Raise(results.Unconfirmed, "the generator fell behind in the confirming load")
+		d.Remedy = results.GeneratorLimited.Traits().Remedy
 	} else if o.Loss() > f.Loss {
-		s.doubt("unconfirmed", remedy, "the confirming load lost %.2g%%, and the goal is %s", 100*o.Loss(), percent(f.Loss))
+		s.Doubts.Raise(results.Unconfirmed, "the confirming load lost %.2g%%, and the goal is %s", 100*o.Loss(), percent(f.Loss))
 	}
 	return s.last(), nil
 }
 
 func percent(share float64) string { return strconv.FormatFloat(100*share, 'f', -1, 32) + "%" }
 
-func (throughput) Measure(ctx context.Context, trials []*runner.Trial, at clock.Time) error {
-	s := newSeries(ctx, trials[0], at)
+func (throughput) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, error) {
+	s := newSeries(ctx, t, at)
 	all, err := s.search(goals(s.Measure))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	first := all[0]
-	s.Record.Limit = first.limit
+	s.Limit = first.limit
 	s.doubtSearch(first)
 	confirming, err := s.confirm(first)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	curve := results.Curve{Name: "throughput", XLabel: "tolerated loss", XUnit: "%", YUnit: "pps"}
+	curve := results.Curve{Name: "throughput", XLabel: "tolerated loss", XUnit: results.Percent, YUnit: results.PPS}
 	for i, f := range all {
 		suffix, upper := "@"+percent(f.Loss), f.Upper
 		if i == 0 {
 			suffix = ""
-		} else if f.limit != results.LimitDUT && first.limit == results.LimitDUT {
-			s.doubt("open-bound", "read that goal's figures as at least so much", "the limit of the goal %s is %s, not the device", percent(f.Loss), f.limit)
+		} else if f.limit != results.LimitDUT && first.limit == results.LimitDUT && !s.Doubts.Has(results.OpenBound) {
+			s.Doubts.Raise(results.OpenBound, "the limit of the goal %s is %s, not the device", percent(f.Loss), f.limit)
 		}
 		if upper == 0 || f.Unreachable { // all that is known is "at least"
 			upper = f.Lower
 		}
-		s.metric("throughput"+suffix, "pps", f.Conditional, results.Higher)
-		s.metric("lower-bound"+suffix, "pps", f.Lower, results.Higher)
-		s.metric("upper-bound"+suffix, "pps", upper, results.Higher)
+		s.metric("throughput"+suffix, results.PPS, f.Conditional, results.Higher)
+		s.metric("lower-bound"+suffix, results.PPS, f.Lower, results.Higher)
+		s.metric("upper-bound"+suffix, results.PPS, upper, results.Higher)
 		curve.Points = append(curve.Points, [2]float64{100 * f.Loss, f.Conditional})
 	}
-	s.metric("confirming-loss", "%", 100*confirming.Loss(), "")
+	s.metric("confirming-loss", results.Percent, 100*confirming.Loss(), "")
 	// The bit rate is that of the sample, in the confirming load's mix of sizes.
 	beside := *confirming.Load
 	beside.Bits *= first.Conditional / max(beside.Rate(), 1e-9)
-	s.Record.Metrics = append(s.Record.Metrics, besideRate(s.Trial, &beside)...)
+	s.addBesideRate(&beside)
 	if len(all) > 1 {
-		s.Record.Curves = []results.Curve{curve}
+		s.Curves = []results.Curve{curve}
 	}
-	if err := s.keep(confirming, first.deciding); err != nil {
-		return err
-	}
-	s.Record.Facts["goal"] = fmt.Sprintf("at most %s lost in %s of %v", percent(first.Loss),
+	s.keep(confirming, first.deciding)
+	s.Facts["goal"] = fmt.Sprintf("at most %s lost in %s of %v", percent(first.Loss),
 		map[bool]string{false: "most of five loads", true: "every load"}[first.Exceed == 0], first.Final)
 	planned, met := s.searchGaps(first)
 	s.conform(planned, met, "throughput of "+s.protocols())
-	return nil
+	return s.Result, nil
 }
 
 // searchGaps says why a goal's result is not the RFC's throughput.

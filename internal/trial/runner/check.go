@@ -33,6 +33,9 @@ func (r *Runner) refuse(c *experiment.Case, err error) error {
 	return nil
 }
 
+// Cases returns those that the run depends on.
+func (r *Runner) Cases() []*experiment.Case { return r.cases }
+
 // Skipped says why the lab can't run a case, or returns "".
 func (r *Runner) Skipped(c *experiment.Case) string { return r.skipped[c.Name] }
 
@@ -72,44 +75,23 @@ func (r *Runner) checkCase(c *experiment.Case) error {
 	if err := r.checkHosts(c); err != nil {
 		return err
 	}
-	if _, err := r.Kind.Plan(c, r.Measure, r.info); err != nil {
+	p := r.Path(c)
+	if _, err := r.kind.Plan(p, r.Measure, r.info); err != nil {
 		return err
 	}
-	if r.info.Kind == "local" {
-		if err := checkDevice(device.Linux, c); err != nil {
-			return err
-		}
+	if err := device.CheckCase(device.Linux, c); err != nil && r.info.Namespaces {
+		return err
 	}
 	// A physical port knows its speed, so a percentage can wait for that.
-	if r.speed > 0 || r.info.Own {
-		for _, s := range c.Streams {
-			if _, err := s.Rate.PPS(s.Sizes.Mean(), r.speed); err != nil {
-				return rateError(c, s, err)
-			}
-		}
+	if _, err := p.Rates(r.speed, false); err != nil && (r.speed > 0 || r.info.Own) {
+		return err
 	}
-	return traffic.Check(r.LabFile, r.Measure, c)
-}
-
-func rateError(c *experiment.Case, s experiment.Stream, err error) error {
-	key := "traffic.streams." + s.Name + ".rate"
-	if c.Places[key] == "" {
-		key = "traffic.rate"
-	}
-	return fault.Inputf("%s: %w", c.At(key), err)
+	return traffic.Check(p, r.Measure)
 }
 
 // checkHosts finds the hosts that a case names and the lab lacks.
 func (r *Runner) checkHosts(c *experiment.Case) error {
-	known := []string{experiment.Source, experiment.DUT, experiment.Sink}
-	if r.info.Kind == "remote" {
-		known = nil
-		for _, h := range r.LabFile.Hosts {
-			if h.Reachable() {
-				known = append(known, h.Name)
-			}
-		}
-	}
+	known := r.info.Hosts
 	uses := map[string]string{}
 	for name := range c.Tuning {
 		uses[name] = "the settings of host." + name
@@ -122,7 +104,7 @@ func (r *Runner) checkHosts(c *experiment.Case) error {
 		}
 	}
 	for _, s := range c.Streams {
-		if r.Measure.SendsFrames() {
+		if r.Measure.Kind.Frames {
 			uses[s.From] = fmt.Sprintf("the stream %q", s.Name)
 		}
 	}
@@ -138,19 +120,11 @@ func (r *Runner) checkHosts(c *experiment.Case) error {
 	return nil
 }
 
-// checkDevice refuses what a system can't be, at the line that asks for it.
-func checkDevice(system string, c *experiment.Case) error {
-	err := device.Check(system, c.Device)
-	if place := cmp.Or(c.Places["dut.firewall"], c.Places["dut.mode"]); err != nil && place != "" {
-		err = fmt.Errorf("%s: %w", place, err)
-	}
-	return fault.As(fault.Input, err)
-}
-
 // Survey is Check, and then asks the hosts for what the cases need, so that a
 // missing tool or firewall shows before the first trial, not in the night.
-func (r *Runner) Survey(ctx context.Context, cases []*experiment.Case) (err error) {
-	if err := r.Check(cases); err != nil || r.info.Kind == "guest" { // a guest is made for its case
+func (r *Runner) Survey(ctx context.Context) (err error) {
+	cases := r.cases
+	if err := r.Check(cases); err != nil || r.info.Boots {
 		return err
 	}
 	release, err := r.Lab.Reserve(ctx)
@@ -169,18 +143,17 @@ func (r *Runner) Survey(ctx context.Context, cases []*experiment.Case) (err erro
 		return err
 	}
 	defer os.RemoveAll(dir)
-	rig, err := r.Lab.Start(ctx, &sample, dir)
+	rig, err := r.Lab.Start(ctx, r.Path(&sample), dir)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, rig.Stop()) }()
 	for _, n := range rig.Nodes() {
 		if n.Host != nil && n.Spec.Name == experiment.Source && r.speed == 0 {
-			ports, err := netconf.Ports(ctx, n.Host)
-			if err != nil {
+			if n.Ports, err = netconf.Ports(ctx, n.Host); err != nil {
 				return err
 			}
-			r.learnSpeed(ports[n.Spec.Port])
+			r.speed = n.Speed()
 		}
 	}
 	answers := map[string]error{}
@@ -208,20 +181,11 @@ func (r *Runner) Survey(ctx context.Context, cases []*experiment.Case) (err erro
 
 // tools lists the programs that a case needs on a host.
 func (r *Runner) tools(c *experiment.Case, n *lab.Node) ([]device.Tool, error) {
-	needs, err := r.Kind.Plan(c, r.Measure, r.info)
+	needs, err := r.kind.Plan(r.Path(c), r.Measure, r.info)
 	tools := needs.Tools[n.Spec.Name]
 	if err != nil || n.Spec.Name != experiment.DUT || c.Device.Mode == experiment.Wire {
 		return tools, err
 	}
 	system := n.Host.Info().System
-	return slices.Concat(tools, device.Tools(system, c.Device)), checkDevice(system, c)
-}
-
-func (r *Runner) learnSpeed(p device.Port) float64 {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.speed == 0 && p.Physical {
-		r.speed = p.Speed
-	}
-	return r.speed
+	return slices.Concat(tools, device.Tools(system, c.Device)), device.CheckCase(system, c)
 }

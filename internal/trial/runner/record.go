@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -29,24 +30,44 @@ const (
 	smallFile = 1 << 20
 )
 
+// Follow is for a command that makes cases of its own along an axis, in place of
+// the experiment's. Each joins the folder as it is measured. The run depends on
+// those given. Call it before Survey.
+func (r *Runner) Follow(axis string, cases []*experiment.Case) { r.compare, r.cases = axis, cases }
+
+// Arrange puts those cases in an order, and gives some another baseline.
+func (r *Runner) Arrange(order []string, baselines map[string]string) {
+	m, axis := &r.Folder.Manifest, results.Axis{Key: r.compare}
+	slices.SortFunc(m.Cases, func(a, b results.Case) int { return slices.Index(order, a.Name) - slices.Index(order, b.Name) })
+	for i, c := range m.Cases {
+		axis.Values = append(axis.Values, c.Name)
+		m.Cases[i].Baseline = cmp.Or(baselines[c.Name], c.Baseline)
+	}
+	m.Axes = []results.Axis{axis}
+}
+
 // Record starts a results folder in dir. sources says where the experiment and
 // the lab came from, and command is what repeats the run.
 func (r *Runner) Record(dir string, sources map[string]string, command []string) error {
 	e := r.Experiment
 	m := results.Manifest{
 		Version: version.Version, Title: e.Title, Started: time.Now(), Command: command, Seed: r.Seed,
-		Kind: r.Measure.Kind, Rounds: r.rounds(), Precision: r.Measure.Precision, Margin: r.Measure.Margin,
-		Duration: r.Measure.Duration.Seconds(), Compare: e.Compare, Lab: r.info.Kind, Sources: sources,
+		Kind: r.Measure.Kind.Name, Rounds: r.rounds(), Precision: r.Measure.Precision, Margin: r.Measure.Margin,
+		Duration: r.Measure.Duration.Seconds(), Compare: cmp.Or(r.compare, e.Compare),
+		Lab: r.info.Name, SharedCore: &r.info.SharedCore, Sources: sources,
 	}
-	for _, a := range e.Axes {
-		m.Axes = append(m.Axes, results.Axis(a))
+	if r.compare == "" {
+		for _, a := range e.Axes {
+			m.Axes = append(m.Axes, results.Axis(a))
+		}
+		m = r.updated(m, e.Cases)
 	}
 	sums, copies, err := r.inputs()
 	if err != nil {
 		return err
 	}
 	m.Inputs = sums
-	if r.Folder, err = results.Create(dir, r.updated(m, e.Cases)); err != nil {
+	if r.Folder, err = results.Create(dir, m); err != nil {
 		return err
 	}
 	for name, data := range copies {
@@ -74,10 +95,7 @@ func (r *Runner) Resume(f *results.Folder) error {
 		return fault.Inputf("%s: can't resume, as the experiment has changed since it started (%s); restore it from %s, or start a new run",
 			f.Dir, strings.Join(changed, ", "), filepath.Join(f.Dir, "inputs"))
 	}
-	shared := func(notes []string) bool {
-		return slices.ContainsFunc(notes, func(n string) bool { return strings.Contains(n, "(shared-core)") })
-	}
-	if shared(m.Notes) != shared(r.info.Notes) {
+	if m.SharedCore != nil && *m.SharedCore != r.info.SharedCore {
 		return fault.Inputf("%s: can't resume, as rates on a shared core and on a core of its own don't mix; resume as the same user, with the same flags", f.Dir)
 	}
 	r.Folder, r.Seed, m.Complete = f, m.Seed, false
@@ -109,7 +127,7 @@ func (r *Runner) inputs() (sums map[string]string, copies map[string][]byte, err
 		sums[name] = hex.EncodeToString(sum[:])
 	}
 	roots := map[string]bool{} // whether to copy
-	for _, c := range e.Named() {
+	for _, c := range r.cases {
 		roots[c.Device.Image], roots[c.Device.Ruleset] = false, true
 		for _, t := range c.Tuning {
 			roots[t.Files] = true
@@ -159,8 +177,6 @@ func checksum(path string) (string, error) {
 
 // updated returns m with the given cases, and with what was learnt so far.
 func (r *Runner) updated(m results.Manifest, cases []*experiment.Case) results.Manifest {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	m.Cases = slices.Clone(m.Cases)
 	known := map[string]bool{}
 	for _, c := range m.Cases {

@@ -9,6 +9,7 @@ import (
 
 	"twice/internal/experiment"
 	"twice/internal/results"
+	"twice/internal/trial"
 )
 
 // giveUp is how many trials of a case may fail in a row before it is left out.
@@ -117,9 +118,9 @@ func (r *Runner) Estimate() Estimate {
 	e := Estimate{Rounds: r.rounds()}
 	images := map[string]bool{}
 	for _, c := range r.runnable(r.Experiment.Cases) {
-		needs, _ := r.Kind.Plan(c, r.Measure, r.info)
+		needs, _ := r.kind.Plan(r.Path(c), r.Measure, r.info)
 		e.Trials += e.Rounds
-		e.Time += time.Duration(e.Rounds) * (needs.Traffic + r.beside() + r.info.Overhead)
+		e.Time += time.Duration(e.Rounds) * (needs.Traffic + trial.Beside(r.Measure, r.Prober) + r.info.Overhead)
 		if r.info.Installs && c.Device.Image != "" {
 			images[c.Device.Image] = true
 		}

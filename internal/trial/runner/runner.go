@@ -7,53 +7,30 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"twice/internal/base/clock"
 	"twice/internal/base/fault"
+	"twice/internal/base/textfile"
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/host"
 	"twice/internal/plan"
-	"twice/internal/plan/device"
+	"twice/internal/plan/path"
 	"twice/internal/results"
+	"twice/internal/trial"
+	"twice/internal/trial/load"
+	"twice/internal/trial/measure"
 )
-
-// Kind is a measure.kind: what is measured once a trial's path is up.
-type Kind interface {
-	// Measure fills in each trial's Record, starting at the given time, or at
-	// once if that is 0. It gets several trials only if the kind is Sliced.
-	Measure(ctx context.Context, trials []*Trial, at clock.Time) error
-	// Plan says, before any host is touched, what a case will need.
-	Plan(c *experiment.Case, m experiment.Measure, info lab.Info) (Needs, error)
-}
-
-// Needs is what a kind needs for one trial.
-type Needs struct {
-	Traffic time.Duration // an estimate
-	Longest time.Duration // a bound on it, which the hosts' leases outlast
-	Sliced  bool          // it can take turns with other cases
-	Tools   map[string][]device.Tool
-}
-
-// Prober looks into live trials after they were measured.
-type Prober interface {
-	Probe(ctx context.Context, trials []*Trial) error
-	// Takes estimates what probing adds to a trial that measures for so long.
-	Takes(measured time.Duration) time.Duration
-}
 
 // Options shape a run.
 type Options struct {
 	Experiment *experiment.Experiment
 	Lab        lab.Lab
 	LabFile    *experiment.Lab // nil without one
-	Kind       Kind
-	Prober     Prober // may be nil
+	Prober     trial.Prober    // may be nil
 	Seed       uint64
 
 	// SkipUnsupported leaves out a case that the lab can't run, in place of an error.
@@ -77,42 +54,43 @@ type Runner struct {
 	// Measure is the experiment's, with the lab's defaults filled in.
 	Measure experiment.Measure
 
-	info      lab.Info
+	info    lab.Info
+	kind    measure.Kind
+	layout  path.Lab
+	cases   []*experiment.Case // that the run depends on
+	compare string             // set where a command makes the cases as it goes
+
 	sitting   int
 	installed string          // the image last booted
 	proven    map[string]bool // cases with a sample
 	skipped   map[string]string
-
-	mu       sync.Mutex
-	facts    map[string]map[string]string
-	notes    []string
-	rulesets map[string][]byte // as first read
-	speed    float64
+	facts     map[string]map[string]string
+	notes     []string
+	rulesets  map[string][]byte // as first read
+	speed     float64
 }
 
 // New returns a Runner. It needs a folder, from Record, before its first round.
 func New(o Options) *Runner {
 	r := &Runner{
-		Options: o, Measure: o.Experiment.Measure, info: o.Lab.Info(),
+		Options: o, Measure: o.Experiment.Measure, info: o.Lab.Info(), cases: o.Experiment.Named(),
 		proven: map[string]bool{}, skipped: map[string]string{},
 		facts: map[string]map[string]string{}, rulesets: map[string][]byte{},
 	}
 	r.Measure.Duration = cmp.Or(r.Measure.Duration, r.info.Duration)
 	r.notes, r.speed = slices.Clone(r.info.Notes), r.info.Speed
+	var hosts []*experiment.Host
+	if o.LabFile != nil {
+		hosts = o.LabFile.Hosts
+	}
+	r.kind, r.layout = measure.For(r.Measure.Kind), path.For(r.Measure.Kind, r.cases, hosts, r.info.Own)
 	return r
 }
 
-// beside is a trial's traffic outside its kind's measurement.
-func (r *Runner) beside() time.Duration {
-	if r.Prober == nil {
-		return r.Measure.Warmup
-	}
-	return r.Measure.Warmup + r.Prober.Takes(r.Measure.Duration)
-}
+// Path plans a case in the runner's lab.
+func (r *Runner) Path(c *experiment.Case) *path.Path { return path.Plan(r.layout, c) }
 
 func (r *Runner) note(notes ...string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	for _, n := range notes {
 		if n != "" && !slices.Contains(r.notes, n) {
 			r.notes = append(r.notes, n)
@@ -176,7 +154,7 @@ func (r *Runner) groups(round int, cases []*experiment.Case) [][]*experiment.Cas
 		r.installed = groups[len(groups)-1][0].Device.Image
 		return groups
 	}
-	if needs, _ := r.Kind.Plan(cases[0], r.Measure, r.info); !needs.Sliced || r.Measure.Alone {
+	if _, sliced := r.kind.(measure.Sliced); !sliced || r.Measure.Alone {
 		return plan.Groups(random, cases, 1)
 	}
 	return plan.Groups(random, cases, r.info.Live)
@@ -185,132 +163,90 @@ func (r *Runner) groups(round int, cases []*experiment.Case) [][]*experiment.Cas
 // group runs the trials of cases that are live together, and returns those
 // that came to an end, as samples or as failures.
 func (r *Runner) group(ctx context.Context, round int, cases []*experiment.Case) ([]*results.Trial, error) {
-	var trials []*Trial
+	g := trial.Group{Lab: r.Lab, Kind: r.kind, Prober: r.Prober, Fatal: r.fatal}
 	for _, c := range cases {
-		trials = append(trials, r.newTrial(c, round))
+		t, err := r.newTrial(c, round)
+		if err != nil {
+			return nil, err
+		}
+		g.Trials = append(g.Trials, t)
 	}
-	fatal := r.measure(ctx, trials)
+	fatal := g.Run(ctx)
 	finished := fatal == nil
-	all(trials, func(t *Trial) error {
-		t.tearDown(ctx)
-		return nil
-	})
+	maps.DeleteFunc(r.facts, func(_ string, facts map[string]string) bool { return len(facts) == 0 })
 	var records []*results.Trial
-	for _, t := range trials {
+	for _, t := range g.Trials {
+		r.note(t.Notes...)
+		r.speed = cmp.Or(r.speed, t.Speed)
 		if fatal == nil {
 			fatal = r.fatal(t)
 		}
 		switch {
-		case t.err == nil && finished:
+		case t.Err == nil && finished:
 			r.proven[t.Case.Name] = true
 			records = append(records, t.Record)
-		case t.err != nil && ctx.Err() == nil:
-			records = append(records, t.failure())
+		case t.Err != nil && ctx.Err() == nil:
+			records = append(records, &results.Trial{
+				Case: t.Case.Name, Round: round, Sitting: r.sitting, Started: t.Record.Started,
+				Error: t.Err.Error(), Blame: string(fault.Of(t.Err)),
+			})
 		}
-		if t.leftover != nil && t.err != t.leftover && !errors.Is(t.leftover, host.ErrLost) {
-			fatal = errors.Join(fatal, t.leftover)
+		if t.Leftover != nil && t.Err != t.Leftover && !errors.Is(t.Leftover, host.ErrLost) {
+			fatal = errors.Join(fatal, t.Leftover)
 		}
 	}
-	if ctx.Err() != nil {
-		fatal = context.Cause(ctx)
-	}
-	return records, fatal
+	return records, cmp.Or(context.Cause(ctx), fatal)
 }
 
-// measure takes a group from nothing to the end of its collect phase. What
-// goes wrong with one trial is left in it; the error is for what ends the run.
-func (r *Runner) measure(ctx context.Context, trials []*Trial) error {
-	live := trials
-	stage := func(run func()) error {
-		if len(live) > 0 {
-			run()
-		}
-		for _, t := range live {
-			if err := r.fatal(t); err != nil {
-				return err
-			}
-		}
-		live = slices.DeleteFunc(slices.Clone(live), func(t *Trial) bool { return t.err != nil })
-		return context.Cause(ctx)
+func (r *Runner) newTrial(c *experiment.Case, round int) (t *trial.Trial, err error) {
+	t = &trial.Trial{RelDir: r.trialDir(c, round), HostFacts: map[string]map[string]string{}}
+	t.Dir = filepath.Join(r.Folder.Dir, t.RelDir)
+	t.Subject = measure.Subject{Measure: r.Measure, Round: round, Seed: r.Seed, Site: load.Site{
+		Path: r.Path(c), Info: r.info, Speed: r.speed,
+		AnyDestination: r.info.Own || r.AnyDestination, DefaultRouteOK: r.info.Own || r.DefaultRouteOK,
+	}}
+	t.Record = &results.Trial{
+		Case: c.Name, Round: round, Sitting: r.sitting, Started: time.Now(),
+		Doubts: slices.Clone(r.info.Doubts), Facts: map[string]string{},
 	}
-	together := func(step func(*Trial, context.Context) error) func() {
-		return func() { all(live, func(t *Trial) error { t.fail(step(t, ctx)); return nil }) }
-	}
-	asOne := func(step func() error) func() {
-		return func() {
-			err := step()
-			for _, t := range live {
-				t.fail(err)
-			}
+	// A host is described once; the device, once for each image.
+	for _, h := range t.Hops {
+		name := h.Name
+		if h == t.Device && c.Device.Image != "" {
+			name += " " + r.Experiment.Relative(c.Device.Image)
+		}
+		if r.facts[name] == nil {
+			r.facts[name] = map[string]string{}
+			t.HostFacts[h.Name] = r.facts[name]
 		}
 	}
-	for _, run := range []func(){
-		together((*Trial).setUp),
-		func() {
-			for _, t := range live { // in turn, as they share the cores
-				t.fail(t.warmUp(ctx))
-			}
-		},
-		asOne(func() error { return r.runPhase(ctx, live) }),
-		asOne(func() error {
-			if r.Prober == nil {
-				return nil
-			}
-			return r.Prober.Probe(ctx, live)
-		}),
-		together(func(t *Trial, ctx context.Context) error { return t.phase(ctx, experiment.Collect, 0) }),
-	} {
-		if err := stage(run); err != nil {
-			return err
-		}
-	}
-	return nil
+	t.Ruleset, err = r.ruleset(c.Device.Ruleset)
+	return t, err
 }
 
-// runPhase measures, and releases the run steps at the same moment.
-func (r *Runner) runPhase(ctx context.Context, trials []*Trial) error {
-	t := trials[0] // a trial with run steps is alone
-	if !t.has(experiment.Run) {
-		return r.Kind.Measure(ctx, trials, 0)
+// ruleset reads a rule file once, so that an edit during the run changes nothing.
+func (r *Runner) ruleset(name string) (text []byte, err error) {
+	const maxRuleset = 64 << 20
+	if _, read := r.rulesets[name]; !read && name != "" {
+		if text, err = textfile.Read(name, maxRuleset); err != nil {
+			return nil, err
+		}
+		r.rulesets[name] = text
 	}
-	if err := t.syncClocks(ctx); err != nil {
-		return err
-	}
-	at := clock.Now().Add(t.timeToArm())
-	both, ctx := errgroup.WithContext(ctx)
-	both.Go(func() error { return t.phase(ctx, experiment.Run, at) })
-	both.Go(func() error { return r.Kind.Measure(ctx, trials, at) })
-	return both.Wait()
+	return r.rulesets[name], nil
 }
 
 // fatal returns the trial's failure if it must end the run.
-func (r *Runner) fatal(t *Trial) error {
-	if t.err == nil || errors.Is(t.err, errors.ErrUnsupported) {
-		return r.refuse(t.Case, t.err)
+func (r *Runner) fatal(t *trial.Trial) error {
+	if t.Err == nil || errors.Is(t.Err, errors.ErrUnsupported) {
+		return r.refuse(t.Case, t.Err)
 	}
-	err := fmt.Errorf("case %q, round %d: %w", t.Case.Name, t.Record.Round, t.err)
+	err := fmt.Errorf("case %q, round %d: %w", t.Case.Name, t.Round, t.Err)
 	if fault.Of(err) != fault.Device {
 		return err
 	}
-	if setup, ok := errors.AsType[setupError](err); ok && r.Strict && !r.proven[t.Case.Name] {
-		return fault.As(setup.blame, err)
+	if setUp, ok := errors.AsType[trial.SetUpError](err); ok && r.Strict && !r.proven[t.Case.Name] {
+		return fault.As(setUp.Blame, err)
 	}
 	return nil
-}
-
-// setupError marks a failure that would come again in every round.
-type setupError struct {
-	error
-	blame fault.Blame // where it ends the run
-}
-
-func (e setupError) Unwrap() error { return e.error }
-
-// all calls fn for every element at once, waits, and returns the first error.
-func all[T any](list []T, fn func(T) error) error {
-	var calls errgroup.Group
-	for _, element := range list {
-		calls.Go(func() error { return fn(element) })
-	}
-	return calls.Wait()
 }

@@ -17,6 +17,7 @@ import (
 	"twice/internal/command/trend"
 	"twice/internal/experiment"
 	"twice/internal/results"
+	"twice/internal/summary"
 	"twice/internal/trial/runner"
 )
 
@@ -62,8 +63,8 @@ type Bench struct {
 	probed  int             // rounds with a profile
 }
 
-// Open finds the history, builds its ends, and makes them the cases of the
-// runner's experiment. Start follows, once the runner has its folder.
+// Open finds the history, builds its ends, and has the runner follow
+// them. Start follows, once the runner has its folder.
 func Open(ctx context.Context, r *runner.Runner, o Options, progress io.Writer) (*Bench, error) {
 	b := &Bench{runner: r, options: o, progress: progress, cases: map[int]*experiment.Case{}}
 	return b, b.open(ctx)
@@ -93,17 +94,15 @@ func (b *Bench) open(ctx context.Context) error {
 		}
 		ends = append(ends, c)
 	}
-	e := b.runner.Experiment
-	if e.Axes, e.Compare = nil, trend.RevisionKey; b.builder != nil {
-		e.Cases = ends
-	} else {
-		e.Cases = nil // all the images, so that --resume notices a changed one
+	if b.builder == nil {
+		ends = nil // all the images, so that --resume notices a changed one
 		for i := range b.state.Revisions {
 			if c, err := b.caseOf(ctx, i); err == nil {
-				e.Cases = append(e.Cases, c)
+				ends = append(ends, c)
 			}
 		}
 	}
+	b.runner.Follow(trend.RevisionKey, ends)
 	return nil
 }
 
@@ -118,7 +117,6 @@ func (b *Bench) Job() bisect.Job {
 // Start fixes the history in a new folder, or finds where an old one left off.
 func (b *Bench) Start() error {
 	if b.options.Resumed == "" {
-		b.runner.Folder.Manifest.Cases = nil // each joins as it is measured
 		return cmp.Or(b.runner.Folder.WriteJSON(historyFile, b.state), b.runner.Folder.WriteJSON(roundsFile, b.past))
 	}
 	probed := map[int]bool{}
@@ -172,7 +170,7 @@ func (b *Bench) Round(ctx context.Context, revisions []int) ([]bisect.Sample, er
 		case t.Error != "" || len(t.Metrics) == 0:
 			return nil, fmt.Errorf("case %q, round %d: %s", t.Case, t.Round, cmp.Or(t.Error, "it gave no number"))
 		default:
-			samples[i] = bisect.Sample{Metric: t.Metrics[0], Limit: t.Limit, Doubts: t.Doubts}
+			samples[i].Sample = summary.SampleOf(t)
 		}
 	}
 	return samples, nil

@@ -106,7 +106,7 @@ func (b *Bench) built(ctx context.Context, id string) (*experiment.Case, error) 
 	c := withFiles(b.bases[""], files)
 	switch {
 	case len(b.options.Keep) == 0 && b.state.Follow[imageKey] != "": // an image alone is not worth sending again
-	case b.runner.Lab.Info().Kind == "local": // whose hosts see this machine's files
+	case b.runner.Lab.Info().Namespaces: // whose hosts see this machine's files
 		c.Vars["TWICE_TREE"] = tree
 	default:
 		c.Trees = map[string]string{}

@@ -91,7 +91,7 @@ func (b *Bench) openRepo(ctx context.Context) error {
 		}
 	}
 	// A build may take an hour, so what the lab refuses comes first. A guest looks into its image.
-	if b.runner.Lab.Info().Kind != "guest" {
+	if !b.runner.Lab.Info().Boots {
 		if err := b.runner.Check([]*experiment.Case{withFiles(base, map[string]string{imageKey: b.options.Image})}); err != nil {
 			return err
 		}

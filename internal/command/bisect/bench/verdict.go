@@ -4,12 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"twice/internal/command/bisect"
 	"twice/internal/command/explain"
-	"twice/internal/command/trend"
-	"twice/internal/results"
 )
 
 // Conclude adds to a search's result what its verdict calls for, and completes
@@ -46,7 +43,7 @@ func (b *Bench) pointIntoMerge(ctx context.Context, result *bisect.Result) error
 // costs the profile, not the verdict.
 func (b *Bench) profile(ctx context.Context, result *bisect.Result) error {
 	const rounds = 2
-	if b.options.NoProfile || !b.runner.Measure.SendsFrames() {
+	if b.options.NoProfile || !b.runner.Measure.Kind.Frames {
 		return nil
 	}
 	b.runner.Prober = &explain.Prober{NoTracing: true, Seed: b.runner.Seed}
@@ -67,17 +64,13 @@ func (b *Bench) profile(ctx context.Context, result *bisect.Result) error {
 // arrange puts the manifest's cases in the history's order, and compares the
 // culprit, if there is one, with its parent.
 func (b *Bench) arrange(result *bisect.Result) {
-	m, places := &b.runner.Folder.Manifest, map[string]int{}
-	for i, r := range b.state.Revisions {
-		places[r.Name] = i
+	var order []string
+	for _, r := range b.state.Revisions {
+		order = append(order, r.Name)
 	}
-	slices.SortFunc(m.Cases, func(x, y results.Case) int { return cmp.Compare(places[x.Name], places[y.Name]) })
-	axis := results.Axis{Key: trend.RevisionKey}
-	for i, c := range m.Cases {
-		axis.Values = append(axis.Values, c.Name)
-		if result != nil && result.Versus != nil && places[c.Name] == result.After {
-			m.Cases[i].Baseline = result.Versus.Name
-		}
+	baselines := map[string]string{}
+	if result != nil && result.Versus != nil {
+		baselines[order[result.After]] = result.Versus.Name
 	}
-	m.Axes = []results.Axis{axis}
+	b.runner.Arrange(order, baselines)
 }

@@ -1,4 +1,4 @@
-package traffic
+package guard
 
 import (
 	"testing"
@@ -17,7 +17,7 @@ vlan5: flags=8843<UP,BROADCAST> metric 0 mtu 1500
 
 func TestADefaultRouteAboveAFreeBSDPort(t *testing.T) {
 	for port, want := range map[string]bool{"vlan5": true, "ix0": true, "ix2": false} {
-		if carriesDefaultRoute(freeBSDRoutes, port) != want {
+		if refused := Parse(freeBSDRoutes).Port(port, true) != nil; refused != want {
 			t.Errorf("%s: want %v", port, want)
 		}
 	}
@@ -27,7 +27,7 @@ func FuzzRoutes(f *testing.F) {
 	fuzz.Add(f, freeBSDRoutes)
 	fuzz.Add(f, "3: ix0@ix0: <UP> master ix0\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		if !carriesDefaultRoute(text+"\ndefault dev ix0\n", "ix0") {
+		if Parse(text+"\ndefault dev ix0\n").Port("ix0", true) == nil {
 			t.Error("the text hid a default route")
 		}
 	})

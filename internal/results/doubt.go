@@ -1,0 +1,112 @@
+package results
+
+import (
+	"fmt"
+	"slices"
+
+	"twice/internal/packet/queues"
+)
+
+// Doubt is a coded reason to distrust a number.
+type Doubt struct {
+	Code    Code   `json:"code"`
+	Message string `json:"message"`
+	Remedy  string `json:"remedy,omitempty"`
+}
+
+// Code names a doubt.
+type Code string
+
+// Traits is what a doubt's code stands for.
+type Traits struct {
+	Remedy string // unless the place that raises it knows a better one
+	// Voids is why a comparison with such a case has no verdict, or "".
+	Voids string
+	// Trips is what the gate says of such a case, or "" where it passes.
+	Trips string
+	// Lasting marks a fault of the device, which counts if any one load of a search shows it.
+	Lasting bool
+}
+
+var traits = map[Code]Traits{}
+
+func declare(code Code, t Traits) Code {
+	traits[code] = t
+	return code
+}
+
+// The doubts about a measurement.
+var (
+	BusyCPU          = declare("busy-cpu", Traits{Remedy: "stop other work on this machine, or keep it off the lab's cores"})
+	ClockError       = declare("clock-error", Traits{Remedy: "put the source's and the sink's ports on one host; jitter holds as it is"})
+	DeviceDiscards   = declare("device-discards", Traits{Remedy: `send only what it lets pass, and the rest as a stream with expect = "drop"; for a rate limiter this is as it should be`})
+	Emulated         = declare("emulated", Traits{Remedy: "use KVM: take the accelerator out of vm.args"})
+	Erratic          = declare("erratic", Traits{Remedy: "the loss comes from stalls, not from overload; quieten the machine, or tolerate some in measure.loss"})
+	FewProbes        = declare("few-probes", Traits{Remedy: "raise measure.duration"})
+	FirewallLeak     = declare("firewall-leak", Traits{Remedy: "fix the rule set; the rate is not that of a working firewall", Trips: "let through traffic that it should drop", Lasting: true})
+	GeneratorLimited = declare("generator-limited", Traits{Remedy: "give the generator more CPUs or the device fewer, or use a faster generator"})
+	Incomplete       = declare("incomplete", Traits{Remedy: "allow it more time"})
+	NoThroughput     = declare("no-throughput", Traits{Remedy: "see the ledger for where frames are lost, or tolerate more in measure.loss"})
+	NoTraffic        = declare("no-traffic", Traits{Remedy: "see the ledger for where the frames were lost"})
+	NotInterleaved   = declare("not-interleaved", Traits{Remedy: "run the experiment again, without an interruption"})
+	NotRFC2544       = declare("not-rfc2544", Traits{Remedy: "see the limit and the other doubts, and don't quote this as an RFC 2544 figure"})
+	OpenBound        = declare("open-bound", Traits{Remedy: "read that goal's figures as at least so much"})
+	PauseFrames      = declare("pause-frames", Traits{Remedy: "turn flow control off on every port (nic.pause = false)", Lasting: true})
+	SeveralModes     = declare("several-modes", Traits{Remedy: "quote both bands, not their mean; look for what differs between restarts, such as queue balance or CPU frequency"})
+	SinkDrops        = declare("sink-drops", Traits{Remedy: "give the sink more CPUs or larger rings, or run it as root so that it counts in the kernel"})
+	Stall            = declare("stall", Traits{Remedy: "find out what held up the device or the tester, and repeat the run"})
+	StateTableFull   = declare("state-table-full", Traits{Remedy: "use fewer flows, or raise the table's limit (net.netfilter.nf_conntrack_max on Linux)", Lasting: true})
+	Unconfirmed      = declare("unconfirmed", Traits{Remedy: "the device meets the goal in most loads, not in all; leave a margin, or set measure.rfc2544 = true to forgive none"})
+	UnevenQueues     = declare("uneven-queues", Traits{Remedy: queues.Remedy})
+	UnexplainedLoss  = declare("unexplained-loss", Traits{Remedy: "check cables, switches and other traffic on the path; a counters command in the lab file can add a switch"})
+	Unsettled        = declare("unsettled", Traits{Remedy: "tolerate some loss in measure.loss, or quieten the machine; loads.csv has the loads"})
+)
+
+// The doubts about other tools' output.
+var (
+	Crash          = declare("crash", Traits{Remedy: "repeat the run"})
+	DamagedLog     = declare("damaged-log", Traits{Remedy: "restore the log from a copy"})
+	DuplicateRun   = declare("duplicate", Traits{Remedy: "remove the copy: one run counted twice makes the interval too narrow"})
+	ForeignTraffic = declare("foreign-traffic", Traits{Remedy: "check that the two logs are of one run, and that nothing else sends to the receiver"})
+	MixedLog       = declare("mixed-log", Traits{Remedy: "keep each side of each run in a file of its own, as NAME.sender and NAME.receiver"})
+	SamplesDiffer  = declare("samples-differ", Traits{Remedy: "the figures here are the logs'; import the sample file alone for its own"})
+	SenderOnly     = declare("sender-only", Traits{Remedy: "import the other side's output"})
+	Unsteady       = declare("unsteady", Traits{Remedy: "look at the rate over time in the report, and run until it settles"})
+	ZeroSeconds    = declare("zero-seconds", Traits{Remedy: "import the sender's log with it, which shows whether anything was sent then"})
+)
+
+// Traits is empty for a code of a later version.
+func (c Code) Traits() Traits { return traits[c] }
+
+// Doubts is the doubts of a number.
+type Doubts []Doubt
+
+// Raise adds a doubt with its code's remedy, and returns it for a better one.
+func (ds *Doubts) Raise(code Code, format string, args ...any) *Doubt {
+	*ds = append(*ds, Doubt{code, fmt.Sprintf(format, args...), code.Traits().Remedy})
+	return &(*ds)[len(*ds)-1]
+}
+
+// Merge adds those of more whose codes are new.
+func (ds *Doubts) Merge(more ...Doubt) {
+	for _, d := range more {
+		if !ds.Has(d.Code) {
+			*ds = append(*ds, d)
+		}
+	}
+}
+
+// Has reports whether a code is among them.
+func (ds Doubts) Has(code Code) bool {
+	return slices.ContainsFunc(ds, func(d Doubt) bool { return d.Code == code })
+}
+
+// Tripping returns the codes that trip the gate.
+func (ds Doubts) Tripping() (codes []Code) {
+	for _, d := range ds {
+		if d.Code.Traits().Trips != "" && !slices.Contains(codes, d.Code) {
+			codes = append(codes, d.Code)
+		}
+	}
+	return codes
+}

@@ -1,0 +1,148 @@
+package memlab
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"twice/internal/base/clock"
+	"twice/internal/lab/traffic"
+	"twice/internal/packet/generator"
+	"twice/internal/packet/sink"
+	"twice/internal/plan/device"
+	"twice/internal/plan/path"
+)
+
+// GeneratorRate is the most packets a second that a simulated generator sends.
+const GeneratorRate = 2e6
+
+// Device is a queue before a server. Each direction has one of its own.
+type Device struct {
+	Capacity float64       // packets a second; 0 is without limit
+	Noise    float64       // the standard deviation of a slice's capacity, as a share
+	Queue    float64       // frames that can wait
+	Delay    time.Duration // of a frame that doesn't wait
+	// Drops says which streams its rules drop, and Rejects which changes fail.
+	Drops   func(path.Stream) bool
+	Rejects func(device.Change) bool
+}
+
+func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
+
+// send returns at once, with the times that sending would have had.
+func (m *machine) send(ctx context.Context, plan []generator.Slice) (all []generator.Sent, err error) {
+	r := m.rig
+	r.event(m.Name, "send")
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now, idleAt := clock.Now(), clock.Time(0)
+	for _, slice := range plan {
+		sent := m.offer(slice, cmp.Or(slice.Start, now))
+		idleAt = m.carry(slice, sent, idleAt)
+		now, all = sent.End, append(all, sent)
+	}
+	return all, context.Cause(ctx)
+}
+
+// offer works out what the generator makes of a slice.
+func (m *machine) offer(slice generator.Slice, start clock.Time) generator.Sent {
+	rates, total := slices.Clone(slice.Rates), 0.0
+	for i, rate := range rates {
+		if rate == generator.Max {
+			rates[i] = GeneratorRate
+		}
+		total += rates[i]
+	}
+	sent := generator.Sent{Start: start, End: start}
+	for i, rate := range rates {
+		rate *= min(1, GeneratorRate/total)
+		frames, took := uint64(rate*slice.Duration.Seconds()), slice.Duration
+		if slice.Count > 0 && rate > 0 {
+			frames = min(frames, slice.Count)
+			took = seconds(float64(frames) / rate)
+		}
+		if rate > 0 {
+			sent.End = max(sent.End, start.Add(took))
+		}
+		sent.Frames = append(sent.Frames, frames)
+		sent.Bytes = append(sent.Bytes, frames*uint64(m.generator.Streams[i].Sizes.Mean()))
+	}
+	for i := range slice.Probes {
+		sent.Probes = append(sent.Probes, start.Add(slice.Duration*time.Duration(i)/time.Duration(slice.Probes)))
+	}
+	return sent
+}
+
+// carry takes a slice through a device that is busy until idleAt, and returns
+// until when it is busy then.
+func (m *machine) carry(slice generator.Slice, sent generator.Sent, idleAt clock.Time) clock.Time {
+	r, d := m.rig, m.rig.device
+	var offered float64
+	for _, frames := range sent.Frames {
+		offered += float64(frames)
+	}
+	taken, begins := offered, max(idleAt, sent.Start)
+	idleAt = sent.End
+	if d.Capacity > 0 && r.path.Device != nil {
+		capacity := d.Capacity * (1 + d.Noise*r.noise.NormFloat64())
+		taken = min(offered, max(0, d.Queue+capacity*sent.End.Sub(begins).Seconds()))
+		idleAt = max(sent.End, begins.Add(seconds(taken/capacity)))
+	}
+	for i, frames := range sent.Frames {
+		id := m.generator.Streams[i].ID
+		stream, in := r.path.Streams[id], uint64(math.Round(float64(frames)*taken/max(offered, 1)))
+		m.counters[m.Port+device.TxPackets] += in
+		m.counters[m.Port+device.TxDropped] += frames - in
+		out := m.forward(stream, in)
+		if out == 0 {
+			continue
+		}
+		to := r.hosts[stream.Receiver.Name]
+		if to.counts[slice.ID] == nil {
+			to.counts[slice.ID] = make([]sink.Count, len(r.path.Streams))
+		}
+		to.counts[slice.ID][id] = sink.Count{Frames: out, Bytes: sent.Bytes[i] / frames * out, Last: idleAt.Add(d.Delay)}
+		if i == 0 {
+			for n, at := range sent.Probes {
+				to.probes = append(to.probes, sink.Arrival{Seq: slice.Seq + uint32(n), At: at.Add(begins.Sub(sent.Start) + d.Delay)})
+			}
+		}
+	}
+	return idleAt
+}
+
+// forward counts frames from the device's ingress on, and returns how many arrive.
+func (m *machine) forward(stream path.Stream, frames uint64) uint64 {
+	r := m.rig
+	if hop := r.path.Device; hop != nil {
+		in, out := stream.Through(hop)
+		r.hosts[hop.Name].counters[in+device.RxPackets] += frames
+		if r.device.Drops != nil && r.device.Drops(stream) {
+			return 0
+		}
+		if hop == stream.Receiver {
+			return frames
+		}
+		r.hosts[hop.Name].counters[out+device.TxPackets] += frames
+	}
+	r.hosts[stream.Receiver.Name].counters[stream.Receiver.Port+device.RxPackets] += frames
+	return frames
+}
+
+func (m *machine) read(_ context.Context, r traffic.Reading) (sink.Counts, error) {
+	m.rig.mu.Lock()
+	defer m.rig.mu.Unlock()
+	counts := sink.Counts{Probes: slices.Clone(m.probes)}
+	for _, id := range r.IDs {
+		row := make([]sink.Count, len(m.rig.path.Streams))
+		copy(row, m.counts[id])
+		counts.Slices = append(counts.Slices, row)
+		if r.Take {
+			delete(m.counts, id)
+			m.probes = nil
+		}
+	}
+	return counts, nil
+}

@@ -1,0 +1,178 @@
+package trial
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"twice/internal/base/fault"
+	"twice/internal/experiment"
+	"twice/internal/lab"
+	"twice/internal/lab/host"
+	"twice/internal/lab/netconf"
+	"twice/internal/lab/traffic"
+	"twice/internal/plan/device"
+	"twice/internal/plan/path"
+)
+
+func (t *Trial) note(notes ...string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.Notes = append(t.Notes, notes...)
+}
+
+func (t *Trial) apply(ctx context.Context, n *lab.Node, changes []device.Change) error {
+	notes, err := netconf.Apply(ctx, n.Host, changes, n.Log)
+	t.note(notes...)
+	if err != nil {
+		return SetUpError{err, fault.Input}
+	}
+	return nil
+}
+
+// setBoot writes the settings that the coming restart brings into force.
+func (t *Trial) setBoot(ctx context.Context) error {
+	return lab.All(t.Nodes, func(n *lab.Node) error {
+		settings := t.Case.Tuning[n.Spec.Name].Boot
+		if len(settings) == 0 || n.Host.Info().Disposable { // which was started with them
+			return nil
+		}
+		changes, err := device.Boot(n.Host.Info().System, settings)
+		if err != nil {
+			return err
+		}
+		return t.apply(ctx, n, changes)
+	})
+}
+
+// configure sets up the hosts. It runs before startup, so that steps can build
+// on it, and again as the last chance for hosts whose ports the steps create.
+func (t *Trial) configure(ctx context.Context, last bool) error {
+	if last && !t.has(experiment.Startup) && len(t.configured) == len(t.Nodes) {
+		return nil
+	}
+	if err := t.findPorts(ctx); err != nil {
+		return err
+	}
+	var due lab.Nodes
+	for _, n := range t.Nodes {
+		if err := missingPort(n); err != nil && last {
+			return err
+		} else if err == nil && !slices.Contains(t.configured, n) {
+			due = append(due, n)
+		}
+	}
+	if len(t.configured)+len(due) < len(t.Nodes) { // the device needs the testers' MAC addresses
+		due = slices.DeleteFunc(due, func(n *lab.Node) bool { return n.Spec.Name == experiment.DUT })
+	}
+	t.configured = append(t.configured, due...)
+	return lab.All(due, func(n *lab.Node) error {
+		changes, err := t.changes(n)
+		if err != nil {
+			return err
+		}
+		if err := t.apply(ctx, n, changes); err != nil {
+			return err
+		}
+		return t.describe(ctx, n)
+	})
+}
+
+// findPorts reads the hosts' ports, and plans the path again with what they show.
+func (t *Trial) findPorts(ctx context.Context) error {
+	err := lab.All(t.Nodes, func(n *lab.Node) error {
+		found, err := netconf.Ports(ctx, n.Host)
+		if n.Ports == nil {
+			n.Ports = map[string]device.Port{}
+		}
+		maps.Copy(n.Ports, found) // a jail or a user-space driver may have taken one since
+		return err
+	})
+	found := t.Path.Lab
+	found.Hosts = nil
+	for _, n := range t.Rig.Nodes() {
+		spec := *n.Spec
+		spec.MAC = cmp.Or(spec.MAC, n.Ports[cmp.Or(spec.Port, spec.In)].MAC)
+		spec.MACOut = cmp.Or(spec.MACOut, n.Ports[spec.Out].MAC)
+		found.Hosts = append(found.Hosts, &spec)
+	}
+	t.Path = path.Plan(found, t.Case)
+	if len(t.Streams) > 0 {
+		t.Speed = cmp.Or(t.Speed, t.Nodes.Named(t.Streams[0].Sender.Name).Speed())
+	}
+	return err
+}
+
+func missingPort(n *lab.Node) error {
+	for _, name := range n.Spec.Ports() {
+		if _, ok := n.Ports[name]; !ok && !traffic.OwnsPort(n.Spec) {
+			return fmt.Errorf("%s: host %s has no port %q; it has %s", n.Spec.Place, n.Spec.Name, name,
+				strings.Join(slices.Sorted(maps.Keys(n.Ports)), ", "))
+		}
+	}
+	return nil
+}
+
+// changes lists all that Twice sets on a host for this case.
+func (t *Trial) changes(n *lab.Node) (changes []device.Change, err error) {
+	system, hop, ports := n.Host.Info().System, t.Hop(n.Spec.Name), n.Spec.Ports()
+	switch {
+	case traffic.OwnsPort(n.Spec):
+		ports = nil
+	case len(ports) == 0:
+	case hop != t.Device:
+		changes, err = device.Tester(system, slices.Concat(hop.Before, hop.After), hop.MTU)
+	case len(t.Streams) > 0: // else the lab is for kinds that use no path
+		changes, err = t.deviceChanges(n.Host.Info())
+	}
+	tuning, tuningErr := device.Tune(system, ports, t.Case.Tuning[n.Spec.Name])
+	return append(changes, tuning...), errors.Join(err, tuningErr)
+}
+
+func (t *Trial) deviceChanges(info host.Info) ([]device.Change, error) {
+	if t.Case.Device.Firewall == "iptables-legacy" && !info.Disposable && t.Device.Restart == "none" {
+		t.note(`iptables-legacy leaves its hooks in the path, and every later trial pays for them; give the device restart = "reboot".`)
+	}
+	if err := device.CheckCase(info.System, t.Case); err != nil {
+		return nil, err
+	}
+	return device.Plan(device.Setup{
+		System: info.System, Device: t.Case.Device, Ruleset: t.Ruleset,
+		In: t.Device.Before, Out: t.Device.After, MTU: t.MTU, Flows: t.Case.Flows(),
+		CPUs: t.Device.CPUs, Disposable: info.Disposable, Namespace: t.Info.Namespaces,
+	})
+}
+
+// describe learns a host's facts, if they are wanted.
+func (t *Trial) describe(ctx context.Context, n *lab.Node) error {
+	if h, ok := n.Host.(host.Remote); ok {
+		t.note(h.Notes()...)
+	}
+	wanted := t.HostFacts[n.Spec.Name]
+	if wanted == nil {
+		return nil
+	}
+	facts, err := netconf.Facts(ctx, n.Host)
+	maps.Copy(wanted, facts)
+	if driver := n.Ports[cmp.Or(n.Spec.Ports()...)].Driver; err == nil && driver != "" {
+		wanted["driver"] = driver
+	}
+	return err
+}
+
+// checkMTU refuses frames that a device which Twice doesn't configure can't take.
+func (t *Trial) checkMTU() error {
+	dut := t.Nodes.Named(experiment.DUT)
+	if dut == nil || t.Case.Device.Mode != experiment.Custom {
+		return nil
+	}
+	if mtu := dut.Ports[dut.Spec.In].MTU; mtu != 0 && mtu < t.MTU {
+		return fault.Inputf("%s needs an MTU of %d, and %s on the device has %d; raise it in a startup step, or use a size of at most %d",
+			t.Case.At("traffic.size"), t.MTU, dut.Spec.In, mtu, mtu+18)
+	}
+	return nil
+}

@@ -1,0 +1,231 @@
+package load
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"twice/internal/base/fault"
+	"twice/internal/experiment"
+	"twice/internal/lab"
+	"twice/internal/lab/host"
+	"twice/internal/lab/netconf"
+	"twice/internal/lab/traffic"
+	"twice/internal/packet/sink"
+	"twice/internal/plan/device"
+	"twice/internal/plan/path"
+	"twice/internal/trial/judge"
+)
+
+// reading is every counter of a path at one time, by host.
+type reading struct {
+	sinks  map[string]sink.Counts
+	hosts  map[string]device.Counters
+	users  map[string]device.Counters // from the lab's counters commands
+	device *judge.CPU
+}
+
+func (t *Traffic) read(ctx context.Context, ids []uint16) (reading, error) {
+	r := reading{sinks: map[string]sink.Counts{}, hosts: map[string]device.Counters{}, users: map[string]device.Counters{}}
+	if rig, ok := t.Rig.(lab.Scheduled); ok {
+		if ran, waited, err := rig.DeviceTime(); err == nil {
+			r.device = &judge.CPU{Ran: ran, Waited: waited}
+		} else if !errors.Is(err, errors.ErrUnsupported) {
+			t.Notes = append(t.Notes, "Twice can't see how busy the device's core is: "+err.Error())
+		}
+	}
+	err := lab.All(t.Nodes, func(n *lab.Node) (err error) {
+		var counts sink.Counts
+		k := t.sinks[n.Spec.Name]
+		if k != nil {
+			if counts, err = k.Read(ctx, ids, false); err != nil {
+				return err
+			}
+			if len(counts.Slices) != len(ids) || slices.ContainsFunc(counts.Slices, func(row []sink.Count) bool { return len(row) < len(t.Streams) }) {
+				return fmt.Errorf("host %s: the sink's counts don't match the slices that were sent", n.Spec.Name)
+			}
+		}
+		own, err := t.counters(ctx, n)
+		if err != nil {
+			return err
+		}
+		users, err := usersCounters(ctx, n)
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		r.hosts[n.Spec.Name], r.users[n.Spec.Name] = own, users
+		if k != nil {
+			r.sinks[n.Spec.Name] = counts
+		}
+		return err
+	})
+	return r, err
+}
+
+// counters reads those of a host's ports and kernel.
+func (t *Traffic) counters(ctx context.Context, n *lab.Node) (device.Counters, error) {
+	for _, tester := range []any{t.sources[n.Spec.Name], t.sinks[n.Spec.Name]} {
+		if own, ok := tester.(traffic.Counted); ok {
+			return own.Counters(ctx)
+		}
+	}
+	if len(n.Spec.Ports()) == 0 {
+		return nil, nil
+	}
+	var d *experiment.Device
+	if n.Spec.Name == experiment.DUT {
+		d = &t.Case.Device
+	}
+	return netconf.Count(ctx, n.Host, n.Spec.Ports(), d)
+}
+
+func usersCounters(ctx context.Context, n *lab.Node) (device.Counters, error) {
+	if n.Spec.Counters == "" {
+		return nil, nil
+	}
+	text, err := host.Output(ctx, n.Host, n.Spec.Counters)
+	if err != nil {
+		return nil, fmt.Errorf("%s: the counters of host %s: %w", n.Spec.Place, n.Spec.Name, err)
+	}
+	counters, err := device.ParseCounters(text)
+	if err != nil {
+		return nil, fault.Inputf("%s: the output of the counters command of host %s: %w", n.Spec.Place, n.Spec.Name, err)
+	}
+	return counters, nil
+}
+
+// queued reports whether frames still wait in a queue.
+func (r reading) queued() bool {
+	for _, counters := range r.hosts {
+		for name, n := range counters {
+			if n > 0 && strings.HasSuffix(name, device.QdiscBacklog) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// addCounters completes a load's evidence with the change between two readings.
+func (t *Traffic) addCounters(load *Load, before, after reading) error {
+	change := map[string]device.Counters{}
+	load.ByHost = map[string]map[string]uint64{}
+	for n := range after.hosts {
+		own, err := after.hosts[n].Since(before.hosts[n])
+		users, usersErr := after.users[n].Since(before.users[n])
+		if err = errors.Join(err, usersErr); err != nil {
+			return fmt.Errorf("host %s: %w", n, err)
+		}
+		change[n] = own
+		kept := map[string]uint64{}
+		for name, v := range own {
+			if v != 0 && (!strings.HasPrefix(name, "cpu.") || n == experiment.DUT) {
+				kept[name] = v
+			}
+			if strings.HasSuffix(name, device.PauseFrames) {
+				load.PauseFrames += int64(v)
+			}
+		}
+		for name, v := range users {
+			if load.Counters == nil {
+				load.Counters = map[string]int64{}
+			}
+			load.Counters[n+"."+name] = int64(v)
+			kept[name] = v
+		}
+		load.ByHost[n] = kept
+	}
+	for n, k := range after.sinks {
+		was := before.sinks[n]
+		load.Foreign += int64(k.Foreign - was.Foreign)
+		load.Late += int64(k.Late - was.Late)
+		load.SinkDrops += int64(k.Drops - was.Drops)
+	}
+	if before.device != nil && after.device != nil {
+		load.Device = &judge.CPU{Ran: after.device.Ran - before.device.Ran, Waited: after.device.Waited - before.device.Waited}
+	}
+	load.Hops, load.LineRate = t.hops(change, load.Passing().Received), t.LineRate()
+	if t.Device != nil {
+		t.addDevice(&load.Evidence, change[experiment.DUT])
+	}
+	return nil
+}
+
+// hops places each port's counters by where the port stands in the traffic.
+func (t *Traffic) hops(change map[string]device.Counters, received int64) []judge.Hop {
+	seen := map[string]bool{}
+	add := func(place **judge.Port, h *path.Hop, port, packets string, drops ...string) {
+		counters, key := change[h.Name], h.Name+" "+port+packets
+		n, known := counters[port+packets]
+		if seen[key] || !known {
+			return
+		}
+		seen[key], *place = true, cmp.Or(*place, &judge.Port{})
+		p := *place
+		p.Packets += int64(n)
+		p.Virtual = !t.physical(h, port) && !traffic.OwnsPort(h.Host)
+		for _, name := range drops {
+			p.Dropped += int64(counters[port+name])
+		}
+	}
+	senders, dut, receivers := judge.Hop{}, judge.Hop{Device: true}, judge.Hop{}
+	for _, s := range t.Streams {
+		add(&senders.Out, s.Sender, s.Sender.Port, device.TxPackets, device.TxDropped)
+		add(&receivers.In, s.Receiver, s.Receiver.Port, device.RxPackets, device.RxMissed)
+		if t.Device != nil {
+			in, out := s.Through(t.Device)
+			add(&dut.In, t.Device, in, device.RxPackets, device.RxMissed)
+			if s.Receiver != t.Device {
+				add(&dut.Out, t.Device, out, device.TxPackets, device.TxDropped, device.QdiscDropped)
+			}
+		}
+	}
+	// A forwarder in user space may have taken the ports from the kernel.
+	if dut.In != nil && dut.In.Packets < received/2 {
+		dut.In, dut.Out = nil, nil
+	}
+	switch t.Device {
+	case nil:
+		return []judge.Hop{senders, receivers}
+	case t.Receiver:
+		return []judge.Hop{senders, dut}
+	}
+	return slices.Concat([]judge.Hop{senders, dut}, make([]judge.Hop, len(t.Peers())), []judge.Hop{receivers})
+}
+
+func (t *Traffic) addDevice(e *judge.Evidence, counters device.Counters) {
+	// Over veth the device runs on the sender's core, unless it has a queue of its own to overflow.
+	dut, source, sent := t.Device, t.Nodes.Named(t.Streams[0].Sender.Name), e.Hops[0].Out
+	overVeth := !t.Own && source.Ports[source.Spec.Port].Driver == "veth" && sent != nil && sent.Dropped == 0
+	e.SharedCore = t.Info.SharedCore || overVeth
+	e.State = judge.State{
+		Entries: int64(counters[device.StateEntries]), Limit: int64(counters[device.StateLimit]), Refused: int64(counters[device.StateRefused]),
+	}
+	for q := 0; ; q++ {
+		n, ok := counters[dut.In+device.RxQueue+strconv.Itoa(q)]
+		if !ok {
+			break
+		}
+		e.Queues = append(e.Queues, n)
+	}
+	var stolen, total uint64
+	for name := range counters {
+		var cpu int
+		if _, err := fmt.Sscanf(name, "cpu.%d.steal", &cpu); err == nil && (len(dut.CPUs) == 0 || slices.Contains(dut.CPUs, cpu)) {
+			stolen, total = stolen+counters[name], total+counters[fmt.Sprintf("cpu.%d.total", cpu)]
+		}
+	}
+	const fewest = 500 // ms; the kernel counts in ticks of ten
+	if total >= fewest {
+		e.Stolen = float64(stolen) / float64(total)
+	}
+	if n := t.Nodes.Named(dut.Name); n != nil {
+		if h, ok := n.Host.(host.Remote); ok && h.Silence() >= time.Second {
+			e.Silence = h.Silence()
+		}
+	}
+}

@@ -1,0 +1,211 @@
+package load
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"twice/internal/base/clock"
+	"twice/internal/base/fault"
+	"twice/internal/lab"
+	"twice/internal/lab/traffic"
+	"twice/internal/packet/generator"
+	"twice/internal/packet/sink"
+	"twice/internal/plan/path"
+	"twice/internal/trial/judge"
+)
+
+// Slice is a short piece of a load, to be sent.
+type Slice struct {
+	// At is its start within the load. With Follows it comes straight after the
+	// slice before it.
+	At       time.Duration
+	Follows  bool
+	Duration time.Duration
+	Rates    []float64 // for each of the streams; nil for their own
+	Count    uint64    // if set, the frames of each stream; Duration is then a deadline
+	Probes   int       // latency probes, in the first stream that sends
+	// LeadIn keeps it out of the rates. It still counts in the ledger.
+	LeadIn bool
+	// Linger, on the last slice, is the least wait for its frames.
+	Linger time.Duration
+	// Brief cuts the wait for lost frames short.
+	Brief bool
+}
+
+// Load is what became of a plan of slices.
+type Load struct {
+	judge.Evidence
+	Start, End clock.Time
+	Bits       float64       // received a second, of the streams that should pass
+	Drain      time.Duration // the longest from a slice's end to its last arrival
+	// Sent has the times at which latency probes were sent, and Arrivals their
+	// arrivals in order. Arrival.Seq indexes Sent.
+	Sent     []clock.Time
+	Arrivals []sink.Arrival
+	// ByHost has the change in each host's counters.
+	ByHost map[string]map[string]uint64
+}
+
+// offering is a load under way.
+type offering struct {
+	*Traffic
+	plan     []Slice
+	ids      []uint16
+	firstSeq uint32
+	before   reading
+	sent     map[string][]generator.Sent // by host
+	load     *Load
+}
+
+// Offer sends slices from the given time, or at once for 0. It then waits for
+// the path to drain, and counts.
+func (t *Traffic) Offer(ctx context.Context, at clock.Time, plan ...Slice) (*Load, error) {
+	loads, err := InTurns(ctx, at, []*Traffic{t}, [][]Slice{plan})
+	if err != nil {
+		return nil, err
+	}
+	return loads[0], nil
+}
+
+// InTurns is Offer for paths that take turns. The whole schedule is sent ahead,
+// and nothing is read until the last slice has ended.
+func InTurns(ctx context.Context, at clock.Time, paths []*Traffic, plans [][]Slice) ([]*Load, error) {
+	var offerings []*offering
+	lead := time.Duration(0)
+	for i, t := range paths {
+		if len(plans[i]) > sink.Slices/2 {
+			return nil, fmt.Errorf("%d slices in one load are too many", len(plans[i]))
+		}
+		offerings = append(offerings, t.begin(plans[i]))
+		if len(paths) > 1 || len(t.sources) > 1 {
+			lead += 2*time.Millisecond + time.Duration(len(plans[i]))*10*time.Microsecond + 2*t.Nodes.RoundTrip()
+		}
+	}
+	err := lab.All(offerings, func(o *offering) (err error) {
+		o.before, err = o.read(ctx, nil)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	at = max(at, clock.Now().Add(lead))
+	sending, sendCtx := errgroup.WithContext(ctx)
+	for _, o := range offerings {
+		for name := range o.sources {
+			sending.Go(func() error { return o.send(sendCtx, name, at) })
+		}
+	}
+	if err := sending.Wait(); err != nil {
+		return nil, err
+	}
+	if err := lab.All(offerings, func(o *offering) error { return o.drain(ctx) }); err != nil {
+		return nil, err
+	}
+	var loads []*Load
+	for _, o := range offerings {
+		o.Busy += o.load.Busy
+		loads = append(loads, o.load)
+	}
+	return loads, nil
+}
+
+// begin numbers a load's slices and probes.
+func (t *Traffic) begin(plan []Slice) *offering {
+	o := &offering{Traffic: t, plan: slices.Clone(plan), firstSeq: t.nextProbe, sent: map[string][]generator.Sent{}}
+	for i, s := range plan {
+		if s.Rates == nil {
+			o.plan[i].Rates = t.Rates
+		}
+		o.ids = append(o.ids, t.nextSlice)
+		t.nextSlice = (t.nextSlice + 1) % sink.Slices
+		t.nextProbe += uint32(s.Probes)
+	}
+	return o
+}
+
+// probeSender returns the host that sends a slice's latency probes.
+func (o *offering) probeSender(s Slice) string {
+	return o.Streams[max(0, slices.IndexFunc(s.Rates, func(r float64) bool { return r != 0 }))].Sender.Name
+}
+
+func (o *offering) send(ctx context.Context, host string, at clock.Time) (err error) {
+	var plan []generator.Slice
+	seq, active := o.firstSeq, false
+	for i, p := range o.plan {
+		s := generator.Slice{ID: o.ids[i], Duration: p.Duration, Count: p.Count, Seq: seq}
+		if !p.Follows {
+			s.Start = at.Add(p.At)
+		}
+		if o.probeSender(p) == host {
+			s.Probes = p.Probes
+		}
+		for k, rate := range p.Rates {
+			if o.Streams[k].Sender.Name == host {
+				s.Rates, active = append(s.Rates, rate), active || rate != 0
+			}
+		}
+		plan, seq = append(plan, s), seq+uint32(p.Probes)
+	}
+	if !active {
+		return nil
+	}
+	var sent []generator.Sent
+	stream := slices.IndexFunc(o.Streams, func(s path.Stream) bool { return s.Sender.Name == host })
+	if timed, ok := o.sinks[o.Streams[stream].Receiver.Name].(traffic.Timed); ok {
+		sent, err = timed.Send(ctx, o.sources[host], stream, plan)
+	} else {
+		sent, err = o.sources[host].Send(ctx, plan)
+	}
+	if err == nil && len(sent) != len(plan) {
+		err = fmt.Errorf("host %s: the generator sent %d of %d slices", host, len(sent), len(plan))
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.sent[host] = sent
+	return err
+}
+
+// drain reads until the counts have come to rest. Counters that are read while
+// frames are in flight would show loss that never happened.
+func (o *offering) drain(ctx context.Context) error {
+	pause, patience := o.Info.Timing().Poll, o.Info.Timing().Patience
+	if o.plan[0].Brief {
+		patience = 5 * pause
+	}
+	if err := clock.Sleep(ctx, o.plan[len(o.plan)-1].Linger); err != nil {
+		return err
+	}
+	deadline := time.Now().Add(30 * time.Second)
+	changed, received := time.Now(), int64(-1)
+	for wait := time.Duration(0); ; wait = min(max(pause, 2*wait), patience/4) {
+		if err := clock.Sleep(ctx, wait); err != nil {
+			return err
+		}
+		after, err := o.read(ctx, o.ids)
+		if err != nil {
+			return err
+		}
+		if o.load, err = o.count(after); err != nil {
+			return fault.Devicef("an impossible sample: %w", err)
+		}
+		l := o.load.Ledger()
+		still := l.Received == received && !after.queued()
+		if !still {
+			changed, received = time.Now(), l.Received
+		}
+		// What the device holds looks like what it dropped, so loss there needs a second look.
+		inside := l.Offered-l.Received-l.Dropped[judge.DUTIngress] > 0
+		if l.Unexplained == 0 && (!inside || still && time.Since(changed) >= 3*pause) || time.Since(changed) > patience || time.Now().After(deadline) {
+			break
+		}
+	}
+	return lab.All(slices.Collect(maps.Values(o.sinks)), func(k traffic.Sink) error {
+		_, err := k.Read(ctx, o.ids, true)
+		return err
+	})
+}

@@ -1,0 +1,176 @@
+// Package load offers slices of traffic to a path that is set up, and returns
+// what became of them.
+package load
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"twice/internal/base/fault"
+	"twice/internal/experiment"
+	"twice/internal/lab"
+	"twice/internal/lab/traffic"
+	"twice/internal/packet/ether"
+	"twice/internal/packet/frame"
+	"twice/internal/packet/generator"
+	"twice/internal/packet/sink"
+	"twice/internal/plan/path"
+)
+
+const (
+	// MaxProbes is the most latency probes in one load.
+	MaxProbes = 1 << 16
+	// relearn is well inside the five minutes in which a switch forgets.
+	relearn = 10 * time.Second
+)
+
+// Site is a path on live hosts.
+type Site struct {
+	*path.Path
+	Info  lab.Info
+	Rig   lab.Rig
+	Nodes lab.Nodes
+	Speed float64 // of the links in bits a second, or 0
+	// The guards that are lifted.
+	AnyDestination, DefaultRouteOK bool
+}
+
+// Traffic is a site's generators and sinks. They last until the hosts' trial ends.
+type Traffic struct {
+	Site
+	// Rates has each stream's own, or generator.Max.
+	Rates []float64
+	// Facts say how the testers work, and Notes where that is not the best way.
+	Facts map[string]string
+	Notes []string
+	// Busy is how long frames have been on offer.
+	Busy time.Duration
+
+	mu        sync.Mutex
+	sources   map[string]traffic.Source // by host
+	sinks     map[string]traffic.Sink
+	nextSlice uint16
+	nextProbe uint32
+}
+
+// Open starts the generators and the sinks.
+func Open(ctx context.Context, site Site) (t *Traffic, err error) {
+	t = &Traffic{Site: site, Facts: map[string]string{}, sources: map[string]traffic.Source{}, sinks: map[string]traffic.Sink{}}
+	source := site.Streams[0].Sender
+	if t.Rates, err = site.Path.Rates(site.Speed, t.physical(source, source.Port)); err != nil {
+		return nil, err
+	}
+	var frames []frame.Stream
+	for i, s := range site.Streams {
+		f := s.Frames(s.Src, s.Dst)
+		if f.DstMAC, err = t.nextMAC(ctx, s); err != nil {
+			return nil, err
+		}
+		f.ID = uint8(i)
+		frames = append(frames, f)
+	}
+	id := rand.Uint32() | 1
+	return t, lab.All(site.Nodes, func(n *lab.Node) error {
+		if err := t.openSink(ctx, n, id); err != nil {
+			return err
+		}
+		return t.openSource(ctx, n, id, frames)
+	})
+}
+
+func (t *Traffic) physical(h *path.Hop, port string) bool {
+	n := t.Nodes.Named(h.Name)
+	return n != nil && n.Ports[port].Physical
+}
+
+func (t *Traffic) nextMAC(ctx context.Context, s path.Stream) (_ frame.MAC, err error) {
+	if s.NextMAC == "" && !s.Gateway.IsValid() {
+		err = fault.Inputf("%s: Twice can't tell the device's MAC address; give its in port, its mac or its gateway", t.Device.Place)
+	} else if s.NextMAC == "" {
+		s.NextMAC, err = traffic.Resolve(ctx, t.Nodes.Named(s.Sender.Name), s.Gateway)
+	}
+	if err != nil {
+		return frame.MAC{}, err
+	}
+	return frame.ParseMAC(s.NextMAC)
+}
+
+func (t *Traffic) openSink(ctx context.Context, n *lab.Node, id uint32) error {
+	i := slices.IndexFunc(t.Streams, func(s path.Stream) bool { return s.Receiver.Name == n.Spec.Name })
+	if i < 0 {
+		return nil
+	}
+	s := t.Streams[i]
+	config := sink.Config{
+		Port: cmp.Or(n.Spec.Port, n.Spec.In), CPUs: n.Spec.CPUs, Trial: id, Streams: len(t.Streams),
+		Answer: s.Receiver.Answer, Untagged: !t.Tagged(),
+	}
+	if t.Kind.Probes {
+		config.Probes = MaxProbes
+	}
+	if s.Receiver != t.Device && (!t.Own || t.Case.Device.Mode != experiment.Route) {
+		config.Learn, config.LearnVLAN = relearn, s.VLANOut
+	}
+	k, err := traffic.OpenSink(ctx, n, config)
+	if err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.sinks[n.Spec.Name] = traffic.Behind(k, s.Sender.Host)
+	t.opened("sink", n, t.sinks[n.Spec.Name].Mode())
+	return nil
+}
+
+func (t *Traffic) openSource(ctx context.Context, n *lab.Node, id uint32, frames []frame.Stream) error {
+	config := generator.Config{
+		Port: n.Spec.Port, CPUs: n.Spec.CPUs, Trial: id,
+		AnyDestination: t.AnyDestination, DefaultRouteOK: t.DefaultRouteOK,
+	}
+	args := ""
+	for i, s := range t.Streams {
+		if s.Sender.Name == n.Spec.Name {
+			config.Streams, config.Trains, args = append(config.Streams, frames[i]), config.Trains || s.Trains, s.Args
+		}
+	}
+	if config.Streams == nil {
+		return nil
+	}
+	source, err := traffic.OpenSource(ctx, n, config, args)
+	if err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.sources[n.Spec.Name] = source
+	t.opened("generator", n, source.Mode())
+	return nil
+}
+
+func (t *Traffic) opened(role string, n *lab.Node, mode traffic.Mode) {
+	t.Facts[role] = mode.Name
+	if mode.Fallback != "" {
+		t.Notes = append(t.Notes, fmt.Sprintf("The %s on %s uses %s: %s", role, n.Spec.Name, mode.Name, mode.Fallback))
+	}
+}
+
+// LineRate returns the packet rate at which the passing streams fill their
+// links, both directions summed, or 0 if the speed is unknown.
+func (t *Traffic) LineRate() float64 {
+	var size, weight, directions float64 = 0, 0, 1
+	for i, s := range t.Streams {
+		if !s.Drop {
+			size += max(t.Rates[i], 1) * s.Sizes.Mean()
+			weight += max(t.Rates[i], 1)
+		}
+		if s.Back {
+			directions = 2
+		}
+	}
+	return directions * ether.LineRate(t.Speed, size/weight)
+}

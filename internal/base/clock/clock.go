@@ -45,12 +45,24 @@ func SleepUntil(ctx context.Context, t Time) error {
 
 // Sleep is time.Sleep that ends with ctx.
 func Sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(d):
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
+	}
+}
+
+// WakeExactly returns within microseconds of t, or when ctx ends. Go's timers
+// may be a millisecond late and the kernel's some 50 µs, so each hands over early.
+func WakeExactly(ctx context.Context, t Time) {
+	if SleepUntil(ctx, t.Add(-2*time.Millisecond)) != nil {
+		return
+	}
+	for left := t.Sub(Now()); left > 0; left = t.Sub(Now()) {
+		if nap := left - 120*time.Microsecond; nap > 0 {
+			timeout := unix.NsecToTimeval(int64(nap))
+			unix.Select(0, nil, nil, nil, &timeout)
+		}
 	}
 }

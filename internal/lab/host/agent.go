@@ -21,17 +21,13 @@ import (
 
 // Agent is a Host that runs 'twice agent'.
 type Agent struct {
-	*watch
 	record
-	info  Info
-	link  *link
-	conn  *rpc.Conn
-	notes []string
+	link *link
+	conn *rpc.Conn
 
 	sameClock      bool
 	offset, spread atomic.Int64 // the host's clock less ours, and how wrong that may be
 
-	logMu     sync.Mutex
 	closeOnce sync.Once
 	closeErr  error
 }
@@ -88,7 +84,7 @@ func greet(ctx context.Context, name string, l *link, lease time.Duration) (_ *A
 		}
 	}()
 
-	a := &Agent{link: l, watch: newWatch(lease)}
+	a := &Agent{link: l, record: record{watch: newWatch(lease)}}
 	g, err := readGreeting(l.in)
 	if err != nil {
 		if err != errNoGreeting {
@@ -176,12 +172,6 @@ func (a *Agent) claim(ctx context.Context, resume string, progress io.Writer) (r
 	a.notes = append(a.notes, c.Notes...)
 	return c.Resumed, err
 }
-
-// Info says what the host is.
-func (a *Agent) Info() Info { return a.info }
-
-// Notes returns what the user should know about how the host was found.
-func (a *Agent) Notes() []string { return namedNotes(a.info.Name, a.notes) }
 
 // Conn is for calling the agent's services. Its errors name the host and the cause.
 func (a *Agent) Conn() *rpc.Conn { return a.conn }

@@ -15,7 +15,7 @@ func (a *Agent) Begin(ctx context.Context, t Trial) error { return a.open(ctx, n
 
 func (a *Agent) open(ctx context.Context, t *openTrial) error {
 	err := sendInput(t.Trial, func(name, tree string, input io.Reader) error {
-		opening := agent.Opening{ID: t.id, Env: t.Env, Reset: onWire(t.Reset), Input: name, Tree: tree, Load: t.Load}
+		opening := agent.Opening{ID: t.id, Env: t.Env, Reset: t.Reset, Input: name, Tree: tree, Load: t.Load}
 		_, err := agent.TrialBegin.Call(ctx, a.conn, opening, input, nil)
 		return err
 	})
@@ -30,24 +30,9 @@ func (a *Agent) open(ctx context.Context, t *openTrial) error {
 	return a.SyncClock(ctx)
 }
 
-func (a *Agent) adopt(t *openTrial) {
-	a.swap(t)
-	a.begin(t.Load)
-}
-
-func onWire(commands []Command) []agent.Command {
-	wire := make([]agent.Command, len(commands))
-	for i, c := range commands {
-		c.Timeout = c.limit()
-		wire[i] = agent.Command(c)
-	}
-	return wire
-}
-
-func (a *Agent) offWire(wire []agent.Outcome) (outcomes []Outcome) {
-	for _, o := range wire {
-		o.Started = a.FromHost(o.Started)
-		outcomes = append(outcomes, Outcome(o))
+func (a *Agent) byOurClock(outcomes []Outcome) []Outcome {
+	for i, o := range outcomes {
+		outcomes[i].Started = a.FromHost(o.Started)
 	}
 	return outcomes
 }
@@ -57,7 +42,7 @@ func (a *Agent) Run(ctx context.Context, b Batch) ([]Outcome, error) {
 	if len(b.Commands) == 0 {
 		return nil, nil
 	}
-	steps := agent.Steps{Commands: onWire(b.Commands)}
+	steps := agent.Steps{Commands: b.Commands}
 	if b.At != 0 {
 		steps.At = a.ToHost(b.At)
 	}
@@ -73,12 +58,12 @@ func (a *Agent) Run(ctx context.Context, b Batch) ([]Outcome, error) {
 			return err
 		})
 	}
-	return a.offWire(result.Outcomes), err
+	return a.byOurClock(result.Outcomes), err
 }
 
 // Journal records an undo script.
 func (a *Agent) Journal(ctx context.Context, u Undo) error {
-	_, err := agent.TrialJournal.Call(ctx, a.conn, agent.Undo(u))
+	_, err := agent.TrialJournal.Call(ctx, a.conn, u)
 	if err == nil {
 		a.current().remember(u, a.info.BootID)
 	}
@@ -97,7 +82,7 @@ func (a *Agent) End(ctx context.Context, log io.Writer, filesDir string) ([]Outc
 	if err != nil {
 		return nil, err
 	}
-	a.swap(nil)
+	a.trial.Store(nil)
 	a.end()
 	errs := []error{trial.followed(ctx), kept.err}
 	for _, failure := range closing.Failures {
@@ -109,7 +94,7 @@ func (a *Agent) End(ctx context.Context, log io.Writer, filesDir string) ([]Outc
 			return err
 		}))
 	}
-	return a.offWire(closing.Outcomes), Named(a.info.Name, errors.Join(errs...))
+	return a.byOurClock(closing.Outcomes), Named(a.info.Name, errors.Join(errs...))
 }
 
 // sharedLog lets a host's batches, which may overlap, write to one log or none.

@@ -39,7 +39,8 @@ type Dialer struct {
 	Lease    time.Duration // 0 is what the function Lease says
 }
 
-func (d Dialer) say(format string, args ...any) {
+// Say tells Progress about the host.
+func (d Dialer) Say(format string, args ...any) {
 	if d.Progress != nil {
 		fmt.Fprintf(d.Progress, "host %s: %s\n", d.Spec.Name, fmt.Sprintf(format, args...))
 	}

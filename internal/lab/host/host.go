@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"twice/internal/base/clock"
+	"twice/internal/lab/host/agent"
 	"twice/internal/lab/host/rpc"
 )
 
@@ -78,41 +79,12 @@ type Batch struct {
 	Stderr io.Writer
 }
 
-// Command is a script for sh, in a process group of its own. Its PATH includes
-// the sbin folders.
-type Command struct {
-	Script  string
-	Env     map[string]string
-	Stdin   []byte
-	Timeout time.Duration // 0 is DefaultTimeout, or no limit in the background
-	// Interrupt makes the timeout a planned end: SIGINT first, and no failure.
-	Interrupt  bool
-	Background bool
-	MayFail    bool
-	// Capture keeps stdout in the Outcome, up to shell.MaxCapture; more is an error.
-	Capture bool
-}
+// The agent takes these as they are, and plain sh gives them the same meaning.
+type (
+	Command = agent.Command
+	Outcome = agent.Outcome
+	Undo    = agent.Undo
+)
 
 // DefaultTimeout limits a command that states no timeout.
-const DefaultTimeout = 5 * time.Minute
-
-// Outcome is how a command ended.
-type Outcome struct {
-	// Failure is empty, or the cause: "exit status 2", "timed out after 5s".
-	Failure  string
-	Exit     int
-	TimedOut bool       // it reached its time limit, also where that was planned
-	Started  clock.Time // by the controller's clock
-	Took     time.Duration
-	Stdout   []byte // with Capture
-	Tail     string // the last lines of output, for messages
-}
-
-// Undo is a script that takes back one change.
-type Undo struct {
-	What   string
-	Script string
-	// Lasting marks a change that survives a reboot, such as to loader.conf.
-	// The others are dropped once the host has rebooted.
-	Lasting bool
-}
+const DefaultTimeout = agent.DefaultTimeout

@@ -23,16 +23,16 @@ type binary struct {
 	name string // on a host, by its checksum
 }
 
-var binaries struct {
-	sync.Mutex
-	byPath map[string]*binary
-}
+var (
+	binariesMu sync.Mutex
+	binaries   = map[string]*binary{} // by path
+)
 
 // openBinary returns nil where there is no such file.
 func openBinary(path string) (*binary, error) {
-	binaries.Lock()
-	defer binaries.Unlock()
-	if b := binaries.byPath[path]; b != nil {
+	binariesMu.Lock()
+	defer binariesMu.Unlock()
+	if b := binaries[path]; b != nil {
 		return b, nil
 	}
 	f, err := os.Open(path)
@@ -45,11 +45,8 @@ func openBinary(path string) (*binary, error) {
 		f.Close()
 		return nil, fmt.Errorf("reading the agent on the controller: %w", err)
 	}
-	if binaries.byPath == nil {
-		binaries.byPath = map[string]*binary{}
-	}
-	binaries.byPath[path] = &binary{f, size, fmt.Sprintf("agent-%x", sum.Sum(nil)[:16])}
-	return binaries.byPath[path], nil
+	binaries[path] = &binary{f, size, fmt.Sprintf("agent-%x", sum.Sum(nil)[:16])}
+	return binaries[path], nil
 }
 
 // binaryPaths lists where a build for a platform may be: this program, and then
@@ -124,7 +121,7 @@ func (d Dialer) install(ctx context.Context, s *session, b *binary) (path string
 	if err := s.do("[ -x "+shell.Quote(path)+" ]", io.Discard); err == nil || errors.Is(err, ErrLost) {
 		return path, err
 	}
-	d.say("copying the agent (%d MB)", b.size>>20)
+	d.Say("copying the agent (%d MB)", b.size>>20)
 	upload, err := openSession(ctx, d.Spec, d.Lease)
 	if err != nil {
 		return "", err

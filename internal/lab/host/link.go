@@ -72,12 +72,10 @@ func (l *link) waitExit(patience time.Duration) bool {
 	if l.cmd == nil {
 		return true
 	}
-	timer := time.NewTimer(patience)
-	defer timer.Stop()
 	select {
 	case <-l.exited:
 		return true
-	case <-timer.C:
+	case <-time.After(patience):
 		return false
 	}
 }

@@ -28,18 +28,14 @@ var journalFunctions string
 // role and resets the host when its input ends or its pings stop. Commands run
 // in further sessions, one at a time in each, which are kept for the next.
 type plain struct {
-	*watch
 	record
-	spec  *experiment.Host
-	info  Info
-	notes []string
-	home  string // the role's folder on the host
+	spec *experiment.Host
+	home string // the role's folder on the host
 
 	guard   *session
 	pinging sync.Mutex
 	holding atomic.Bool
 	outside openTrial // numbers the undo scripts that belong to no trial
-	logMu   sync.Mutex
 
 	poolMu    sync.Mutex
 	idle      []*session
@@ -58,10 +54,9 @@ func newPlain(ctx context.Context, d Dialer, s *session, resume string) (_ *plai
 			s.close(time.Second)
 		}
 	}()
-	p := &plain{
-		watch: newWatch(d.Lease), spec: d.Spec, guard: s, all: map[*session]bool{}, lingering: map[*openTrial][]*job{},
-		info: Info{Name: d.Spec.Name, System: s.facts.system, Arch: s.facts.arch, BootID: s.facts.boot},
-	}
+	p := &plain{spec: d.Spec, guard: s, all: map[*session]bool{}, lingering: map[*openTrial][]*job{}}
+	p.watch = newWatch(d.Lease)
+	p.info = Info{Name: d.Spec.Name, System: s.facts.system, Arch: s.facts.arch, BootID: s.facts.boot}
 	p.home, err = s.ask(journalFunctions + "twice_locate " + shell.Quote(url.QueryEscape(d.Spec.Name)) + `; printf %s "$twice_home"`)
 	if err != nil {
 		return nil, false, err
@@ -126,9 +121,6 @@ func (p *plain) hangUp() {
 		}()
 	}
 }
-
-func (p *plain) Info() Info      { return p.info }
-func (p *plain) Notes() []string { return namedNotes(p.info.Name, p.notes) }
 
 func (p *plain) Close() error {
 	if p.Err() != nil && p.Err() != errLetGo {
@@ -298,11 +290,6 @@ func (p *plain) open(ctx context.Context, t *openTrial) error {
 	return p.failed(ctx, p.ping(ctx)) // tells the watchdog of the load
 }
 
-func (p *plain) adopt(t *openTrial) {
-	p.swap(t)
-	p.begin(t.Load)
-}
-
 func (p *plain) Journal(ctx context.Context, u Undo) error {
 	t := p.current()
 	numbering := t
@@ -360,7 +347,7 @@ func (p *plain) End(ctx context.Context, log io.Writer, filesDir string) (outcom
 	if err := errors.Join(p.do(ctx, fmt.Sprintf("rm -f %s/undo.* %[1]s/id; ls -A %[1]s/files || :", dir), &files), sweep()); err != nil {
 		return outcomes, err
 	}
-	p.swap(nil)
+	p.trial.Store(nil)
 	p.end()
 	if files.String() != "" && filesDir != "" {
 		errs = append(errs, receiveFiles(filesDir, kept, func(w io.Writer) error {

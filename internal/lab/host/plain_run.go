@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -10,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"twice/internal/base/clock"
@@ -51,9 +51,8 @@ type job struct {
 	copied  chan struct{} // closed once a kept job's last output is in
 	copyErr error
 
-	logFailed chan struct{}
-	logErr    error
-	logOnce   sync.Once
+	logging   context.Context // ends, with the cause, once a log has failed
+	logFailed context.CancelCauseFunc
 }
 
 // watched writes to the job's tail and to a log, and notices when that fails.
@@ -65,21 +64,9 @@ type watched struct {
 func (w watched) Write(b []byte) (int, error) {
 	w.job.tail.Write(b)
 	if _, err := w.log.Write(b); err != nil {
-		w.job.logOnce.Do(func() {
-			w.job.logErr = err
-			close(w.job.logFailed)
-		})
+		w.job.logFailed(err)
 	}
 	return len(b), nil
-}
-
-func (j *job) logError() error {
-	select {
-	case <-j.logFailed:
-		return j.logErr
-	default:
-		return nil
-	}
 }
 
 // start arms a command, and releases it at the given time.
@@ -88,7 +75,8 @@ func (p *plain) start(ctx context.Context, t *openTrial, c Command, at clock.Tim
 	if err != nil {
 		return nil, err
 	}
-	j := &job{session: s, done: make(chan struct{}), logFailed: make(chan struct{})}
+	j := &job{session: s, done: make(chan struct{})}
+	j.logging, j.logFailed = context.WithCancelCause(context.Background())
 	j.stdout.set(watched{j, stdout})
 	s.stderr.set(watched{j, stderr})
 	stop := s.obey(ctx)
@@ -157,7 +145,7 @@ func (p *plain) command(ctx context.Context, t *openTrial, c Command, at clock.T
 	o.Stdout, err = captured.Bytes()
 	switch {
 	case o.TimedOut && !c.Interrupt:
-		o.Failure = "timed out after " + c.limit().String()
+		o.Failure = "timed out after " + c.Limit().String()
 	case !o.TimedOut && o.Exit != 0:
 		o.Failure = fmt.Sprint("exit status ", o.Exit)
 	case err != nil:
@@ -169,19 +157,19 @@ func (p *plain) command(ctx context.Context, t *openTrial, c Command, at clock.T
 // await waits for a job, and stops it at its time limit or when it is not wanted.
 func (p *plain) await(ctx context.Context, j *job, c Command) (timedOut bool, err error) {
 	var limit <-chan time.Time
-	if c.limit() > 0 {
-		limit = time.After(c.limit())
+	if c.Limit() > 0 {
+		limit = time.After(c.Limit())
 	}
 	signal := "TERM"
 	select {
 	case <-j.done:
-		return false, errors.Join(j.err, j.logError())
+		return false, errors.Join(j.err, context.Cause(j.logging))
 	case <-limit:
 		if timedOut = true; c.Interrupt {
 			signal = "INT"
 		}
-	case <-j.logFailed:
-		err = j.logErr
+	case <-j.logging.Done():
+		err = context.Cause(j.logging)
 	case <-ctx.Done():
 		if err = context.Cause(ctx); p.holding.Load() {
 			return false, err // it may be restarting the host
@@ -202,10 +190,7 @@ func (p *plain) await(ctx context.Context, j *job, c Command) (timedOut bool, er
 			stopErr = context.Cause(stopping)
 		}
 	}
-	if err == nil {
-		err = stopErr
-	}
-	return timedOut, err
+	return timedOut, cmp.Or(err, stopErr)
 }
 
 // keep sets a job's session aside for the output of what the job leaves running.
@@ -213,10 +198,9 @@ func (p *plain) keep(t *openTrial, j *job) {
 	p.poolMu.Lock()
 	defer p.poolMu.Unlock()
 	p.lingering[t] = append(p.lingering[t], j)
-	copied := make(chan struct{})
-	j.copied = copied
+	j.copied = make(chan struct{})
 	go func() {
-		defer close(copied)
+		defer close(j.copied)
 		if <-j.done; j.err == nil {
 			_, _, j.copyErr = j.session.finish(&j.stdout)
 		}
@@ -241,9 +225,7 @@ func (p *plain) retire(ctx context.Context, t *openTrial) (err error) {
 		} else {
 			p.drop(j.session)
 		}
-		if err == nil {
-			err = j.logError()
-		}
+		err = cmp.Or(err, context.Cause(j.logging))
 	}
 	return err
 }
@@ -299,7 +281,7 @@ func exports(env map[string]string) string {
 
 // writeJob returns a command that journals c as the nth of its kind.
 func writeJob(kind string, n int, c Command, boot string) string {
-	text := fmt.Sprintf("# %d %s\n%s%s\n", seconds(c.limit()), boot, exports(c.Env), c.Script)
+	text := fmt.Sprintf("# %d %s\n%s%s\n", seconds(c.Limit()), boot, exports(c.Env), c.Script)
 	// Half a script must never run.
 	name := fmt.Sprintf("%s.%06d", kind, n)
 	part := fmt.Sprintf("%s-%06d", kind, n)

@@ -3,6 +3,7 @@ package host
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	_ "embed"
@@ -241,9 +242,7 @@ func (s *session) do(script string, stdout io.Writer) error {
 func (s *session) verdict(stdout io.Writer, said *shell.Tail) error {
 	status, _, err := s.finish(stdout)
 	if err == nil && status != 0 {
-		if err = errors.New(said.String()); said.String() == "" {
-			err = fmt.Errorf("exit status %d", status)
-		}
+		err = errors.New(cmp.Or(said.String(), fmt.Sprint("exit status ", status)))
 	}
 	return err
 }
@@ -280,6 +279,9 @@ type redirect struct {
 	mu sync.Mutex
 	to io.Writer
 }
+
+// Locked lets several goroutines write to w, which may be nil.
+func Locked(w io.Writer) io.Writer { return &redirect{to: w} }
 
 func (r *redirect) set(to io.Writer) {
 	r.mu.Lock()

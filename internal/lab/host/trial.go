@@ -2,6 +2,7 @@ package host
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"twice/internal/base/clock"
@@ -31,17 +33,6 @@ func Output(ctx context.Context, h Host, script string) ([]byte, error) {
 	return outcomes[0].Stdout, Named(h.Info().Name, outcomes[0].Err())
 }
 
-// Err returns nil, or the failure with the last lines of output.
-func (o Outcome) Err() error { return shell.Result{Failure: o.Failure, Tail: o.Tail}.Err() }
-
-// limit returns the command's time limit, or 0 for none.
-func (c Command) limit() time.Duration {
-	if c.Timeout == 0 && !c.Background {
-		return DefaultTimeout
-	}
-	return c.Timeout
-}
-
 type hostError struct {
 	name string
 	error
@@ -56,13 +47,6 @@ func Named(name string, err error) error {
 		return err
 	}
 	return hostError{name, err}
-}
-
-func namedNotes(name string, notes []string) (named []string) {
-	for _, note := range notes {
-		named = append(named, "host "+name+": "+note)
-	}
-	return named
 }
 
 // controller names this process to the next that wants its hosts.
@@ -166,9 +150,7 @@ func (t *openTrial) followed(ctx context.Context) (first error) {
 	for _, done := range followers {
 		select {
 		case err := <-done:
-			if first == nil {
-				first = err
-			}
+			first = cmp.Or(first, err)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -176,22 +158,31 @@ func (t *openTrial) followed(ctx context.Context) (first error) {
 	return first
 }
 
-// record holds a host's open trial.
+// record is what the controller keeps about a host, with or without the agent.
 type record struct {
-	trialMu sync.Mutex
-	trial   *openTrial
+	*watch
+	info  Info
+	notes []string
+	trial atomic.Pointer[openTrial]
+	logMu sync.Mutex
 }
 
-func (r *record) current() *openTrial {
-	r.trialMu.Lock()
-	defer r.trialMu.Unlock()
-	return r.trial
+// Info says what the host is.
+func (r *record) Info() Info { return r.info }
+
+// Notes returns what the user should know about how the host was found.
+func (r *record) Notes() (named []string) {
+	for _, note := range r.notes {
+		named = append(named, "host "+r.info.Name+": "+note)
+	}
+	return named
 }
 
-func (r *record) swap(t *openTrial) {
-	r.trialMu.Lock()
-	defer r.trialMu.Unlock()
-	r.trial = t
+func (r *record) current() *openTrial { return r.trial.Load() }
+
+func (r *record) adopt(t *openTrial) {
+	r.trial.Store(t)
+	r.begin(t.Load)
 }
 
 var errUnread = errors.New("the other end stopped reading")
@@ -224,7 +215,7 @@ func sendInput(t Trial, send func(input, tree string, bundle io.Reader) error) e
 	packed := make(chan error, 1)
 	go func() {
 		buffered := bufio.NewWriterSize(w, 64<<10)
-		err := bundle.PackAll(buffered, paths, bundle.Follow)
+		err := bundle.Pack(buffered, paths, bundle.Follow)
 		if err == nil {
 			err = buffered.Flush()
 		}

@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -187,9 +188,7 @@ func (s *session) close() (err error) {
 func (n names) frames(addresses []uint64) []string {
 	frames := make([]string, len(addresses))
 	for i, address := range addresses {
-		if frames[i] = n[address]; frames[i] == "" {
-			frames[i] = "[kernel]"
-		}
+		frames[i] = cmp.Or(n[address], "[kernel]")
 	}
 	return frames
 }

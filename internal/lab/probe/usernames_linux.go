@@ -5,7 +5,6 @@ import (
 	"debug/elf"
 	"debug/gosym"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -110,15 +109,11 @@ func debugSymbols(root string, f *elf.File) []elf.Symbol {
 	if err != nil || len(note) < header+2 {
 		return nil
 	}
-	file, err := os.Open(fmt.Sprintf("%s/usr/lib/debug/.build-id/%02x/%x.debug", root, note[header], note[header+1:]))
+	debug, err := elf.Open(fmt.Sprintf("%s/usr/lib/debug/.build-id/%02x/%x.debug", root, note[header], note[header+1:]))
 	if err != nil {
 		return nil
 	}
-	defer file.Close()
-	debug, err := elf.NewFile(file)
-	if err != nil {
-		return nil
-	}
+	defer debug.Close()
 	symbols, _ := debug.Symbols()
 	return symbols
 }

@@ -27,11 +27,10 @@ import (
 const defaultBootTimeout = 10 * time.Minute
 
 type remoteLab struct {
-	file     *experiment.Lab
-	members  []*member
-	progress io.Writer
-	lease    time.Duration
-	boot     time.Duration
+	file    *experiment.Lab
+	members []*member
+	lease   time.Duration
+	boot    time.Duration
 }
 
 // New returns the lab that a lab file describes. It touches no host.
@@ -48,10 +47,8 @@ func New(file *experiment.Lab, progress io.Writer) (lab.Lab, error) {
 }
 
 func open(file *experiment.Lab, progress io.Writer, lease, boot time.Duration) (lab.Lab, error) {
-	if progress == nil {
-		progress = io.Discard
-	}
-	l := &remoteLab{file: file, progress: &lockedWriter{to: progress}, lease: lease, boot: boot}
+	progress = host.Locked(progress)
+	l := &remoteLab{file: file, lease: lease, boot: boot}
 	for _, spec := range file.Hosts {
 		switch {
 		case spec.VM != nil:
@@ -59,7 +56,7 @@ func open(file *experiment.Lab, progress io.Writer, lease, boot time.Duration) (
 		case !spec.Reachable() && restarts(spec):
 			return nil, fault.Inputf("%s: host %s has a restart but no way in; add ssh or exec", spec.Place, spec.Name)
 		}
-		l.members = append(l.members, &member{lab: l, spec: spec, dialer: host.Dialer{Spec: spec, Progress: l.progress, Lease: lease}})
+		l.members = append(l.members, &member{lab: l, spec: spec, dialer: host.Dialer{Spec: spec, Progress: progress, Lease: lease}})
 	}
 	return l, nil
 }
@@ -160,15 +157,4 @@ func each[T any](items []T, f func(T) error) error {
 		return fault.As(fault.Rig, err)
 	}
 	return err
-}
-
-type lockedWriter struct {
-	mu sync.Mutex
-	to io.Writer
-}
-
-func (w *lockedWriter) Write(p []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.to.Write(p)
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,22 +32,15 @@ type member struct {
 	host  host.Remote // nil until reached, and after close
 	seen  bool        // it has answered in this run
 	image string      // what install last put on it
-	told  map[string]bool
+	told  []string
 }
 
 // tell shows a note once in a run.
 func (m *member) tell(note string) {
-	if m.told == nil {
-		m.told = map[string]bool{}
+	if !slices.Contains(m.told, note) {
+		m.told = append(m.told, note)
+		m.dialer.Say("%s", note)
 	}
-	if !m.told[note] {
-		m.told[note] = true
-		m.say("%s", note)
-	}
-}
-
-func (m *member) say(format string, args ...any) {
-	fmt.Fprintf(m.lab.progress, "host %s: %s\n", m.spec.Name, fmt.Sprintf(format, args...))
 }
 
 // use replaces the connection.
@@ -118,7 +112,7 @@ func (m *member) connect(ctx context.Context, dir string) error {
 	}
 	h, err := m.dialer.Await(ctx, patience)
 	if down(err) && m.spec.Recover != "" && ctx.Err() == nil {
-		m.say("no answer; running its recover command")
+		m.dialer.Say("no answer; running its recover command")
 		if m.image != "" {
 			m.image = "unknown" // it may fall back to another
 		}
@@ -140,7 +134,7 @@ func (m *member) install(ctx context.Context, c *experiment.Case, dir string) er
 	if err != nil {
 		return err
 	}
-	m.say("installing %s", c.Device.Image)
+	m.dialer.Say("installing %s", c.Device.Image)
 	env := map[string]string{}
 	maps.Copy(env, c.Vars)
 	env["TWICE_IMAGE"], env["TWICE_CASE"] = image, c.Name

@@ -35,19 +35,18 @@ func (r *rig) machines() (machines []machine) {
 // Restart reboots each machine at most once, and then runs its restart commands.
 func (r *rig) Restart(ctx context.Context, log io.Writer) error {
 	defer r.refresh()
-	if log == nil {
-		log = io.Discard
-	}
-	log = &lockedWriter{to: log}
+	log = host.Locked(log)
 	return r.Explain(each(r.machines(), func(roles machine) error {
 		if i := slices.IndexFunc(roles, func(m *member) bool { return reboots(m.spec) }); i >= 0 {
 			if err := roles.reboot(ctx, roles[i], log); err != nil {
+				roles.release(ctx)
 				return err
 			}
 		}
 		for _, m := range roles {
 			if restarts(m.spec) && !reboots(m.spec) {
 				if err := roles.restart(ctx, m, log); err != nil {
+					roles.release(ctx)
 					return err
 				}
 			}
@@ -68,7 +67,7 @@ func (roles machine) release(ctx context.Context) {
 	roles.hold(ctx, agent.HoldNothing)
 }
 
-func (roles machine) reboot(ctx context.Context, m *member, log io.Writer) (err error) {
+func (roles machine) reboot(ctx context.Context, m *member, log io.Writer) error {
 	switch m.host.Info().BootID {
 	case "":
 		return fmt.Errorf("host %s: it has no boot id, so a reboot can't be proved; give restart a command (%s)", m.spec.Name, m.spec.Place)
@@ -76,11 +75,6 @@ func (roles machine) reboot(ctx context.Context, m *member, log io.Writer) (err 
 		return fault.Inputf("%s: host %s shares the controller's kernel, so rebooting it would end the run; give restart a command, or run Twice from another machine",
 			m.spec.Place, m.spec.Name)
 	}
-	defer func() {
-		if err != nil {
-			roles.release(ctx)
-		}
-	}()
 	if err := roles.hold(ctx, agent.HoldReboot); err != nil {
 		return err
 	}
@@ -103,12 +97,7 @@ func (roles machine) reboot(ctx context.Context, m *member, log io.Writer) (err 
 }
 
 // restart runs a restart command, which may cut the connection.
-func (roles machine) restart(ctx context.Context, m *member, log io.Writer) (err error) {
-	defer func() {
-		if err != nil {
-			roles.release(ctx)
-		}
-	}()
+func (roles machine) restart(ctx context.Context, m *member, log io.Writer) error {
 	if err := roles.hold(ctx, agent.HoldRestart); err != nil {
 		return err
 	}

@@ -43,7 +43,7 @@ func (r *rig) Stop() error {
 		if h, err := m.dialer.Dial(ctx); err == nil {
 			m.use(h)
 		} else {
-			m.say("out of reach; whatever it could not reset alone is reset at the next contact")
+			m.dialer.Say("out of reach; whatever it could not reset alone is reset at the next contact")
 		}
 		return nil
 	})
@@ -51,7 +51,7 @@ func (r *rig) Stop() error {
 
 // console is a host's console command, running for one trial.
 type console struct {
-	name    string
+	of      *member
 	process *shell.Process
 	log     *os.File
 	tail    shell.Tail
@@ -62,7 +62,7 @@ func (r *rig) startConsoles(dir string) error {
 		if m.spec.Console == "" {
 			continue
 		}
-		c := &console{name: m.spec.Name}
+		c := &console{of: m}
 		var err error
 		if c.log, err = m.openLog(dir, "console"); err != nil {
 			return err
@@ -71,7 +71,7 @@ func (r *rig) startConsoles(dir string) error {
 		script.Output, script.Tether = io.MultiWriter(&c.tail, c.log), true
 		if c.process, err = shell.Start(script); err != nil {
 			c.log.Close()
-			return fmt.Errorf("host %s: its console command: %w", c.name, err)
+			return fmt.Errorf("host %s: its console command: %w", m.spec.Name, err)
 		}
 		r.consoles = append(r.consoles, c)
 	}
@@ -83,22 +83,13 @@ func (r *rig) stopConsoles() {
 		select {
 		case <-c.process.Done():
 			if err := c.process.Wait(context.Background()).Err(); err != nil {
-				r.lab.member(c.name).tell("its console command failed: " + err.Error())
+				c.of.tell("its console command failed: " + err.Error())
 			}
 		default:
 		}
 		c.process.End()
 		c.log.Close()
 	}
-}
-
-func (l *remoteLab) member(name string) *member {
-	for _, m := range l.members {
-		if m.spec.Name == name {
-			return m
-		}
-	}
-	return nil
 }
 
 // Explain adds the last lines of each console.
@@ -108,7 +99,7 @@ func (r *rig) Explain(err error) error {
 	}
 	for _, c := range r.consoles {
 		if tail := c.tail.String(); tail != "" {
-			err = lab.WithConsole(err, c.name, c.log.Name(), tail)
+			err = lab.WithConsole(err, c.of.spec.Name, c.log.Name(), tail)
 		}
 	}
 	return err

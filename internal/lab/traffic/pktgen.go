@@ -2,6 +2,7 @@ package traffic
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -101,7 +102,7 @@ func (s *pktGenSource) send(ctx context.Context, o tally.Order) (tally.Run, erro
 	outcomes, err := s.node.Host.Run(ctx, host.Batch{Commands: []host.Command{command}, At: o.Start, Log: out})
 	ended()
 	if stopper.Wait(); ctx.Err() != nil || err != nil {
-		return tally.Run{}, errors.Join(context.Cause(ctx), unlessDone(ctx, err))
+		return tally.Run{}, cmp.Or(context.Cause(ctx), err)
 	}
 	out.mu.Lock()
 	defer out.mu.Unlock()
@@ -113,14 +114,6 @@ func (s *pktGenSource) send(ctx context.Context, o tally.Order) (tally.Run, erro
 		return run, out.explain(s.node, err)
 	}
 	return run, nil
-}
-
-// unlessDone drops an error that only says that ctx has ended.
-func unlessDone(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return nil
-	}
-	return err
 }
 
 // stopInTime interrupts pkt-gen when its order's time is over. It returns why

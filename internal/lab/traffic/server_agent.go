@@ -42,6 +42,8 @@ type serverPort interface {
 	Prepare(s frame.Stream, g frame.Grid, trial uint32, o tally.Order) error
 	Start(tally.Order) error
 	Sending() (bool, error)
+	// Stall returns the stall that so long a wait for an answer shows, or 0.
+	Stall(silence time.Duration) time.Duration
 	Stop() error
 	Settle(context.Context) error
 	Close() error
@@ -151,10 +153,8 @@ func drive(ctx context.Context, port serverPort, what sending, o tally.Order) (r
 		}
 		silence = max(silence, clock.Now().Sub(asked)-look)
 	}
-	// A TRex that lost its CPU sends up to 1,024 overdue frames at once, and its
-	// counters show nothing of that. Pktgen is slow to answer at the best of times.
-	if _, prompt := port.(*trex.Port); prompt && o.Rate > 0 && silence > 2*tally.Blur {
-		r.Stalled = silence
+	if o.Rate > 0 && silence > 2*tally.Blur {
+		r.Stalled = port.Stall(silence)
 	}
 	err = cmp.Or(err, port.Stop())
 	if r.End = clock.Now(); err == nil {

@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"twice/internal/base/clock"
 	"twice/internal/command/conductor/wire"
 )
@@ -122,7 +120,7 @@ func (s *session) run(m wire.Message) error {
 	results := make(chan wire.Result, len(phase.steps)+1)
 	s.running.Go(func() {
 		defer close(results)
-		sleepUntil(start.At)
+		clock.WakeExactly(context.Background(), start.At)
 		phase.release()
 		phase.finish(ctx, &s.left, func(r wire.Result) { results <- r })
 		if resetting {
@@ -140,13 +138,4 @@ func (s *session) run(m wire.Message) error {
 		}
 	})
 	return nil
-}
-
-// sleepUntil uses the kernel's timer, since Go's may be a millisecond late.
-func sleepUntil(t clock.Time) {
-	for left := t.Sub(clock.Now()); left > 0; left = t.Sub(clock.Now()) {
-		// select may be late by a thousandth of its timeout, so take long waits in parts.
-		nap := unix.NsecToTimeval(int64(min(left, 20*time.Millisecond)))
-		unix.Select(0, nil, nil, nil, &nap)
-	}
 }

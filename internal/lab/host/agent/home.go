@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -54,10 +55,7 @@ func lockHome(c Claim) (_ *home, holder string, err error) {
 	switch err := h.tryLock(); {
 	case errors.Is(err, unix.EWOULDBLOCK):
 		name, _ := os.ReadFile(filepath.Join(h.dir, "lock"))
-		if name = bytes.TrimSpace(name); len(name) == 0 {
-			return nil, "another controller", nil
-		}
-		return nil, string(name), nil
+		return nil, cmp.Or(string(bytes.TrimSpace(name)), "another controller"), nil
 	case err != nil:
 		return nil, "", err
 	}
@@ -94,8 +92,7 @@ func (h *home) tryLock() error {
 	return nil
 }
 
-func (h *home) relock() bool { return h.tryLock() == nil }
-func (h *home) unlock()      { h.lock.Close() }
+func (h *home) unlock() { h.lock.Close() }
 
 func (h *home) trialDir() string   { return filepath.Join(h.dir, "trial") }
 func (h *home) sessionDir() string { return filepath.Join(h.dir, "session") }

@@ -60,17 +60,11 @@ func (k *keeper) ping(context.Context, struct{}) (clock.Time, error) {
 }
 
 func (k *keeper) setHold(_ context.Context, hold Hold) (struct{}, error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.hold = hold
+	k.hold.Store(int32(hold))
 	return struct{}{}, nil
 }
 
-func (k *keeper) holding() Hold {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.hold
-}
+func (k *keeper) holding() Hold { return Hold(k.hold.Load()) }
 
 func (k *keeper) claim(_ context.Context, c Claim) (Claimed, error) {
 	k.turn.Lock()
@@ -158,7 +152,7 @@ func (k *keeper) leave(ctx context.Context) error {
 	trial := k.swapTrial(nil)
 	if hold := k.holding(); hold != HoldNothing && k.home != nil {
 		k.home.unlock()
-		if hold == HoldReboot || clock.Sleep(ctx, 2*k.lease.length) != nil || !k.home.relock() {
+		if hold == HoldReboot || clock.Sleep(ctx, 2*k.lease.length) != nil || k.home.tryLock() != nil {
 			return err
 		}
 		defer k.home.unlock()

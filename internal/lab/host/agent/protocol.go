@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"twice/internal/base/clock"
+	"twice/internal/base/shell"
 	"twice/internal/lab/host/rpc"
 )
 
@@ -104,33 +105,53 @@ type StepsResult struct {
 	Follow   int // if not zero, the caller must pass it to StepsFollow
 }
 
-// Command is host.Command on the wire.
+// Command is a script for sh, in a process group of its own. Its PATH includes
+// the sbin folders.
 type Command struct {
-	Script     string
-	Env        map[string]string
-	Stdin      []byte
-	Timeout    time.Duration // 0 is no limit
+	Script  string
+	Env     map[string]string
+	Stdin   []byte
+	Timeout time.Duration // 0 is DefaultTimeout, or no limit in the background
+	// Interrupt makes the timeout a planned end: SIGINT first, and no failure.
 	Interrupt  bool
 	Background bool
 	MayFail    bool
-	Capture    bool
+	// Capture keeps stdout in the Outcome, up to shell.MaxCapture; more is an error.
+	Capture bool
 }
 
-// Outcome is host.Outcome on the wire, by the agent's clock.
+// DefaultTimeout limits a command that states no timeout.
+const DefaultTimeout = 5 * time.Minute
+
+// Limit returns the command's time limit, or 0 for none.
+func (c Command) Limit() time.Duration {
+	if c.Timeout == 0 && !c.Background {
+		return DefaultTimeout
+	}
+	return c.Timeout
+}
+
+// Outcome is how a command ended.
 type Outcome struct {
+	// Failure is empty, or the cause: "exit status 2", "timed out after 5s".
 	Failure  string
 	Exit     int
-	TimedOut bool
-	Started  clock.Time
+	TimedOut bool       // it reached its time limit, also where that was planned
+	Started  clock.Time // by the clock of whoever holds the Outcome
 	Took     time.Duration
-	Stdout   []byte
-	Tail     string
+	Stdout   []byte // with Capture
+	Tail     string // the last lines of output, for messages
 }
 
-// Undo is host.Undo on the wire.
+// Err returns nil, or the failure with the last lines of output.
+func (o Outcome) Err() error { return shell.Result{Failure: o.Failure, Tail: o.Tail}.Err() }
+
+// Undo is a script that takes back one change.
 type Undo struct {
-	What    string
-	Script  string
+	What   string
+	Script string
+	// Lasting marks a change that survives a reboot, such as to loader.conf.
+	// The others are dropped once the host has rebooted.
 	Lasting bool
 }
 

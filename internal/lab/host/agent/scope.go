@@ -193,7 +193,7 @@ func (s *scope) reset(log io.Writer) (c Closing) {
 			continue
 		}
 		if o := run(Command{Script: u.Script, Timeout: UndoTimeout}); o.Failure != "" {
-			c.Failures = append(c.Failures, fmt.Sprintf("undoing %s: %v", u.What, shell.Result{Failure: o.Failure, Tail: o.Tail}.Err()))
+			c.Failures = append(c.Failures, fmt.Sprintf("undoing %s: %v", u.What, o.Err()))
 		}
 		s.journal.note(journalEntry{Undone: i + 1})
 	}

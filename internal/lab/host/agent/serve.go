@@ -13,6 +13,7 @@ import (
 	"os/signal"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"twice/internal/base/shell"
@@ -81,6 +82,7 @@ type keeper struct {
 	bootID   string
 	lease    leaseTimer
 	outlets  outlets
+	hold     atomic.Int32 // a Hold
 
 	// turn lets one of claiming, beginning, ending and leaving go on at a time.
 	turn  sync.Mutex
@@ -90,7 +92,6 @@ type keeper struct {
 	mu      sync.Mutex
 	session *scope // what was done outside any trial
 	trial   *scope // nil between trials
-	hold    Hold
 }
 
 func (k *keeper) register(mux *rpc.Mux) {

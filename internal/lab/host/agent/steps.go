@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"twice/internal/base/clock"
 	"twice/internal/base/shell"
@@ -36,7 +33,7 @@ func (k *keeper) run(call context.Context, steps Steps, _ io.Reader, out io.Writ
 			return result, err
 		}
 		if i == 0 && steps.At != 0 {
-			wakeExactly(ctx, steps.At)
+			clock.WakeExactly(ctx, steps.At)
 		}
 		if ctx.Err() != nil {
 			s.endProcess(step.process)
@@ -50,20 +47,6 @@ func (k *keeper) run(call context.Context, steps Steps, _ io.Reader, out io.Writ
 		}
 	}
 	return result, nil
-}
-
-// wakeExactly returns within microseconds of t, or when ctx ends. Go's timers
-// may be a millisecond late and the kernel's some 50 µs, so each hands over early.
-func wakeExactly(ctx context.Context, t clock.Time) {
-	if clock.SleepUntil(ctx, t.Add(-2*time.Millisecond)) != nil {
-		return
-	}
-	for left := t.Sub(clock.Now()); left > 0; left = t.Sub(clock.Now()) {
-		if nap := left - 120*time.Microsecond; nap > 0 {
-			timeout := unix.NsecToTimeval(int64(nap))
-			unix.Select(0, nil, nil, nil, &timeout)
-		}
-	}
 }
 
 // taggedWriter starts each write with a descriptor's number.
@@ -83,18 +66,17 @@ type armedStep struct {
 	scope     *scope
 	process   *shell.Process
 	log       io.Writer
-	stdout    *shell.Capture
+	stdout    shell.Capture
 	lingering bool // it left processes running
 }
 
 func (s *scope) arm(c Command, stdout, stderr io.Writer, resetting bool) (*armedStep, error) {
 	step := &armedStep{Command: c, scope: s, log: stderr}
 	script := shell.Script{
-		Text: c.Script, Env: s.environ(c), Stdin: c.Stdin, Output: stderr, Timeout: c.Timeout, Interrupt: c.Interrupt,
+		Text: c.Script, Env: s.environ(c), Stdin: c.Stdin, Output: stderr, Timeout: c.Limit(), Interrupt: c.Interrupt,
 	}
 	if c.Capture && !c.Background {
-		step.stdout = new(shell.Capture)
-		script.Stdout = io.MultiWriter(step.stdout, stdout)
+		script.Stdout = io.MultiWriter(&step.stdout, stdout)
 	} else if stdout != stderr {
 		script.Stdout = stdout
 	}
@@ -122,11 +104,9 @@ func (s *armedStep) run(ctx context.Context) Outcome {
 		s.scope.endProcess(s.process)
 	}
 	outcome := Outcome{Failure: r.Failure, Exit: r.Exit, TimedOut: r.TimedOut, Started: started, Took: r.Took, Tail: r.Tail}
-	if s.stdout != nil {
-		var err error
-		if outcome.Stdout, err = s.stdout.Bytes(); err != nil && outcome.Failure == "" {
-			outcome.Failure = err.Error()
-		}
+	var err error
+	if outcome.Stdout, err = s.stdout.Bytes(); err != nil && outcome.Failure == "" {
+		outcome.Failure = err.Error()
 	}
 	return outcome
 }

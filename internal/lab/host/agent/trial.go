@@ -92,7 +92,7 @@ func (k *keeper) files(_ context.Context, _ struct{}, _ io.Reader, out io.Writer
 	}
 	defer k.dropEnded()
 	w := bufio.NewWriterSize(out, 64<<10)
-	if err := bundle.Pack(w, k.ended.filesDir(), ".", bundle.Keep); err != nil {
+	if err := bundle.Pack(w, map[string]string{".": k.ended.filesDir()}, bundle.Keep); err != nil {
 		return none, err
 	}
 	return none, w.Flush()

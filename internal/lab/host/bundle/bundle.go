@@ -23,13 +23,8 @@ const (
 	Keep   Links = false
 )
 
-// Pack writes the file or folder at from to w, under the given name.
-func Pack(w io.Writer, from, name string, links Links) error {
-	return PackAll(w, map[string]string{name: from}, links)
-}
-
-// PackAll is Pack for several paths, by their names in the stream.
-func PackAll(w io.Writer, paths map[string]string, links Links) error {
+// Pack writes files or folders to w. paths has them by their names in the stream.
+func Pack(w io.Writer, paths map[string]string, links Links) error {
 	p := packer{tar.NewWriter(w), links}
 	for name, from := range paths {
 		if err := p.add(from, name, nil); err != nil {

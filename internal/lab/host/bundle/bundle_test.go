@@ -43,7 +43,7 @@ func FuzzUnpackStaysInItsFolder(f *testing.F) {
 
 func TestCutStreamIsAnError(t *testing.T) {
 	var b bytes.Buffer
-	if err := Pack(&b, "bundle.go", "copy", Follow); err != nil {
+	if err := Pack(&b, map[string]string{"copy": "bundle.go"}, Follow); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := Unpack(bytes.NewReader(b.Bytes()[:700]), t.TempDir()); err == nil {

@@ -143,6 +143,9 @@ func (p *Port) Sending() (bool, error) {
 	return reply == "y", err
 }
 
+// Stall is none of a silence: Pktgen is slow to answer at the best of times.
+func (p *Port) Stall(time.Duration) time.Duration { return 0 }
+
 // Settle waits until the counters show all that was sent.
 func (p *Port) Settle(ctx context.Context) error { return clock.Sleep(ctx, 1200*time.Millisecond) }
 

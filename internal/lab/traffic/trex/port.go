@@ -178,6 +178,10 @@ func (p *Port) Sending() (bool, error) {
 	return s.State == "TX", err
 }
 
+// Stall is all of a silence: a TRex that lost its CPU sends up to 1,024 overdue
+// frames at once, and its counters show nothing of that.
+func (p *Port) Stall(silence time.Duration) time.Duration { return silence }
+
 // Settle waits until the counters show all that was sent.
 func (p *Port) Settle(ctx context.Context) error { return clock.Sleep(ctx, tally.Period) }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"math"
@@ -134,9 +135,7 @@ func (l *calcLoad) rows(rate ether.Rate, speed float64, names []string) ([]calcR
 		if err != nil && chosen {
 			return nil, err
 		} else if err != nil { // of the usual sizes, show those that are possible
-			if refusal == nil {
-				refusal = err
-			}
+			refusal = cmp.Or(refusal, err)
 			continue
 		}
 		row := calcRow{

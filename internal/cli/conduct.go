@@ -172,16 +172,17 @@ func (f *conductFlags) run(cmd *cobra.Command, args []string) error {
 	if f.via == "ssh" {
 		f.ssh.Spawned, opt.SSH = cmd.ErrOrStderr(), &f.ssh
 	}
-	ctx, done := context.WithCancel(context.WithoutCancel(cmd.Context()))
-	defer done()
-	opt.Abandon = secondInterrupt(ctx)
+	patience, abandon := context.WithCancel(context.WithoutCancel(cmd.Context()))
+	defer abandon()
+	opt.Patience = patience
+	onSecondInterrupt(patience, abandon)
 	return conductor.Conduct(cmd.Context(), test, opt, report)
 }
 
-// secondInterrupt returns a channel that is closed when the user insists. Two
+// onSecondInterrupt calls insisted when the user insists, until ctx ends. Two
 // signals in quick succession are one, passed on by a wrapper such as sudo.
-func secondInterrupt(ctx context.Context) <-chan struct{} {
-	signals, insisted := make(chan os.Signal, 1), make(chan struct{})
+func onSecondInterrupt(ctx context.Context, insisted func()) {
+	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go func() {
 		defer signal.Stop(signals)
@@ -195,12 +196,11 @@ func secondInterrupt(ctx context.Context) <-chan struct{} {
 			if first.IsZero() {
 				first = time.Now()
 			} else if time.Since(first) > 200*time.Millisecond {
-				close(insisted)
+				insisted()
 				return
 			}
 		}
 	}()
-	return insisted
 }
 
 func createConductOutput(path string, test *cfg.Test) (*os.File, error) {

@@ -34,10 +34,16 @@ func overwritten(path string, inputs []string) string {
 	return ""
 }
 
-// readInput reads a file, or standard input for "-". Ctrl-C ends a wait for it.
-func readInput(cmd *cobra.Command, path string) (text []byte, err error) {
+// readInput returns the cleaned text of a file, or of standard input for "-".
+func readInput(cmd *cobra.Command, path string) ([]byte, error) {
+	data, err := readRaw(cmd, path, foreign.MaxFile)
+	return textfile.Clean(data), err
+}
+
+// readRaw is readInput for what may be no text. Ctrl-C ends a wait for it.
+func readRaw(cmd *cobra.Command, path string, limit int64) ([]byte, error) {
 	if path != "-" {
-		return textfile.Read(path, foreign.MaxFile)
+		return textfile.ReadRaw(path, limit)
 	}
 	type outcome struct {
 		text []byte
@@ -45,7 +51,7 @@ func readInput(cmd *cobra.Command, path string) (text []byte, err error) {
 	}
 	done := make(chan outcome, 1)
 	go func() {
-		text, err := textfile.ReadFrom("<stdin>", cmd.InOrStdin(), foreign.MaxFile)
+		text, err := textfile.ReadFrom("<stdin>", cmd.InOrStdin(), limit)
 		done <- outcome{text, err}
 	}()
 	select {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"twice/internal/base/fault"
-	"twice/internal/base/textfile"
 	"twice/internal/report"
 	"twice/internal/results/profile"
 )
@@ -94,10 +92,13 @@ func readFlame(cmd *cobra.Command, paths []string, event string) (*report.Flame,
 		return nil, fault.Inputf(`standard input can be read only once; put one profile in a file`)
 	}
 	var files []*profile.File
-	for _, path := range paths {
-		data, name, err := readProfile(cmd, path)
+	for _, name := range paths {
+		data, err := readRaw(cmd, name, profile.MaxFile)
 		if err != nil {
 			return nil, err
+		}
+		if name == "-" {
+			name = "standard input"
 		}
 		file, err := profile.Parse(name, data, event)
 		if err != nil {
@@ -112,23 +113,6 @@ func readFlame(cmd *cobra.Command, paths []string, event string) (*report.Flame,
 		return report.NewFlame(nil, files[0])
 	}
 	return report.NewFlame(files[0], files[1])
-}
-
-// readProfile leaves the bytes as they are, for they may be no text.
-func readProfile(cmd *cobra.Command, path string) (data []byte, name string, err error) {
-	if path != "-" {
-		data, err = textfile.ReadRaw(path, profile.MaxFile)
-		return data, path, err
-	}
-	var raw bytes.Buffer
-	name = "standard input"
-	if _, err := raw.ReadFrom(io.LimitReader(cmd.InOrStdin(), profile.MaxFile+1)); err != nil {
-		return nil, name, fault.Inputf("%s: %w", name, err)
-	}
-	if raw.Len() > profile.MaxFile {
-		return nil, name, fault.Inputf("%s: more than the limit of %d MiB; profile for a shorter time", name, profile.MaxFile>>20)
-	}
-	return raw.Bytes(), name, nil
 }
 
 func saveFlame(cmd *cobra.Command, f *report.Flame, format, path string, inputs []string) error {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -111,17 +112,16 @@ func (t frameTotals) printDoubts(w io.Writer) {
 
 // showRates prints the rate of each second, also where it is zero, until stop is called.
 func showRates(w io.Writer, read func() (frames, bytes uint64)) (stop func()) {
-	quit, done := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(done)
-		ticker, start := time.NewTicker(time.Second), time.Now()
-		defer ticker.Stop()
+	ctx, quit := context.WithCancel(context.Background())
+	var showing sync.WaitGroup
+	showing.Go(func() {
+		ticks, start := time.Tick(time.Second), time.Now()
 		var before frameTotals
 		for then := start; ; {
 			select {
-			case <-quit:
+			case <-ctx.Done():
 				return
-			case <-ticker.C:
+			case <-ticks:
 			}
 			frames, bytes := read()
 			now, second := time.Now(), frameTotals{Frames: frames - before.Frames, Bytes: bytes - before.Bytes}
@@ -131,8 +131,8 @@ func showRates(w io.Writer, read func() (frames, bytes uint64)) (stop func()) {
 			fmt.Fprintf(w, "%5.0f s  %s\n", now.Sub(start).Seconds(), second.rates())
 			before, then = frameTotals{Frames: frames, Bytes: bytes}, now
 		}
-	}()
-	return func() { close(quit); <-done }
+	})
+	return func() { quit(); showing.Wait() }
 }
 
 type genResult struct {

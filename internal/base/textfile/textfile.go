@@ -4,13 +4,13 @@ package textfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
 
 	"twice/internal/base/fault"
 )
@@ -32,16 +32,11 @@ func ReadRaw(path string, limit int64) ([]byte, error) {
 	if info, err := f.Stat(); err == nil && info.Size() > limit {
 		return nil, tooLarge(path, limit)
 	}
-	return readAll(path, f, limit)
+	return ReadFrom(path, f, limit)
 }
 
-// ReadFrom is Read for a stream, such as standard input.
+// ReadFrom is ReadRaw for a stream, such as standard input.
 func ReadFrom(name string, r io.Reader, limit int64) ([]byte, error) {
-	data, err := readAll(name, r, limit)
-	return Clean(data), err
-}
-
-func readAll(name string, r io.Reader, limit int64) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r, limit+1))
 	if err != nil {
 		return nil, unreadable(name, err)
@@ -65,11 +60,9 @@ func unreadable(name string, err error) error {
 
 // Clean returns data as UTF-8 with "\n" line ends and no byte-order mark.
 func Clean(data []byte) []byte {
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		data = fromUTF16(data[2:], binary.LittleEndian)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		data = fromUTF16(data[2:], binary.BigEndian)
+	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff}) {
+		// The mark decides the order, and nothing else can fail. An odd last byte is dropped.
+		data, _ = unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM).NewDecoder().Bytes(data[:len(data)&^1])
 	}
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	if bytes.IndexByte(data, '\r') < 0 {
@@ -79,14 +72,6 @@ func Clean(data []byte) []byte {
 		data = bytes.ReplaceAll(data, []byte(end), []byte("\n"))
 	}
 	return data
-}
-
-func fromUTF16(data []byte, order binary.ByteOrder) []byte {
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return []byte(string(utf16.Decode(units)))
 }
 
 // WriteJSON writes a value for people and programs to read.

@@ -24,8 +24,8 @@ type Options struct {
 	Silence time.Duration
 	SSH     *SSH // nil is Conductor's protocol
 	Log     *slog.Logger
-	// Abandon, once closed, ends the wait for Reset after an interruption.
-	Abandon <-chan struct{}
+	// Patience outlasts an interruption. Its end abandons the wait for Reset.
+	Patience context.Context
 }
 
 // A link is the way to one player. For each phase it gets reach, arm, release
@@ -103,15 +103,8 @@ func Conduct(ctx context.Context, test *cfg.Test, opt Options, report Report) er
 	p.stopped, p.stop = context.WithCancel(ctx)
 	defer p.stop()
 	var abandon context.CancelFunc
-	p.abandoned, abandon = context.WithCancel(context.WithoutCancel(ctx))
+	p.abandoned, abandon = context.WithCancel(opt.Patience)
 	defer abandon()
-	go func() {
-		select {
-		case <-opt.Abandon:
-			abandon()
-		case <-p.abandoned.Done():
-		}
-	}()
 
 	for _, player := range test.Players {
 		p.members = append(p.members, &member{Player: player, gone: make(chan struct{})})

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/lists"
 	"twice/internal/base/wording"
 	"twice/internal/report/chart"
 	"twice/internal/results"
@@ -187,9 +188,7 @@ func ledgerChart(s *summary.Summary) template.HTML {
 			if n <= 0 {
 				return
 			}
-			if key := (chart.Key{Name: what, Colour: colour}); !slices.Contains(bars.Legend, key) {
-				bars.Legend = append(bars.Legend, key)
-			}
+			bars.Legend = lists.AppendNew(bars.Legend, chart.Key{Name: what, Colour: colour})
 			bar.Parts = append(bar.Parts, chart.Part{Value: 100 * float64(n) / float64(l.Offered), Colour: colour,
 				Tip: fmt.Sprintf("%s\n%s: %s frames, %s", bar.Name, what, wording.Thousands(n), share(n, l))})
 		}

@@ -3,9 +3,9 @@ package report
 import (
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
+	"twice/internal/base/lists"
 	"twice/internal/base/wording"
 	"twice/internal/experiment"
 	"twice/internal/report/flame"
@@ -104,9 +104,7 @@ func profileTotals(views []profileView) table {
 		if len(p.Functions) > 0 {
 			row[1], row[2] = plain(ns(p.NsPerPacket)), muted(ns(p.Lab))
 			row[3], row[4] = plain(fmt.Sprintf("%.2f of %d", p.Busy, p.CPUs)), plain(wording.Thousands(p.Samples))
-			if !slices.Contains(events, wording.Printable(p.Event)) {
-				events = append(events, wording.Printable(p.Event))
-			}
+			events = lists.AppendNew(events, wording.Printable(p.Event))
 		}
 		t.Rows = append(t.Rows, row)
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/lists"
 	"twice/internal/base/textfile"
 	"twice/internal/results"
 	"twice/internal/results/profile"
@@ -96,13 +97,13 @@ func (p *profiler) add(dir string, t *results.Trial) error {
 	if !p.seen {
 		p.seen, p.ns, p.counters = true, profile.Stacks{}, map[string]profile.Stacks{}
 	}
-	p.missing = appendNew(p.missing, probes.Missing...)
-	p.notes = appendNew(p.notes, probes.Notes...)
+	p.missing = lists.AppendNew(p.missing, probes.Missing...)
+	p.notes = lists.AppendNew(p.notes, probes.Notes...)
 	if s := probes.Sampling; s != nil {
 		p.samplingRatios = appendRatio(p.samplingRatios, s.ProbedLoad, probes.Unprobed)
 		// A lost profile must not take the rates with it.
 		if err := p.addSampling(dir, s); err != nil {
-			p.missing = appendNew(p.missing, results.Missing{What: "profile for one of the trials", Reason: err.Error()})
+			p.missing = lists.AppendNew(p.missing, results.Missing{What: "profile for one of the trials", Reason: err.Error()})
 		}
 	}
 	if tr := probes.Tracing; tr != nil {
@@ -110,15 +111,6 @@ func (p *profiler) add(dir string, t *results.Trial) error {
 		p.traces.add(tr)
 	}
 	return nil
-}
-
-func appendNew[T comparable](list []T, values ...T) []T {
-	for _, v := range values {
-		if !slices.Contains(list, v) {
-			list = append(list, v)
-		}
-	}
-	return list
 }
 
 func (p *profiler) addSampling(dir string, s *results.Sampling) error {

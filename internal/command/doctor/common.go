@@ -2,10 +2,10 @@ package doctor
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
+	"twice/internal/base/lists"
 	"twice/internal/base/shell"
 	"twice/internal/base/wording"
 	"twice/internal/packet/ether"
@@ -52,11 +52,11 @@ func (e *exam) pinning(port string, irqs []irq, local []int, pin func(irq, cpu i
 	}
 	switch {
 	case loose > 0:
-		e.find(Advice, fmt.Sprintf("%s has %s that may run on several CPUs. A queue that moves loses its cache, and two may land on one core.", port, wording.Count(loose, "queue interrupt")),
-			pinAll(irqs, local, pin), placement(irqs, local)...)
+		e.repin(irqs, local, pin, Advice,
+			fmt.Sprintf("%s has %s that may run on several CPUs. A queue that moves loses its cache, and two may land on one core.", port, wording.Count(loose, "queue interrupt")))
 	case len(used) < min(len(irqs), len(local)):
-		e.find(Warning, fmt.Sprintf("The %d queues of %s share %s. That fills up while other cores stand idle.", len(irqs), port, wording.Count(len(used), "CPU")),
-			pinAll(irqs, local, pin), placement(irqs, local)...)
+		e.repin(irqs, local, pin, Warning,
+			fmt.Sprintf("The %d queues of %s share %s. That fills up while other cores stand idle.", len(irqs), port, wording.Count(len(used), "CPU")))
 	}
 }
 
@@ -69,21 +69,19 @@ func (e *exam) numa(port string, node int, irqs []irq, local []int, pin func(irq
 		}
 	}
 	if far > 0 {
-		e.find(Warning, fmt.Sprintf("%s is on NUMA node %d, but %d of its %d queues may be served from another. Each of their packets then crosses the link between the sockets.", port, node, far, len(irqs)),
-			pinAll(irqs, local, pin), placement(irqs, local)...)
+		e.repin(irqs, local, pin, Warning,
+			fmt.Sprintf("%s is on NUMA node %d, but %d of its %d queues may be served from another. Each of their packets then crosses the link between the sockets.", port, node, far, len(irqs)))
 	}
 }
 
-func pinAll(irqs []irq, local []int, pin func(irq, cpu int) string) string {
+// repin records a finding whose fix deals the interrupts out to the local CPUs.
+func (e *exam) repin(irqs []irq, local []int, pin func(irq, cpu int) string, severity Severity, message string) {
 	var lines []string
 	for i, q := range irqs {
 		lines = append(lines, pin(q.number, local[i%len(local)]))
 	}
-	return strings.Join(lines, "\n")
-}
-
-func placement(irqs []irq, local []int) []choice {
-	return []choice{nic("cpus", untouched, formatCPUs(local[:min(len(irqs), len(local))]))}
+	used := local[:min(len(irqs), len(local))]
+	e.find(severity, message, strings.Join(lines, "\n"), nic("cpus", untouched, formatCPUs(used)))
 }
 
 func (e *exam) lro(port, fix string) {
@@ -192,11 +190,5 @@ func sysctlFix(names []string, value string) string {
 
 // firstThreadsFirst orders CPUs so that queues get a core each before they share one.
 func firstThreadsFirst(cpus, cores []int) []int {
-	ordered := among(cpus, cores)
-	for _, cpu := range cpus {
-		if !slices.Contains(cores, cpu) {
-			ordered = append(ordered, cpu)
-		}
-	}
-	return ordered
+	return lists.AppendNew(among(cpus, cores), cpus...)
 }

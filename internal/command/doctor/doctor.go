@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"twice/internal/base/lists"
 	"twice/internal/experiment"
 )
 
@@ -104,6 +105,9 @@ func (r *Report) examine(host string, s Snapshot) {
 		r.unreached(host, fmt.Sprintf("the system is %q, and the checks are for Linux and FreeBSD", e.host.System), "check this host by hand")
 		return
 	}
+	if len(e.host.Ports) == 0 {
+		e.check("ports", func() { e.unread("No physical port is up", "bring the ports up, or name them with --port") })
+	}
 	for i := range e.findings {
 		if f := &e.findings[i]; f.Checks != nil {
 			f.Message = fmt.Sprintf("Not checked: %s. %s.", strings.Join(f.Checks, ", "), f.Message)
@@ -146,9 +150,7 @@ func (e *exam) lacks(format string, args ...any) {
 func (e *exam) unread(reason, fix string) {
 	for i := range e.findings {
 		if f := &e.findings[i]; f.Checks != nil && f.Message == reason {
-			if !slices.Contains(f.Checks, e.code) {
-				f.Checks = append(f.Checks, e.code)
-			}
+			f.Checks = lists.AppendNew(f.Checks, e.code)
 			return
 		}
 	}
@@ -192,11 +194,4 @@ func (e *exam) number(name string) (int, bool) {
 		e.garbled(name)
 	}
 	return n, err == nil
-}
-
-// noPorts is for a host where no port's checks can run.
-func (e *exam) noPorts() {
-	e.check("ports", func() {
-		e.unread("No physical port is up", "bring the ports up, or name them with --port")
-	})
 }

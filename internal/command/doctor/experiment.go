@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"twice/internal/base/lists"
 	"twice/internal/base/wording"
 	"twice/internal/experiment"
 )
@@ -49,18 +50,11 @@ title = "Does the doctor's advice help?"
 // It offers to turn CPU mitigations off only if asked.
 func (r *Report) Experiment(mitigations bool) (text string, testable bool) {
 	var (
-		tables    []string
-		lines     = map[string][]string{}
+		tables    lists.Groups[string, string] // of lines
 		seen      = map[string]bool{}
 		byHand    []string
 		listCount int
 	)
-	add := func(table string, more ...string) {
-		if lines[table] == nil {
-			tables = append(tables, table)
-		}
-		lines[table] = append(lines[table], more...)
-	}
 	findings := slices.Clone(r.Findings)
 	slices.SortStableFunc(findings, gravestFirst)
 	for _, f := range findings {
@@ -83,7 +77,7 @@ func (r *Report) Experiment(mitigations bool) (text string, testable bool) {
 			seen[id] = true
 			if i == 0 {
 				summary, _, _ := strings.Cut(f.Message, ". ")
-				add(table, comment(summary+"."))
+				tables.Add(table, comment(summary+"."))
 			}
 			off := ""
 			if listCount++; listCount > maxLists {
@@ -96,14 +90,14 @@ func (r *Report) Experiment(mitigations bool) (text string, testable bool) {
 					name += "_" + strconv.Itoa(listCount)
 				}
 				seen[name] = true
-				add("vars", off+name+" = "+value)
+				tables.Add("vars", off+name+" = "+value)
 				value = "{ var = " + quote(name) + " }"
 			}
 			for _, name := range c.names {
 				if c.table != "nic" {
 					name = quote(name)
 				}
-				add(table, off+c.table+"."+name+" = "+value)
+				tables.Add(table, off+c.table+"."+name+" = "+value)
 			}
 		}
 	}
@@ -111,8 +105,8 @@ func (r *Report) Experiment(mitigations bool) (text string, testable bool) {
 	if listCount > maxLists {
 		text += "\n# Some lists are comments, as 'twice run' would refuse so many cases. 'twice tune' takes them all.\n"
 	}
-	for _, table := range tables {
-		text += "\n[" + table + "]\n" + strings.Join(lines[table], "\n") + "\n"
+	for _, table := range tables.Keys {
+		text += "\n[" + table + "]\n" + strings.Join(tables.Of[table], "\n") + "\n"
 	}
 	if byHand != nil {
 		text += "\n# No setting expresses these, so see to them first:\n" + strings.Join(byHand, "\n") + "\n"

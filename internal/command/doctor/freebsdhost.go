@@ -34,9 +34,6 @@ func examineFreeBSD(e *exam) {
 		e.check("redirects", f.checkRedirects)
 		e.check("state-table", f.checkStates)
 	}
-	if len(e.host.Ports) == 0 {
-		e.noPorts()
-	}
 	for _, port := range e.host.Ports {
 		examineFreeBSDPort(f, port)
 	}

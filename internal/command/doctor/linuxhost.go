@@ -33,9 +33,6 @@ func examineLinux(e *exam) {
 		e.check("redirects", l.checkRedirects)
 		e.check("state-table", l.checkConntrack)
 	}
-	if len(e.host.Ports) == 0 {
-		e.noPorts()
-	}
 	for _, port := range e.host.Ports {
 		examineLinuxPort(l, port)
 	}

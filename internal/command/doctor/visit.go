@@ -48,7 +48,8 @@ func VisitLab(ctx context.Context, lab *experiment.Lab) []Visit {
 			v.Why, v.Fix = "the lab gives no way into it", "give it ssh or exec in the lab file, or run 'twice doctor' there"
 		default:
 			wg.Go(func() {
-				if v.Snapshot, v.Err = visit(ctx, spec); v.Err != nil {
+				peek := func(ctx context.Context, script string) (string, error) { return host.Peek(ctx, spec, script) }
+				if v.Snapshot, v.Err = Gather(ctx, peek, spec.Ports()); v.Err != nil {
 					v.Why, v.Fix = v.Err.Error(), "check that its ssh or exec in the lab file works without a prompt"
 				}
 			})
@@ -56,8 +57,4 @@ func VisitLab(ctx context.Context, lab *experiment.Lab) []Visit {
 	}
 	wg.Wait()
 	return visits
-}
-
-func visit(ctx context.Context, spec *experiment.Host) (Snapshot, error) {
-	return Gather(ctx, func(ctx context.Context, script string) (string, error) { return host.Peek(ctx, spec, script) }, spec.Ports())
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/lists"
 	"twice/internal/base/stats"
 	"twice/internal/summary"
 )
@@ -42,25 +43,20 @@ func (l *loader) resultsFolder(dir string, all []string) error {
 	for _, c := range s.Skipped {
 		l.passed = append(l.passed, fmt.Sprintf("Passed over %s in %s: %s.", c.Name, dir, strings.TrimSuffix(c.Reason, ".")))
 	}
-	var names []string
-	groups := map[string][]*summary.Case{}
+	var series lists.Groups[string, *summary.Case]
 	for _, c := range s.Cases {
-		name := seriesName(c, key)
 		if c.Median == nil {
 			l.passed = append(l.passed, fmt.Sprintf("Passed over %s in %s, which has no samples.", c.Name, dir))
 			continue
 		}
-		if groups[name] == nil {
-			names = append(names, name)
+		name := seriesName(c, key)
+		if key == "" && len(s.Cases) == 1 && s.Kind == "import" {
+			name = "" // its one case is named for a file, which differs from folder to folder
 		}
-		groups[name] = append(groups[name], c)
+		series.Add(name, c)
 	}
-	if key == "" && len(s.Cases) == 1 && len(names) == 1 && s.Kind == "import" {
-		// Its one case is named for a file, which differs from folder to folder.
-		groups[""], names[0] = groups[names[0]], ""
-	}
-	for _, name := range names {
-		cases := groups[name]
+	for _, name := range series.Keys {
+		cases := series.Of[name]
 		factors := map[int]float64{}
 		if s.Paired {
 			factors = roundFactors(cases)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"twice/internal/base/lists"
 	"twice/internal/base/wording"
 	"twice/internal/report"
 	"twice/internal/report/chart"
@@ -100,26 +101,21 @@ func (s *Series) Answer() string {
 
 // remarks returns the series' note, and its doubts and limits, each once.
 func (s *Series) remarks() []string {
-	var lines, order []string
+	var lines []string
 	if s.Note != "" {
 		lines = append(lines, s.Note)
 	}
-	texts, counts := map[string]string{}, map[string]int{}
-	add := func(key, text string) {
-		if counts[key]++; counts[key] == 1 {
-			order, texts[key] = append(order, key), text
-		}
-	}
+	var said lists.Groups[string, string]
 	for _, p := range s.Points {
 		if p.bound() {
-			add("limit "+string(p.Limit), "these rates are lower bounds, and may hide a change of the device")
+			said.Add("limit "+string(p.Limit), "these rates are lower bounds, and may hide a change of the device")
 		}
 		for _, d := range p.Doubts {
-			add(string(d.Code), strings.TrimSuffix(d.Message+"; "+d.Remedy, "; "))
+			said.Add(string(d.Code), strings.TrimSuffix(d.Message+"; "+d.Remedy, "; "))
 		}
 	}
-	for _, key := range order {
-		lines = append(lines, fmt.Sprintf("%s, in %s: %s.", key, wording.Count(counts[key], "revision"), texts[key]))
+	for _, key := range said.Keys {
+		lines = append(lines, fmt.Sprintf("%s, in %s: %s.", key, wording.Count(len(said.Of[key]), "revision"), said.Of[key][0]))
 	}
 	return lines
 }

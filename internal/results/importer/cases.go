@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/lists"
 	"twice/internal/results"
 )
 
@@ -21,16 +22,14 @@ func arrange(m *results.Manifest, runs []*run, baseline string) ([]*results.Tria
 			variants[r.src.name] = r.kind()
 		}
 	}
-	var names []string
-	byCase, kinds := map[string][]*run{}, map[string]string{}
+	var cases lists.Groups[string, *run]
+	kinds := map[string]string{}
 	for _, r := range runs {
 		if r.Case = r.src.name; several[r.Case] && r.Error == "" {
 			r.Case += " " + r.kind()
 		}
-		if byCase[r.Case] == nil {
-			names = append(names, r.Case)
-		}
-		if byCase[r.Case] = append(byCase[r.Case], r); r.Error == "" {
+		cases.Add(r.Case, r)
+		if r.Error == "" {
 			test, _, _ := strings.Cut(r.variant, " to ")
 			if !strings.HasPrefix(test, "netperf") && !strings.HasPrefix(test, "iperf3") {
 				test = ""
@@ -39,16 +38,16 @@ func arrange(m *results.Manifest, runs []*run, baseline string) ([]*results.Tria
 		}
 	}
 	var trials []*results.Trial
-	for _, name := range names {
+	for _, name := range cases.Keys {
 		round := 0
-		for _, r := range byCase[name] {
+		for _, r := range cases.Of[name] {
 			round = max(round+1, r.src.number)
 			r.Round = round
 			trials = append(trials, &r.Trial)
 		}
-		m.Rounds = max(m.Rounds, len(byCase[name]))
+		m.Rounds = max(m.Rounds, len(cases.Of[name]))
 	}
-	layOut(m, names)
+	layOut(m, cases.Keys)
 	return trials, setBaselines(m, kinds, baseline)
 }
 
@@ -141,14 +140,11 @@ func isVersion(name string) bool {
 func leadingDigits(s string) int { return len(s) - len(strings.TrimLeft(s, "0123456789")) }
 
 func distinct(table [][]string, column int) []string {
-	var values []string
-	seen := map[string]bool{}
-	for _, parts := range table {
-		if v := parts[column]; !seen[v] {
-			seen[v], values = true, append(values, v)
-		}
+	var rows lists.Groups[string, int]
+	for i, parts := range table {
+		rows.Add(parts[column], i)
 	}
-	return values
+	return rows.Keys
 }
 
 // axisOf returns the key that an axis's values suggest, if any, and their type.

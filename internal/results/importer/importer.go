@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/lists"
 	"twice/internal/results"
 	"twice/internal/results/foreign"
 )
@@ -57,8 +58,12 @@ func Import(ctx context.Context, paths []string, opts Options) (results.Manifest
 		return m, nil, err
 	}
 	im := &importer{opts: opts}
-	for _, group := range byName(sources) {
-		im.addCase(group)
+	var cases lists.Groups[string, *source]
+	for _, s := range sources {
+		cases.Add(s.name, s)
+	}
+	for _, name := range cases.Keys {
+		im.addCase(cases.Of[name])
 	}
 	if err := im.failure(sources, paths); err != nil {
 		return m, nil, err
@@ -80,35 +85,15 @@ type importer struct {
 	notes []string
 }
 
-func (im *importer) note(text string) {
-	if !slices.Contains(im.notes, text) {
-		im.notes = append(im.notes, text)
-	}
-}
-
-// byName groups the sources by case, keeping the order in which cases come up.
-func byName(sources []*source) [][]*source {
-	var groups [][]*source
-	at := map[string]int{}
-	for _, s := range sources {
-		i, ok := at[s.name]
-		if !ok {
-			i, at[s.name], groups = len(groups), len(groups), append(groups, nil)
-		}
-		groups[i] = append(groups[i], s)
-	}
-	return groups
-}
+func (im *importer) note(text string) { im.notes = lists.AppendNew(im.notes, text) }
 
 func (im *importer) addCase(sources []*source) {
 	slices.SortStableFunc(sources, func(a, b *source) int { return cmp.Compare(a.number, b.number) })
 	runs := im.pktGenRuns(sources)
 	logged := runs
-	facts := map[string]string{}
+	system := ""
 	for _, s := range sources {
-		if s.system != "" {
-			facts["system"] = s.system
-		}
+		system = cmp.Or(s.system, system)
 		// A sample file beside its logs holds the same runs again.
 		if s.pps && len(logged) > 0 && logged[0].src.dir == s.dir {
 			checkPublished(logged, s)
@@ -124,8 +109,8 @@ func (im *importer) addCase(sources []*source) {
 		if r.Facts == nil {
 			r.Facts = map[string]string{}
 		}
-		for k, v := range facts {
-			r.Facts[k] = v
+		if system != "" {
+			r.Facts["system"] = system
 		}
 		if first := copies[r.src.sum]; first == nil {
 			copies[r.src.sum] = r.src

@@ -3,10 +3,11 @@ package cfg
 import (
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"twice/internal/base/lists"
 )
 
 // Limits on what a file may hold.
@@ -29,9 +30,7 @@ func note(list *[]string, format string, args ...any) {
 	if len(*list) == maxNotes {
 		text = "and more"
 	}
-	if !slices.Contains(*list, text) {
-		*list = append(*list, text)
-	}
+	*list = lists.AppendNew(*list, text)
 }
 
 type entry struct {

@@ -60,8 +60,8 @@ func lineCharts(s *summary.Summary, cases []*summary.Case, key string) []templat
 		}
 		var shown []*summary.Case
 		var references []chart.Series
-		for _, line := range names {
-			series := chart.Series{Name: line}
+		for i, line := range names {
+			series := chart.Series{Name: line, Colour: chart.Nth(i)}
 			reference := chart.Series{Name: "line rate", Colour: chart.Muted, Style: chart.Reference}
 			for _, c := range slices.SortedStableFunc(slices.Values(lines.of[line]), func(a, b *summary.Case) int { return cmp.Compare(along(a), along(b)) }) {
 				point := chart.Point{X: along(c), Y: *c.Median, Extremes: extremes(c.Samples), Interval: interval(c.Low, c.High),
@@ -79,9 +79,6 @@ func lineCharts(s *summary.Summary, cases []*summary.Case, key string) []templat
 			if !slices.ContainsFunc(references, func(r chart.Series) bool { return slices.EqualFunc(r.Points, reference.Points, samePlace) }) {
 				references = append(references, reference)
 			}
-		}
-		for i := range plot.Series {
-			plot.Series[i].Colour = chart.Nth(i)
 		}
 		plot.Series = append(references, plot.Series...) // beneath the measured lines
 		plot.Warning = warning(shown...)

@@ -3,7 +3,6 @@ package report
 import (
 	"bufio"
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"math"
@@ -12,6 +11,7 @@ import (
 	"strconv"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/textfile"
 	"twice/internal/base/wording"
 	"twice/internal/report/flame"
 	"twice/internal/results/profile"
@@ -67,10 +67,7 @@ func (f *Flame) Write(w io.Writer, format string) error {
 	case "pprof":
 		err = f.After.Stacks.WritePprof(out, cmp.Or(f.After.Event, "samples"), "count")
 	case "json":
-		enc := json.NewEncoder(out)
-		enc.SetIndent("", "  ")
-		enc.SetEscapeHTML(false)
-		err = enc.Encode(f.result())
+		err = textfile.WriteJSON(out, f.result())
 	case "html":
 		var b pageBuilder
 		b.add("", FlameGraph(graph))

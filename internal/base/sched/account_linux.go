@@ -18,14 +18,9 @@ func Processes() ([]int, error) { return ids("/proc") }
 func Threads(pid int) ([]int, error) { return ids(fmt.Sprintf("/proc/%d/task", pid)) }
 
 func ids(path string) (list []int, err error) {
-	dir, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer dir.Close()
-	names, err := dir.Readdirnames(0)
-	for _, name := range names {
-		if id, err := strconv.Atoi(name); err == nil {
+	entries, err := os.ReadDir(path)
+	for _, entry := range entries {
+		if id, err := strconv.Atoi(entry.Name()); err == nil {
 			list = append(list, id)
 		}
 	}

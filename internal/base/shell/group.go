@@ -47,5 +47,3 @@ func startLeader(cmd *exec.Cmd) error {
 	leaders.pids.Store(cmd.Process.Pid, nil)
 	return nil
 }
-
-func forgetLeader(pid int) { leaders.pids.Delete(pid) }

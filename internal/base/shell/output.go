@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -73,10 +74,7 @@ func newPump(to io.Writer, tail *Tail) (*pump, *os.File, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if to == nil {
-		to = io.Discard
-	}
-	p := &pump{r: r, to: to, tail: tail, flushed: make(chan struct{}), done: make(chan struct{})}
+	p := &pump{r: r, to: cmp.Or(to, io.Discard), tail: tail, flushed: make(chan struct{}), done: make(chan struct{})}
 	go p.run()
 	return p, w, nil
 }

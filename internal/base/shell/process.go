@@ -194,7 +194,7 @@ func (p *Process) connect() (theirs []*os.File, err error) {
 func (p *Process) reap() {
 	p.cmd.Wait() // the status is in ProcessState
 	p.exitAt = time.Now()
-	forgetLeader(p.Group())
+	leaders.pids.Delete(p.Group())
 	p.Alive()
 	close(p.exited)
 	for _, pump := range p.pumps {

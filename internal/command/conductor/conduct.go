@@ -100,6 +100,7 @@ type performance struct {
 // steps and resets the players. The error lists lost players and failed steps.
 func Conduct(ctx context.Context, test *cfg.Test, opt Options, report Report) error {
 	p := &performance{Options: opt, report: report, interrupted: ctx}
+	p.failures.index = map[string]*failure{}
 	p.stopped, p.stop = context.WithCancel(ctx)
 	defer p.stop()
 	var abandon context.CancelFunc

@@ -35,9 +35,6 @@ func (f *failures) add(trial int, phase Phase) {
 			}
 			what := fmt.Sprintf("%s (%s), %s step %d, %s: %s", w.Player.Name, w.Player.File, phase.Name, i+1, cause, oneLine(steps[i].Command))
 			if f.index[what] == nil {
-				if f.index == nil {
-					f.index = map[string]*failure{}
-				}
 				f.index[what] = &failure{what: what, first: trial}
 				f.list = append(f.list, f.index[what])
 			}

@@ -2,6 +2,7 @@ package conductor
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -51,9 +52,7 @@ func flush(w *bufio.Writer) error {
 // TextReport prints "CODE MESSAGE" for each result, and the steps' own stderr
 // to stderr. If file is not nil it gets the layout of Conductor's output file.
 func TextReport(stdout, stderr, file io.Writer) Report {
-	if file == nil {
-		file = io.Discard
-	}
+	file = cmp.Or(file, io.Discard)
 	return &textReport{out: bufio.NewWriter(stdout), stderr: stderr, file: bufio.NewWriter(file), raw: file}
 }
 

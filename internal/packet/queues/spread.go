@@ -1,6 +1,9 @@
 package queues
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 const (
 	// Below this many packets a queue, chance and stray frames decide the spread.
@@ -16,15 +19,12 @@ const Remedy = "send more flows and vary their addresses, as some cards hash UDP
 // Uneven reports whether one queue got far more than its share of the packets,
 // which are counted over the same time for each queue in use.
 func Uneven(perQueue []uint64) (message string, uneven bool) {
-	total, busiest, idle := 0.0, 0, 0
-	for q, n := range perQueue {
-		total += float64(n)
-		if n > perQueue[busiest] {
-			busiest = q
-		}
+	if len(perQueue) < 2 {
+		return "", false
 	}
-	count := float64(len(perQueue))
-	if count < 2 || total < enoughPerQueue*count || float64(perQueue[busiest]) <= unevenRatio*total/count {
+	total, count := float64(sum(perQueue)), float64(len(perQueue))
+	busiest, idle := slices.Index(perQueue, slices.Max(perQueue)), 0
+	if total < enoughPerQueue*count || float64(perQueue[busiest]) <= unevenRatio*total/count {
 		return "", false
 	}
 	for _, n := range perQueue {

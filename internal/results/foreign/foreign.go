@@ -9,7 +9,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -56,19 +58,11 @@ func amount(s string) (float64, bool) {
 // prefixed returns the factor of a lower-case unit such as "mpps".
 func prefixed(unit, base string, step float64) (float64, bool) {
 	prefix, ok := strings.CutSuffix(unit, base)
-	if !ok || len(prefix) > 1 {
+	power := slices.Index([]string{"", "k", "m", "g", "t"}, prefix)
+	if !ok || power < 0 {
 		return 0, false
 	}
-	factor := 1.0
-	if prefix == "" {
-		return factor, true
-	}
-	for _, p := range "kmgt" {
-		if factor *= step; prefix == string(p) {
-			return factor, true
-		}
-	}
-	return 0, false
+	return math.Pow(step, float64(power)), true
 }
 
 // lazy compiles a pattern at its first use, to keep the program's start fast.

@@ -2,8 +2,10 @@ package foreign
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"math"
+	"slices"
 	"strings"
 )
 
@@ -28,12 +30,7 @@ type Transfer struct {
 }
 
 // Total returns the receiver's total, or else the sender's, or nil.
-func (r *Iperf3) Total() *Transfer {
-	if r.Received != nil {
-		return r.Received
-	}
-	return r.Sent
-}
+func (r *Iperf3) Total() *Transfer { return cmp.Or(r.Received, r.Sent) }
 
 // LossPercent returns the share of datagrams lost, where it was reported.
 func (t *Transfer) LossPercent() (float64, bool) {
@@ -211,10 +208,7 @@ func (p *iperfText) finish() {
 
 func (p *iperfText) direction(back bool) *Iperf3 {
 	run := &Iperf3{UDP: p.udp, Error: p.err}
-	summed := false
-	for _, row := range p.rows {
-		summed = summed || row.sum && row.back == back
-	}
+	summed := slices.ContainsFunc(p.rows, func(row iperfLine) bool { return row.sum && row.back == back })
 	for _, row := range p.rows {
 		switch t := row.Transfer; {
 		case row.back != back || row.sum != summed:

@@ -1,6 +1,7 @@
 package foreign
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -129,10 +130,7 @@ func isAmount(s string) bool {
 
 func (p *netperfParser) unfinished() {
 	if p.pending || p.failure != "" {
-		run := &Netperf{Test: p.test, Peer: p.peer, Error: p.failure}
-		if run.Error == "" {
-			run.Error = "no throughput follows the banner"
-		}
+		run := &Netperf{Test: p.test, Peer: p.peer, Error: cmp.Or(p.failure, "no throughput follows the banner")}
 		p.runs = append(p.runs, run)
 	}
 }

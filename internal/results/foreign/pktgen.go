@@ -1,7 +1,9 @@
 package foreign
 
 import (
+	"cmp"
 	"math"
+	"slices"
 	"strings"
 )
 
@@ -50,10 +52,7 @@ func ParsePktGen(text []byte) []*PktGen {
 	for raw := range strings.Lines(string(text)) {
 		p.line++
 		line := strings.ToLower(raw)
-		fields = fields[:0]
-		for f := range strings.FieldsSeq(line) {
-			fields = append(fields, f)
-		}
+		fields = slices.AppendSeq(fields[:0], strings.FieldsSeq(line))
 		if len(fields) > 0 && !p.progress(fields) {
 			p.other(raw, line, fields)
 		}
@@ -83,7 +82,17 @@ func (p *pktGenParser) begin() {
 	}
 }
 
-func (p *pktGenParser) role(r Role) {
+func roleOf(sends bool) Role {
+	if sends {
+		return Sender
+	}
+	return Receiver
+}
+
+// role handles a line that only one of pkt-gen's sides writes.
+func (p *pktGenParser) role(sends bool) {
+	p.seen = true
+	r := roleOf(sends)
 	if p.run.Role != "" && p.run.Role != r {
 		p.run.Mixed = true
 	}
@@ -92,11 +101,8 @@ func (p *pktGenParser) role(r Role) {
 
 // progress reads "[STAMP] main[_thread] [LINE] N [KMG]pps [(N [KMG]pkts ... in N usec)]".
 func (p *pktGenParser) progress(f []string) bool {
-	at := 0
-	for at < len(f) && f[at] != "main_thread" && f[at] != "main" {
-		at++
-	}
-	if at+2 >= len(f) || f[at+1][0] != '[' {
+	at := slices.IndexFunc(f, func(word string) bool { return word == "main_thread" || word == "main" })
+	if at < 0 || at+2 >= len(f) || f[at+1][0] != '[' {
 		return false
 	}
 	if f = f[at+2:]; f[0] == "[" || strings.HasSuffix(f[0], "]") { // a padded line number
@@ -166,45 +172,27 @@ func (p *pktGenParser) other(raw, line string, f []string) {
 	case has("pkt-gen") && pktGenCommand.MatchString(raw):
 		m := pktGenCommand.FindStringSubmatch(raw)
 		p.begin()
-		p.seen = true
-		p.role(map[string]Role{"tx": Sender, "rx": Receiver}[strings.ToLower(m[1])])
-		if p.run.Command == "" {
-			p.run.Command = strings.Join(strings.Fields(m[0]), " ")
-		}
+		p.role(strings.EqualFold(m[1], "tx"))
+		p.run.Command = cmp.Or(p.run.Command, strings.Join(strings.Fields(m[0]), " "))
 	case has("] interface is "):
 		p.begin()
 		p.seen = true
 	case has("sender_body ["), has("receiver_body ["):
-		p.seen = true
-		if has("sender_body") {
-			p.role(Sender)
-		} else {
-			p.role(Receiver)
-		}
+		p.role(has("sender_body"))
 	case has("sending on ") && has(" queues"), has("receiving from ") && has(" queues"):
 		// These go to stdout, so a pipe delivers them after the rates.
-		r := Receiver
-		if has("sending on ") {
-			r = Sender
-		}
 		if p.run.Total != nil {
 			p.next()
 		}
-		p.seen = true
-		p.role(r)
+		p.role(has("sending on "))
 	case has("ouch, thread"), p.seen && (has("segmentation fault") || has("core dumped") || has("bus error")):
 		p.seen = true
-		if p.run.Crash == 0 {
-			p.run.Crash = p.line
-		}
+		p.run.Crash = cmp.Or(p.run.Crash, p.line)
 	case f[0] == "sent" || f[0] == "received":
 		p.total(line, f[0] == "sent")
 	case len(line) < 40 && pktGenHeading.MatchString(line):
 		p.begin()
-		p.run.Role = Receiver
-		if pktGenHeading.FindStringSubmatch(line)[1] != "" {
-			p.run.Role = Sender
-		}
+		p.run.Role = roleOf(pktGenHeading.FindStringSubmatch(line)[1] != "")
 	}
 }
 
@@ -219,10 +207,6 @@ func (p *pktGenParser) total(line string, sent bool) {
 	} else if !strings.HasSuffix(strings.TrimSpace(line), " nothing.") {
 		return
 	}
-	p.seen, p.run.Total = true, total
-	if sent {
-		p.role(Sender)
-	} else {
-		p.role(Receiver)
-	}
+	p.run.Total = total
+	p.role(sent)
 }

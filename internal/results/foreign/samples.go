@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -107,10 +108,8 @@ func (s *Samples) column(text string, format SampleFormat) ([]cell, error) {
 		} else if len(cells) == 1 && titled > 0 && len(rest) == 0 {
 			return nil, lineError(titled, "a heading or a sample? Start a heading with #, or say -C 1 to count it")
 		}
-		for _, more := range rest {
-			if s.Wide == 0 && numeric(more) {
-				s.Wide = n
-			}
+		if s.Wide == 0 && slices.ContainsFunc(rest, numeric) {
+			s.Wide = n
 		}
 		cells = append(cells, cell{n, f[at]})
 	}

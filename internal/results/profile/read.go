@@ -2,6 +2,7 @@ package profile
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -117,9 +118,7 @@ func (f *File) wants(event string) bool {
 	if event = cleanName(event); !slices.Contains(f.Events, event) && len(f.Events) < 100 {
 		f.Events = append(f.Events, event)
 	}
-	if f.Event == "" {
-		f.Event = event
-	}
+	f.Event = cmp.Or(f.Event, event)
 	return event == f.Event
 }
 

@@ -25,14 +25,11 @@ func (s Stacks) Add(frames []string, weight float64) {
 	if len(frames) == 0 || weight == 0 {
 		return
 	}
-	var key strings.Builder
+	names := make([]string, len(frames))
 	for i, name := range frames {
-		if i > 0 {
-			key.WriteByte(';')
-		}
-		key.WriteString(cleanName(name))
+		names[i] = cleanName(name)
 	}
-	s[key.String()] += weight
+	s[strings.Join(names, ";")] += weight
 }
 
 // cleanName keeps a name from breaking a key, a line, a terminal or XML.

@@ -125,7 +125,7 @@ func (b *Builder) borrow(ctx context.Context) error {
 	}
 	own := filepath.Join(b.work(), ".git")
 	os.Remove(filepath.Join(own, "index.lock")) // of a killed search; if it stays, git says so
-	if _, err := git(ctx, b.work(), "", "init", "--quiet", "--template=", "--object-format="+format); err != nil {
+	if _, err := git(ctx, b.work(), "init", "--quiet", "--template=", "--object-format="+format); err != nil {
 		return err
 	}
 	tags, err := b.Repo.git(ctx, "for-each-ref", "--format=%(objectname) %(refname)%0a", "refs/tags") // for 'git describe'
@@ -154,7 +154,7 @@ func (b *Builder) make(ctx context.Context, id string) error {
 	}
 	// The last commit's product must never pass for this one's.
 	for _, args := range [][]string{{"checkout", "--quiet", "--force", "--detach", id, "--"}, append([]string{"clean", "-qffdx", "--"}, b.Keep...)} {
-		if _, err := git(ctx, b.work(), "", args...); err != nil {
+		if _, err := git(ctx, b.work(), args...); err != nil {
 			return err
 		}
 	}

@@ -42,7 +42,7 @@ func environ(overrides ...map[string]string) []string {
 	})
 }
 
-func git(ctx context.Context, dir, stdin string, args ...string) (string, error) {
+func git(ctx context.Context, dir string, args ...string) (string, error) {
 	program, err := shell.Look("git")
 	if err != nil {
 		return "", err
@@ -50,7 +50,7 @@ func git(ctx context.Context, dir, stdin string, args ...string) (string, error)
 	quiet := []string{"-C", dir, "--literal-pathspecs", "-c", "core.hooksPath=" + os.DevNull, "-c", "core.fsmonitor=false", "-c", "gc.auto=0"}
 	cmd := exec.CommandContext(ctx, program, append(quiet, args...)...)
 	var stderr bytes.Buffer
-	cmd.Env, cmd.Stdin, cmd.Stderr = environ(), strings.NewReader(stdin), &stderr
+	cmd.Env, cmd.Stderr = environ(), &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		return "", cmp.Or(context.Cause(ctx), fmt.Errorf("git %s: %s", args[0], cmp.Or(strings.TrimSpace(stderr.String()), err.Error())))
@@ -59,7 +59,7 @@ func git(ctx context.Context, dir, stdin string, args ...string) (string, error)
 }
 
 func (r *Repo) git(ctx context.Context, args ...string) (string, error) {
-	return git(ctx, r.Dir, "", args...)
+	return git(ctx, r.Dir, args...)
 }
 
 // Open finds the repository that holds dir.
@@ -67,14 +67,14 @@ func Open(ctx context.Context, dir string) (*Repo, error) {
 	if _, err := shell.Look("git"); err != nil {
 		return nil, err
 	}
-	common, err := git(ctx, dir, "", "rev-parse", "--git-common-dir")
+	common, err := git(ctx, dir, "rev-parse", "--git-common-dir")
 	if err != nil {
 		return nil, fault.Inputf("%s: %w; name a git repository with --repo", dir, err)
 	}
 	if !filepath.IsAbs(common) {
 		common = filepath.Join(resolved(dir), common)
 	}
-	top, _ := git(ctx, dir, "", "rev-parse", "--show-toplevel") // a bare one has none
+	top, _ := git(ctx, dir, "rev-parse", "--show-toplevel") // a bare one has none
 	return &Repo{Dir: resolved(cmp.Or(top, common)), common: resolved(common)}, nil
 }
 

@@ -74,12 +74,11 @@ type FunctionCount struct {
 
 // profiler gathers the probes of one case's trials.
 type profiler struct {
-	seen     bool
 	event    string
 	cpus     int
 	samples  float64
 	load     results.ProbedLoad
-	ns       profile.Stacks
+	ns       profile.Stacks // nil until a trial has probes
 	counters map[string]profile.Stacks
 	traces   traces
 	// The log of the probed rate over the unprobed, for each trial.
@@ -94,8 +93,8 @@ func (p *profiler) add(dir string, t *results.Trial) error {
 	if probes == nil {
 		return nil
 	}
-	if !p.seen {
-		p.seen, p.ns, p.counters = true, profile.Stacks{}, map[string]profile.Stacks{}
+	if p.ns == nil {
+		p.ns, p.counters = profile.Stacks{}, map[string]profile.Stacks{}
 	}
 	p.missing = lists.AppendNew(p.missing, probes.Missing...)
 	p.notes = lists.AppendNew(p.notes, probes.Notes...)
@@ -149,7 +148,7 @@ func readStacks(dir, file string) (profile.Stacks, error) {
 
 // profile returns nil if no trial had probes.
 func (p *profiler) profile() *Profile {
-	if !p.seen {
+	if p.ns == nil {
 		return nil
 	}
 	out := &Profile{

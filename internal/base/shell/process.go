@@ -37,7 +37,6 @@ type Result struct {
 	Failure  string // empty, or the cause: "exit status 2", "timed out after 5s"
 	Exit     int    // as sh would give it: 128 more than a fatal signal
 	TimedOut bool
-	Started  time.Time
 	Took     time.Duration
 	Tail     string // the last lines of output
 }
@@ -260,17 +259,17 @@ func (p *Process) Wait(ctx context.Context) Result {
 	case <-p.stuck:
 		return Result{
 			Failure: fmt.Sprintf("timed out after %v, and is stuck in the kernel", p.script.Timeout),
-			Exit:    -1, TimedOut: true, Started: p.started, Took: time.Since(p.started), Tail: p.tail.String(),
+			Exit:    -1, TimedOut: true, Took: time.Since(p.started), Tail: p.tail.String(),
 		}
 	case <-ctx.Done():
 		p.Stop(syscall.SIGTERM)
 		select {
 		case <-p.flushed:
 		case <-time.After(Grace): // stuck in the kernel, or in the writer
-			return Result{Failure: "cancelled", Exit: -1, Started: p.started, Took: time.Since(p.started)}
+			return Result{Failure: "cancelled", Exit: -1, Took: time.Since(p.started)}
 		}
 	}
-	r := Result{Exit: -1, Started: p.started, Took: max(0, p.exitAt.Sub(p.started)), TimedOut: p.timedOut.Load()}
+	r := Result{Exit: -1, Took: max(0, p.exitAt.Sub(p.started)), TimedOut: p.timedOut.Load()}
 	if state := p.cmd.ProcessState; state == nil {
 		r.Failure = "its exit status was lost"
 	} else if status := state.Sys().(syscall.WaitStatus); status.Signaled() {

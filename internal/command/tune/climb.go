@@ -109,8 +109,8 @@ type racer struct {
 	gain, doubt, df float64
 }
 
-// above reports whether the gain is above level with a chance of p.
-func (r *racer) above(level, p float64) bool { return r.gain-stats.T(p, r.df)*r.doubt > level }
+// above reports whether the gain is above zero with a chance of p.
+func (r *racer) above(p float64) bool        { return r.gain-stats.T(p, r.df)*r.doubt > 0 }
 func (r *racer) below(level, p float64) bool { return r.gain+stats.T(p, r.df)*r.doubt < level }
 
 // race measures the field against at, drops racers as they fall behind, and
@@ -140,7 +140,7 @@ func (t *tuner) race(ctx context.Context, stage string, at Choice, field []*race
 		if i == len(looks)-1 {
 			sure = 0.95
 		}
-		if len(field) == 0 || slices.ContainsFunc(field, func(r *racer) bool { return r.above(0, sure) && r.gain > t.Margin }) {
+		if len(field) == 0 || slices.ContainsFunc(field, func(r *racer) bool { return r.above(sure) && r.gain > t.Margin }) {
 			return t.rank(field), nil
 		}
 	}
@@ -177,7 +177,7 @@ func (t *tuner) cull(base *entrant, field []*racer, rounds int) (kept []*racer) 
 			t.out.Blind = why
 		case r.below(t.Margin, 0.8):
 		case rounds > firstLook && n > 1 && r.gain < 0:
-		case rounds >= t.Rounds && rounds > firstLook && (r.gain < t.Margin || !r.above(0, 0.75)):
+		case rounds >= t.Rounds && rounds > firstLook && (r.gain < t.Margin || !r.above(0.75)):
 		default:
 			kept = append(kept, r)
 		}
@@ -191,7 +191,7 @@ func (t *tuner) cull(base *entrant, field []*racer, rounds int) (kept []*racer) 
 // rank returns the racers that are probably ahead, best first. A leap leads
 // only if it beats every single change, as it may carry changes that do nothing.
 func (t *tuner) rank(field []*racer) []*racer {
-	ahead := slices.DeleteFunc(field, func(r *racer) bool { return !r.above(0, 0.9) || r.gain <= t.Margin })
+	ahead := slices.DeleteFunc(field, func(r *racer) bool { return !r.above(0.9) || r.gain <= t.Margin })
 	merit := func(r *racer) float64 {
 		if r.leap {
 			return r.gain - max(t.Margin, stats.T(0.95, r.df)*r.doubt)

@@ -110,19 +110,15 @@ func (t *tracer) close() error {
 // traced is the counts, before their addresses have names.
 type traced struct {
 	times []results.TimeBucket
-	drops []tracedDrop
-	paths []tracedPath
+	drops []tracedStack
+	paths []tracedStack
 }
 
-type tracedDrop struct {
-	reason   string
-	location uint64
-	packets  int64
-}
-
-type tracedPath struct {
+// tracedStack is the packets that took a path, or that were dropped in one place.
+type tracedStack struct {
 	addresses []uint64 // outermost first
 	packets   int64
+	reason    string // of a drop
 }
 
 func (t *tracer) read() (found traced, err error) {
@@ -144,14 +140,14 @@ func (t *tracer) read() (found traced, err error) {
 		case countDrop:
 			if t.jailed || !t.unrelated(int(key.Iif)) {
 				reason := cmp.Or(t.reasons[key.Value], fmt.Sprintf("reason %#x", key.Value))
-				found.drops = append(found.drops, tracedDrop{reason, key.Location - 1, packets})
+				found.drops = append(found.drops, tracedStack{[]uint64{key.Location - 1}, packets, reason})
 			}
 		case countStack:
 			var stack [stackDepth]uint64
 			if err := t.stacks.Lookup(key.Value, &stack); err != nil {
 				return found, fmt.Errorf("reading a traced stack: %w", err)
 			}
-			path := tracedPath{packets: packets}
+			path := tracedStack{packets: packets}
 			for _, address := range slices.Backward(stack[:]) {
 				if address != 0 {
 					path.addresses = append(path.addresses, address-1)
@@ -176,11 +172,8 @@ func (t *tracer) unrelated(index int) bool {
 }
 
 func (t traced) addresses() (addresses []uint64) {
-	for _, d := range t.drops {
-		addresses = append(addresses, d.location)
-	}
-	for _, p := range t.paths {
-		addresses = append(addresses, p.addresses...)
+	for _, s := range slices.Concat(t.drops, t.paths) {
+		addresses = append(addresses, s.addresses...)
 	}
 	return addresses
 }
@@ -188,7 +181,7 @@ func (t traced) addresses() (addresses []uint64) {
 func (t traced) name(kernel names, into *Findings) {
 	into.Times, into.Paths = t.times, profile.Stacks{}
 	for _, d := range t.drops {
-		into.Drops = append(into.Drops, results.Drop{Reason: d.reason, Function: kernel.frames([]uint64{d.location})[0], Packets: d.packets})
+		into.Drops = append(into.Drops, results.Drop{Reason: d.reason, Function: kernel.frames(d.addresses)[0], Packets: d.packets})
 	}
 	for _, p := range t.paths {
 		frames := kernel.frames(p.addresses)

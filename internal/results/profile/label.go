@@ -31,7 +31,8 @@ var (
 	isReceive = set("net_rx_action", "napi_threaded_poll", "napi_threaded_poll_loop")
 	// The generator's buffers are handed back wherever the frame ends its life.
 	isGeneratorBuffer = set("xsk_destruct_skb", "tpacket_destruct_skb")
-	isLockWait        = set(
+	// IsLockWait reports whether a function runs only while another CPU holds a lock.
+	IsLockWait = set(
 		"native_queued_spin_lock_slowpath", "queued_spin_lock_slowpath", "__pv_queued_spin_lock_slowpath",
 		"queued_read_lock_slowpath", "queued_write_lock_slowpath", "osq_lock", "mutex_spin_on_owner", "rwsem_spin_on_owner",
 		"lock_delay", "__mtx_lock_sleep", "_mtx_lock_sleep", "_mtx_lock_spin_cookie", "__rw_rlock_hard", "__rw_wlock_hard",
@@ -103,20 +104,17 @@ func (s Stacks) Under(root string) (weight float64) {
 	return weight
 }
 
-// IsLockWait reports whether a function runs only while another CPU holds a lock.
-func IsLockWait(name string) bool { return isLockWait(name) }
-
 // LockWaits lists the weight of waiting for locks, by the function that asked
 // for the lock, largest first.
 func (s Stacks) LockWaits() []Function {
 	waits := Stacks{}
 	for _, key := range s.Keys() {
 		frames := Frames(key)
-		i := slices.IndexFunc(frames, isLockWait)
+		i := slices.IndexFunc(frames, IsLockWait)
 		if i < 0 || frames[0] == Lab {
 			continue
 		}
-		for i > 0 && (isLockWait(frames[i]) || lockPlumbing.MatchString(frames[i])) {
+		for i > 0 && (IsLockWait(frames[i]) || lockPlumbing.MatchString(frames[i])) {
 			i--
 		}
 		waits[frames[i]] += s[key]

@@ -67,16 +67,12 @@ type Bench struct {
 // them. Start follows, once the runner has its folder.
 func Open(ctx context.Context, r *runner.Runner, o Options, progress io.Writer) (*Bench, error) {
 	b := &Bench{runner: r, options: o, progress: progress, cases: map[int]*experiment.Case{}}
-	return b, b.open(ctx)
-}
-
-func (b *Bench) open(ctx context.Context) error {
 	if b.options.Resumed != "" {
 		if err := cmp.Or(readState(b.options.Resumed, historyFile, &b.state), readState(b.options.Resumed, roundsFile, &b.past)); err != nil {
-			return err
+			return nil, err
 		}
 		if len(b.state.Revisions) < 2 {
-			return fault.Inputf("%s: damaged, as it has no revisions; start again", filepath.Join(b.options.Resumed, historyFile))
+			return nil, fault.Inputf("%s: damaged, as it has no revisions; start again", filepath.Join(b.options.Resumed, historyFile))
 		}
 	}
 	prepare := b.openRepo
@@ -84,13 +80,13 @@ func (b *Bench) open(ctx context.Context) error {
 		prepare = b.openImages
 	}
 	if err := prepare(ctx); err != nil {
-		return err
+		return nil, err
 	}
 	var ends []*experiment.Case
 	for _, i := range []int{0, len(b.state.Revisions) - 1} {
 		c, err := b.caseOf(ctx, i)
 		if err != nil {
-			return fmt.Errorf("the end %s can't be measured, so mend that or choose another: %w", b.state.Revisions[i].Name, err)
+			return nil, fmt.Errorf("the end %s can't be measured, so mend that or choose another: %w", b.state.Revisions[i].Name, err)
 		}
 		ends = append(ends, c)
 	}
@@ -103,7 +99,7 @@ func (b *Bench) open(ctx context.Context) error {
 		}
 	}
 	b.runner.Follow(trend.RevisionKey, ends)
-	return nil
+	return b, nil
 }
 
 // Job returns the search, with the rounds that it has behind it.

@@ -2,8 +2,6 @@ package player
 
 import (
 	"context"
-	"io"
-	"log/slog"
 	"slices"
 	"sync"
 
@@ -49,11 +47,10 @@ func (g *groups) end() {
 // armedPhase is steps whose first shell has started and waits to be released,
 // so that the time to start one is no part of the skew between players.
 type armedPhase struct {
-	steps   []wire.Step
-	limit   int
-	log     *slog.Logger
-	spawned io.Writer
-	first   *armedStep
+	steps  []wire.Step
+	limit  int
+	player *Player
+	first  *armedStep
 }
 
 type armedStep struct {
@@ -64,7 +61,7 @@ type armedStep struct {
 }
 
 func (p *Player) arm(steps []wire.Step, limit int) *armedPhase {
-	a := &armedPhase{steps: steps, limit: limit, log: p.Log, spawned: p.Spawned}
+	a := &armedPhase{steps: steps, limit: limit, player: p}
 	if len(steps) > 0 {
 		a.first = a.armStep(steps[0])
 	}
@@ -73,7 +70,7 @@ func (p *Player) arm(steps []wire.Step, limit int) *armedPhase {
 
 func (a *armedPhase) armStep(step wire.Step) *armedStep {
 	s := &armedStep{Step: step, output: wire.NewOutput(a.limit)}
-	script := shell.Script{Text: step.Command, Output: a.spawned}
+	script := shell.Script{Text: step.Command, Output: a.player.Spawned}
 	if !step.Spawn {
 		script.Stdout, script.Output = &s.output.Stdout, &s.output.Stderr
 		script.Timeout, script.Interrupt = step.Limit(), true
@@ -114,9 +111,9 @@ func (a *armedPhase) finish(ctx context.Context, left *groups, emit func(wire.Re
 			left.keep(s.proc)
 		}
 		if result.Code == wire.CodeOK {
-			a.log.Debug("step done", "command", step.Command)
+			a.player.Log.Debug("step done", "command", step.Command)
 		} else {
-			a.log.Warn("step failed", "command", step.Command, "code", result.Code)
+			a.player.Log.Warn("step failed", "command", step.Command, "code", result.Code)
 		}
 		emit(result)
 	}

@@ -46,14 +46,6 @@ func (c *Conn) Done() <-chan struct{} { return c.pipe.ended.Done() }
 // is stuck writing to one returns only then.
 func (c *Conn) Close() error { return c.pipe.Close() }
 
-func (c *Conn) call(ctx context.Context, method string, req, resp any, in io.Reader, out io.Writer) error {
-	err := c.exchange(ctx, method, req, resp, in, out)
-	if err != nil && c.Describe != nil {
-		return c.Describe(err)
-	}
-	return err
-}
-
 func (c *Conn) exchange(ctx context.Context, method string, req, resp any, in io.Reader, out io.Writer) error {
 	broken := func(err error) error {
 		if ctx.Err() != nil {

@@ -41,7 +41,10 @@ type Stream[Req, Resp any] string
 // Nothing is written to out after Call returns.
 func (s Stream[Req, Resp]) Call(ctx context.Context, c *Conn, req Req, in io.Reader, out io.Writer) (Resp, error) {
 	var resp Resp
-	err := c.call(ctx, string(s), req, &resp, in, out)
+	err := c.exchange(ctx, string(s), req, &resp, in, out)
+	if err != nil && c.Describe != nil {
+		err = c.Describe(err)
+	}
 	return resp, err
 }
 

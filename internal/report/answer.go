@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/lists"
 	"twice/internal/base/wording"
 	"twice/internal/results"
 	"twice/internal/summary"
@@ -108,7 +109,7 @@ func levels(cases []*summary.Case) string {
 		}
 		return lead + reading(first, &first.Metric) + " (" + strings.Join(asides, ", ") + ")"
 	}
-	if len(byMetric(cases).keys) > 1 {
+	if len(byMetric(cases).Keys) > 1 {
 		return fmt.Sprintf("The %s measure unlike things, so none is compared", wording.Count(len(cases), "case"))
 	}
 	byMedian := func(a, b *summary.Case) int { return cmp.Compare(*a.Median, *b.Median) }
@@ -121,11 +122,11 @@ func levels(cases []*summary.Case) string {
 type quantity struct{ metric, unit string }
 
 // byMetric groups the cases that have a sample by their main metric.
-func byMetric(cases []*summary.Case) groups[quantity, *summary.Case] {
-	var g groups[quantity, *summary.Case]
+func byMetric(cases []*summary.Case) lists.Groups[quantity, *summary.Case] {
+	var g lists.Groups[quantity, *summary.Case]
 	for _, c := range cases {
 		if c.Median != nil {
-			g.add(quantity{c.Metric.Metric, c.Unit}, c)
+			g.Add(quantity{c.Metric.Metric, c.Unit}, c)
 		}
 	}
 	return g

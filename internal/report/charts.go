@@ -95,11 +95,11 @@ func direction(c *summary.Case) string {
 func mainCharts(s *summary.Summary) []template.HTML {
 	var charts []template.HTML
 	kinds := byMetric(s.Cases)
-	for _, q := range kinds.keys[:min(len(kinds.keys), maxPlots)] {
-		if key := numericAxis(s, kinds.of[q]); key != "" {
-			charts = append(charts, lineCharts(s, kinds.of[q], key)...)
+	for _, q := range kinds.Keys[:min(len(kinds.Keys), maxPlots)] {
+		if key := numericAxis(s, kinds.Of[q]); key != "" {
+			charts = append(charts, lineCharts(s, kinds.Of[q], key)...)
 		} else {
-			charts = append(charts, barChart(s, kinds.of[q]))
+			charts = append(charts, barChart(s, kinds.Of[q]))
 		}
 	}
 	return charts

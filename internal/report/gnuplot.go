@@ -19,13 +19,13 @@ var gnuplotText = strings.NewReplacer("`", "ˋ", `\`, "∖", `"`, "”", "'", "�
 func writeGnuplot(w io.Writer, s *summary.Summary) {
 	comments(w, s, gnuplotText)
 	kinds := byMetric(s.Cases)
-	if kinds.keys == nil {
+	if kinds.Keys == nil {
 		fmt.Fprintln(w, "print 'No trial gave a sample, so there is nothing to draw.'")
 		return
 	}
 	rows := 0
-	for i, q := range kinds.keys {
-		cases := kinds.of[q]
+	for i, q := range kinds.Keys {
+		cases := kinds.Of[q]
 		rows = max(rows, len(cases))
 		fmt.Fprintf(w, "\n# row, case, median, low, high, min, max, reading\n$cases%d << END\n", i+1)
 		for row, c := range cases {
@@ -56,10 +56,10 @@ set grid xtics
 set ytics scale 0
 set style fill solid 0.35 noborder
 unset key
-`, len(kinds.keys)*(130+56*rows), len(kinds.keys), gnuplotText(heading))
-	for i, q := range kinds.keys {
+`, len(kinds.Keys)*(130+56*rows), len(kinds.Keys), gnuplotText(heading))
+	for i, q := range kinds.Keys {
 		var values []float64
-		for _, c := range kinds.of[q] {
+		for _, c := range kinds.Of[q] {
 			values = append(values, c.Samples...)
 		}
 		r := extremes(append(values, 0))
@@ -76,7 +76,7 @@ plot $cases%[6]d using 3:1:(0):3:($1-0.2):($1+0.2):yticlabels(2) with boxxyerror
      $samples%[6]d using 2:1 with points pointtype 7 pointsize 0.4 linecolor '#2563c9', \
      $cases%[6]d using 3:1:4:5 with xerrorbars pointsize 0 linecolor 'black', \
      $cases%[6]d using (0):($1-0.38):(stringcolumn(8)) with labels left offset 0.5,0 noenhanced
-`, gnuplotText(wording.Printable(q.metric)), gnuplotText(wording.Printable(q.unit)), exact(1.1*r.Low), exact(cmp.Or(1.1*r.High, 1)), len(kinds.of[q]), i+1)
+`, gnuplotText(wording.Printable(q.metric)), gnuplotText(wording.Printable(q.unit)), exact(1.1*r.Low), exact(cmp.Or(1.1*r.High, 1)), len(kinds.Of[q]), i+1)
 	}
 	fmt.Fprintln(w, "unset multiplot")
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/lists"
 	"twice/internal/base/wording"
 	"twice/internal/summary"
 )
@@ -102,20 +103,20 @@ type sharedFacts struct {
 
 // hostFacts gives each fact once, as the hosts of a lab are often one machine.
 func hostFacts(hosts map[string]map[string]string) []sharedFacts {
-	var holders groups[[2]string, string]
+	var holders lists.Groups[[2]string, string]
 	for _, host := range slices.Sorted(maps.Keys(hosts)) {
 		for _, key := range slices.Sorted(maps.Keys(hosts[host])) {
-			holders.add([2]string{wording.Printable(key), wording.Printable(hosts[host][key])}, wording.Printable(host))
+			holders.Add([2]string{wording.Printable(key), wording.Printable(hosts[host][key])}, wording.Printable(host))
 		}
 	}
-	slices.SortStableFunc(holders.keys, func(a, b [2]string) int { return len(holders.of[b]) - len(holders.of[a]) })
-	var facts groups[string, [2]string]
-	for _, fact := range holders.keys {
-		facts.add(wording.Series(holders.of[fact]), fact)
+	slices.SortStableFunc(holders.Keys, func(a, b [2]string) int { return len(holders.Of[b]) - len(holders.Of[a]) })
+	var facts lists.Groups[string, [2]string]
+	for _, fact := range holders.Keys {
+		facts.Add(wording.Series(holders.Of[fact]), fact)
 	}
 	var shared []sharedFacts
-	for _, names := range facts.keys {
-		shared = append(shared, sharedFacts{names, facts.of[names]})
+	for _, names := range facts.Keys {
+		shared = append(shared, sharedFacts{names, facts.Of[names]})
 	}
 	return shared
 }

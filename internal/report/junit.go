@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 
+	"twice/internal/base/lists"
 	"twice/internal/base/wording"
 	"twice/internal/summary"
 )
@@ -41,9 +42,9 @@ func writeJUnit(w io.Writer, s *summary.Summary) error {
 	if !s.Started.IsZero() {
 		suite.Timestamp = s.Started.UTC().Format("2006-01-02T15:04:05")
 	}
-	var failed groups[string, string]
+	var failed lists.Groups[string, string]
 	for _, f := range s.Failures {
-		failed.add(f.Case, fmt.Sprintf("round %d failed: %s", f.Round, wording.Printable(f.Error)))
+		failed.Add(f.Case, fmt.Sprintf("round %d failed: %s", f.Round, wording.Printable(f.Error)))
 	}
 	for _, c := range s.Cases {
 		lines := particulars(c)
@@ -53,7 +54,7 @@ func writeJUnit(w io.Writer, s *summary.Summary) error {
 		if c.Versus != nil && c.Versus.Settle != "" {
 			lines = append(lines, wording.Printable(c.Versus.Settle))
 		}
-		test := junitCase{Name: name(c.Name), Class: suite.Name, Out: strings.Join(append(lines, failed.of[c.Name]...), "\n")}
+		test := junitCase{Name: name(c.Name), Class: suite.Name, Out: strings.Join(append(lines, failed.Of[c.Name]...), "\n")}
 		switch {
 		case c.Median == nil:
 			test.Error = &junitProblem{"no-sample", "no trial gave a sample"}

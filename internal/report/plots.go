@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/lists"
 	"twice/internal/base/wording"
 	"twice/internal/report/chart"
 	"twice/internal/results"
@@ -35,10 +36,10 @@ func logsWhereDue(p *chart.Plot) {
 // lineCharts draws the metric over the axis key, a line for each combination of the other settings.
 func lineCharts(s *summary.Summary, cases []*summary.Case, key string) []template.HTML {
 	along := func(c *summary.Case) float64 { v, _ := numeric(c.Settings[key]); return v }
-	var lines groups[string, *summary.Case]
+	var lines lists.Groups[string, *summary.Case]
 	var xs []float64
 	for _, c := range cases {
-		lines.add(otherSettings(s.Axes, c, key), c)
+		lines.Add(otherSettings(s.Axes, c, key), c)
 		xs = append(xs, along(c))
 	}
 	slices.Sort(xs)
@@ -50,7 +51,7 @@ func lineCharts(s *summary.Summary, cases []*summary.Case, key string) []templat
 		x.Ticks = xs
 	}
 
-	names, cut := firstOf(lines.keys, maxPlots*chart.Colours, "lines")
+	names, cut := firstOf(lines.Keys, maxPlots*chart.Colours, "lines")
 	var charts []template.HTML
 	for names := range slices.Chunk(names, chart.Colours) {
 		plot := chart.Plot{
@@ -63,7 +64,7 @@ func lineCharts(s *summary.Summary, cases []*summary.Case, key string) []templat
 		for i, line := range names {
 			series := chart.Series{Name: line, Colour: chart.Nth(i)}
 			reference := chart.Series{Name: "line rate", Colour: chart.Muted, Style: chart.Reference}
-			for _, c := range slices.SortedStableFunc(slices.Values(lines.of[line]), func(a, b *summary.Case) int { return cmp.Compare(along(a), along(b)) }) {
+			for _, c := range slices.SortedStableFunc(slices.Values(lines.Of[line]), func(a, b *summary.Case) int { return cmp.Compare(along(a), along(b)) }) {
 				point := chart.Point{X: along(c), Y: *c.Median, Extremes: extremes(c.Samples), Interval: interval(c.Low, c.High),
 					Hollow: atLeast(c, &c.Metric), Tip: tip(c)}
 				if len(names) == 1 && len(xs) <= 8 {
@@ -100,17 +101,17 @@ type caseCurve struct {
 
 // curveCharts draws each kind of curve, such as loss over load, with a line for each case.
 func curveCharts(s *summary.Summary) []template.HTML {
-	var kinds groups[[4]string, caseCurve]
+	var kinds lists.Groups[[4]string, caseCurve]
 	for _, c := range s.Cases {
 		for _, curve := range c.Curves {
 			if len(curve.Points) > 0 {
-				kinds.add([4]string{curve.Name, curve.XLabel, curve.XUnit, curve.YUnit}, caseCurve{c, curve})
+				kinds.Add([4]string{curve.Name, curve.XLabel, curve.XUnit, curve.YUnit}, caseCurve{c, curve})
 			}
 		}
 	}
 	var charts []template.HTML
-	for _, kind := range kinds.keys {
-		curves, cut := firstOf(kinds.of[kind], maxPlots*chart.Colours, "cases")
+	for _, kind := range kinds.Keys {
+		curves, cut := firstOf(kinds.Of[kind], maxPlots*chart.Colours, "cases")
 		for curves := range slices.Chunk(curves, chart.Colours) {
 			plot := curvePlot(curves)
 			plot.Caption += cut

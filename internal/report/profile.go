@@ -227,11 +227,11 @@ func dropTable(s *summary.Summary) table {
 // profileRemarks says once what holds for several cases.
 func profileRemarks(s *summary.Summary) remarks {
 	views := profileViews(s)
-	var said groups[[2]string, string] // a line and its remedy
+	var said lists.Groups[[2]string, string] // a line and its remedy
 	for _, v := range views {
 		p := v.c.Profile
 		say := func(line, remedy string) {
-			said.add([2]string{wording.Printable(line), wording.Printable(remedy)}, name(v.c.Name))
+			said.Add([2]string{wording.Printable(line), wording.Printable(remedy)}, name(v.c.Name))
 		}
 		for _, m := range p.Missing {
 			say("No "+m.What+": "+m.Reason+".", m.Remedy)
@@ -256,9 +256,9 @@ func profileRemarks(s *summary.Summary) remarks {
 		}
 	}
 	list := remarks{Title: "About the profiles"}
-	for _, key := range said.keys {
+	for _, key := range said.Keys {
 		item := remark{Lines: []string{key[0]}}
-		if cases := said.of[key]; len(cases) < len(views) {
+		if cases := said.Of[key]; len(cases) < len(views) {
 			item.Lead = wording.Some(cases, briefly)
 		}
 		if key[1] != "" {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"twice/internal/base/lists"
 	"twice/internal/base/wording"
 	"twice/internal/results"
 	"twice/internal/summary"
@@ -57,13 +58,13 @@ func briefRemarks(s *summary.Summary) []remarks {
 }
 
 // lines writes each statement with the cases for which it holds, unless that is all.
-func (r remarker) lines(said groups[string, string], all int) []string {
+func (r remarker) lines(said lists.Groups[string, string], all int) []string {
 	var lines []string
-	for i, text := range said.keys {
-		if i == r.most && len(said.keys) > i+1 {
-			return append(lines, "And "+wording.Thousands(int64(len(said.keys)-i))+" more, which the JSON format lists.")
+	for i, text := range said.Keys {
+		if i == r.most && len(said.Keys) > i+1 {
+			return append(lines, "And "+wording.Thousands(int64(len(said.Keys)-i))+" more, which the JSON format lists.")
 		}
-		if cases := slices.Compact(said.of[text]); len(cases) != all {
+		if cases := slices.Compact(said.Of[text]); len(cases) != all {
 			text = wording.Some(cases, r.most) + ": " + text
 		}
 		lines = append(lines, text)
@@ -74,17 +75,17 @@ func (r remarker) lines(said groups[string, string], all int) []string {
 // statement is something said of a case.
 type statement struct{ text, of, remedy string }
 
-func (r remarker) byLead(g groups[string, statement]) []remark {
+func (r remarker) byLead(g lists.Groups[string, statement]) []remark {
 	measured := 0
 	for _, c := range r.s.Cases {
 		measured += min(len(c.Samples), 1)
 	}
 	var items []remark
-	for _, lead := range g.keys {
+	for _, lead := range g.Keys {
 		item := remark{Lead: lead}
-		var said groups[string, string]
-		for _, st := range g.of[lead] {
-			said.add(wording.Printable(st.text), name(st.of))
+		var said lists.Groups[string, string]
+		for _, st := range g.Of[lead] {
+			said.Add(wording.Printable(st.text), name(st.of))
 			if remedy := wording.Printable(st.remedy); remedy != "" && len(item.Remedies) < r.most && !slices.Contains(item.Remedies, remedy) {
 				item.Remedies = append(item.Remedies, remedy)
 			}
@@ -96,10 +97,10 @@ func (r remarker) byLead(g groups[string, statement]) []remark {
 }
 
 func (r remarker) doubts() []remark {
-	var g groups[string, statement]
+	var g lists.Groups[string, statement]
 	for _, c := range r.s.Cases {
 		for _, d := range c.Doubts {
-			g.add(wording.Printable(string(d.Code)), statement{d.Message, c.Name, d.Remedy})
+			g.Add(wording.Printable(string(d.Code)), statement{d.Message, c.Name, d.Remedy})
 		}
 	}
 	return r.byLead(g)
@@ -118,10 +119,10 @@ func (r remarker) limits() []remark {
 }
 
 func (r remarker) facts() []remark {
-	var g groups[string, statement]
+	var g lists.Groups[string, statement]
 	for _, c := range r.s.Cases {
 		for _, key := range slices.Sorted(maps.Keys(c.Facts)) {
-			g.add(wording.Printable(key), statement{text: c.Facts[key], of: c.Name})
+			g.Add(wording.Printable(key), statement{text: c.Facts[key], of: c.Name})
 		}
 	}
 	return r.byLead(g)
@@ -136,35 +137,35 @@ func oneEach(lines []string) []remark {
 }
 
 func (r remarker) unclear() []remark {
-	var said groups[string, string]
+	var said lists.Groups[string, string]
 	for _, c := range r.s.Cases {
 		if v := c.Versus; v != nil && v.Verdict == summary.Unclear && v.Settle != "" {
-			said.add(wording.Printable(v.Settle), name(c.Name))
+			said.Add(wording.Printable(v.Settle), name(c.Name))
 		}
 	}
 	return oneEach(r.lines(said, 0))
 }
 
 func (r remarker) skipped() []remark {
-	var said groups[string, string]
+	var said lists.Groups[string, string]
 	for _, c := range r.s.Skipped {
-		said.add(wording.Printable(c.Reason), name(c.Name))
+		said.Add(wording.Printable(c.Reason), name(c.Name))
 	}
 	return oneEach(r.lines(said, 0))
 }
 
 func (r remarker) failures() []remark {
-	var rounds groups[[2]string, string]
+	var rounds lists.Groups[[2]string, string]
 	for _, f := range r.s.Failures {
-		rounds.add([2]string{wording.Printable(f.Error), name(f.Case)}, strconv.Itoa(f.Round))
+		rounds.Add([2]string{wording.Printable(f.Error), name(f.Case)}, strconv.Itoa(f.Round))
 	}
-	var said groups[string, string]
-	for _, key := range rounds.keys {
+	var said lists.Groups[string, string]
+	for _, key := range rounds.Keys {
 		word := " (round "
-		if len(rounds.of[key]) > 1 {
+		if len(rounds.Of[key]) > 1 {
 			word = " (rounds "
 		}
-		said.add(key[0], key[1]+word+wording.Some(rounds.of[key], r.most)+")")
+		said.Add(key[0], key[1]+word+wording.Some(rounds.Of[key], r.most)+")")
 	}
 	return oneEach(r.lines(said, 0))
 }

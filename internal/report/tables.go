@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"twice/internal/base/lists"
 	"twice/internal/base/wording"
 	"twice/internal/results"
 	"twice/internal/summary"
@@ -85,7 +86,7 @@ func detailTables(s *summary.Summary) []table {
 }
 
 func resultTable(s *summary.Summary, cases []*summary.Case, doubts doubtCell) table {
-	head, kinds := "result", byMetric(cases).keys
+	head, kinds := "result", byMetric(cases).Keys
 	if len(kinds) == 1 {
 		head = cmp.Or(wording.Printable(kinds[0].metric), head)
 	}
@@ -221,16 +222,16 @@ func metricCell(c *summary.Case, m *summary.Metric) cell {
 
 // metricTable has a row for each further metric of each case.
 func metricTable(s *summary.Summary) table {
-	var rows groups[string, []cell]
+	var rows lists.Groups[string, []cell]
 	for _, c := range s.Cases {
 		for _, m := range further(c) {
-			rows.add(m.Metric, append([]cell{
+			rows.Add(m.Metric, append([]cell{
 				plain(name(c.Name)), plain(wording.Printable(m.Metric)), plain(reading(c, m)), muted(spread(m))}, versusCells(m.Versus)...))
 		}
 	}
 	t := table{Title: "Further metrics", Columns: append([]column{left("case"), left("metric"), right("median"), left("")}, versusColumns...)}
-	for _, metric := range rows.keys {
-		t.Rows = append(t.Rows, rows.of[metric]...)
+	for _, metric := range rows.Keys {
+		t.Rows = append(t.Rows, rows.Of[metric]...)
 	}
 	return t.pruned()
 }

@@ -131,22 +131,6 @@ func commandLine(s *summary.Summary) string {
 	return strings.Join(words, " ")
 }
 
-// groups collects values by key, and keeps the order in which keys came.
-type groups[K comparable, V any] struct {
-	keys []K
-	of   map[K][]V
-}
-
-func (g *groups[K, V]) add(key K, v V) {
-	if g.of == nil {
-		g.of = map[K][]V{}
-	}
-	if g.of[key] == nil {
-		g.keys = append(g.keys, key)
-	}
-	g.of[key] = append(g.of[key], v)
-}
-
 // particulars says all that belongs with a case's number, a line each.
 func particulars(c *summary.Case) []string {
 	if c.Median == nil {

@@ -60,7 +60,8 @@ func (w *Writer) take(most int) stretch {
 	var first, step [fields]uint64
 	for field := range w.spans {
 		s := &w.spans[field]
-		n, first[field], step[field] = s.straight(w.offsets[field], n), s.first+w.offsets[field], s.step
+		first[field], n = s.at(w.offsets[field], n)
+		step[field] = s.step
 	}
 	for field := range w.spans {
 		w.offsets[field] = w.spans[field].advance(w.offsets[field], n)

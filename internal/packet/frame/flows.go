@@ -3,6 +3,7 @@ package frame
 import (
 	"encoding/binary"
 	"net/netip"
+	"slices"
 )
 
 // The fields that tell flows apart. Of an address, the last 32 bits vary.
@@ -15,14 +16,26 @@ const (
 )
 
 // span is the values of one field, and the step from one flow's to the next's.
-type span struct{ first, count, step uint64 }
+type span struct {
+	first, count, step uint64
+	gaps               []uint64 // rising offsets before which a value is left out
+}
 
-// straight returns how many of n values from offset on come before the span wraps.
-func (s *span) straight(offset, n uint64) uint64 {
-	if offset+(n-1)*s.step < s.count {
-		return n
+// at returns the value at an offset, and how many of n values from there on come
+// before the span wraps or has a gap.
+func (s *span) at(offset, n uint64) (value, straight uint64) {
+	value, end := s.first+offset, s.count
+	for _, gap := range s.gaps {
+		if gap > offset {
+			end = gap
+			break
+		}
+		value++
 	}
-	return (s.count-1-offset)/s.step + 1
+	if offset+(n-1)*s.step < end {
+		return value, n
+	}
+	return value, (end-1-offset)/s.step + 1
 }
 
 // advance returns the offset after n values that are straight.
@@ -46,8 +59,8 @@ func (s Stream) space() space {
 	// Ports cross their ranges in under 2,000 flows, and in unlike steps, so
 	// that a symmetric RSS hash can't cancel one field against another.
 	sp := space{spans: [fields]span{
-		srcAddr: addresses(s.Src),
-		dstAddr: addresses(s.Dst),
+		srcAddr: addresses(s.Src, s.Except),
+		dstAddr: addresses(s.Dst, s.Except),
 		srcPort: ports(s.SrcPort, defaultSrcPort, 1021),
 		dstPort: ports(s.DstPort, defaultDstPort, 1657),
 	}}
@@ -62,15 +75,24 @@ func (s Stream) space() space {
 	return sp
 }
 
-func addresses(p netip.Prefix) span {
-	bytes := p.Masked().Addr().As16()
-	s := span{
-		first: uint64(binary.BigEndian.Uint32(bytes[12:])),
-		count: 1 << min(p.Addr().BitLen()-p.Bits(), 32),
-		step:  1,
+func addresses(p netip.Prefix, except []netip.Addr) span {
+	low := func(a netip.Addr) uint64 {
+		bytes := a.As16()
+		return uint64(binary.BigEndian.Uint32(bytes[12:]))
 	}
+	varying := min(p.Addr().BitLen()-p.Bits(), 32)
+	s := span{first: low(p.Masked().Addr()), count: 1 << varying, step: 1}
 	if s.count > 2 { // leave out the network and the broadcast address
 		s.first, s.count = s.first+1, s.count-2
+	}
+	used := netip.PrefixFrom(p.Masked().Addr(), p.Addr().BitLen()-varying)
+	for _, a := range slices.Compact(slices.SortedFunc(slices.Values(except), netip.Addr.Compare)) {
+		if !used.Contains(a) || s.count == 1 {
+			continue
+		}
+		if offset := low(a) - s.first - uint64(len(s.gaps)); offset < s.count {
+			s.gaps, s.count = append(s.gaps, offset), s.count-1
+		}
 	}
 	return s
 }

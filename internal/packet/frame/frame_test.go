@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"maps"
 	"math/rand/v2"
 	"net/netip"
 	"reflect"
@@ -231,4 +232,27 @@ func FuzzAnswer(f *testing.F) {
 			t.Errorf("the reply %x is short, misaddressed or itself a request", reply)
 		}
 	})
+}
+
+func TestAPrefixLeavesOutWhatIsExcepted(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 200 {
+		prefix := netip.MustParsePrefix([]string{"10.0.0.0/28", "fd00::/124"}[random.IntN(2)])
+		s := frame.Stream{Sizes: ether.Sizes{100}, Src: prefix, Dst: netip.PrefixFrom(prefix.Addr(), prefix.Addr().BitLen())}
+		s.SrcPort, s.DstPort = [2]uint16{1, uint16(1 + random.IntN(40))}, [2]uint16{9, 9}
+		want := map[netip.Addr]int{}
+		for a, last := prefix.Addr().Next(), 14; last > 0; a, last = a.Next(), last-1 {
+			if random.IntN(5) == 0 {
+				s.Except = append(s.Except, a, a, prefix.Addr())
+			} else {
+				want[a] = int(s.SrcPort[1])
+			}
+		}
+		s.Flows = len(want) * int(s.SrcPort[1])
+		got := map[netip.Addr]int{}
+		write(frame.NewWriter(s, 1, 0, 1), s.Flows, random, func(b []byte) { got[frame.HeaderOf(b).Src.Addr()]++ })
+		if err := s.Check(); err != nil || !maps.Equal(got, want) {
+			t.Fatalf("without %v the sources are %v: %v", s.Except, got, err)
+		}
+	}
 }

@@ -2,6 +2,7 @@ package frame
 
 import (
 	"encoding/binary"
+	"net/netip"
 
 	"twice/internal/packet/ether"
 )
@@ -73,6 +74,35 @@ func Parse(b []byte) (m Marker, ok bool) {
 		Trial: be.Uint32(b[TrialAt:]), Slice: be.Uint16(b[SliceAt:]), Stream: b[StreamAt],
 		Probe: b[ProbeAt] != 0, Seq: be.Uint32(b[SeqAt:]),
 	}, true
+}
+
+// Header is what a router may change in a marked packet.
+type Header struct {
+	Src, Dst netip.AddrPort
+	TTL      int
+}
+
+// ReadHeader reads a UDP or TCP packet from its IP header on, which has no options.
+func ReadHeader(ip []byte) (h Header, ok bool) {
+	if len(ip) < ipv4Len+udpLen+MarkerLen {
+		return h, false
+	}
+	src, dst, ports, ttl := ip[12:16], ip[16:20], ip[ipv4Len:], ip[8]
+	if ip[0]>>4 == 6 {
+		src, dst, ports, ttl = ip[8:24], ip[24:40], ip[ipv6Len:], ip[7]
+	}
+	end := func(address, port []byte) netip.AddrPort {
+		a, _ := netip.AddrFromSlice(address)
+		return netip.AddrPortFrom(a, be.Uint16(port))
+	}
+	return Header{end(src, ports), end(dst, ports[2:]), int(ttl)}, true
+}
+
+// HeaderOf is ReadHeader for a whole frame of a Writer's.
+func HeaderOf(b []byte) Header {
+	_, at := network(b)
+	h, _ := ReadHeader(b[at:])
+	return h
 }
 
 // network returns the type and the offset of what follows a frame's tags.

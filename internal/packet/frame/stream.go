@@ -61,6 +61,8 @@ type Stream struct {
 	// TCP sends SYN segments, with the marker as their data, in place of UDP.
 	TCP      bool
 	Src, Dst netip.Prefix
+	// Except has addresses that a prefix leaves out while it has others. A Grid can't.
+	Except []netip.Addr
 	// SrcPort and DstPort hold the first and the last port, or zeros for the default.
 	SrcPort, DstPort [2]uint16
 	VLAN             int // 0 for no tag

@@ -115,6 +115,10 @@ func (p *Port) Socket() (int, error) {
 // Bind ties a packet socket to the port. It receives frames of the given
 // Ethernet type: all with unix.ETH_P_ALL, none with 0.
 func (p *Port) Bind(fd int, kind uint16) error {
-	kind = binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, kind))
-	return os.NewSyscallError("binding to "+p.Name, unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: p.Index, Protocol: kind}))
+	return os.NewSyscallError("binding to "+p.Name, unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: p.Index, Protocol: Wire(kind)}))
+}
+
+// Wire returns an Ethernet type as a socket address holds it.
+func Wire(kind uint16) uint16 {
+	return binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, kind))
 }

@@ -11,6 +11,7 @@ import (
 	"twice/internal/lab/local"
 	"twice/internal/lab/netconf"
 	"twice/internal/lab/probe"
+	"twice/internal/lab/trace"
 	"twice/internal/lab/traffic"
 	"twice/internal/trial/measure"
 )
@@ -45,8 +46,9 @@ func agentCommand() *cobra.Command {
 			runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0)+1, 4))
 			// Most agents end before they need a collection, which would run on a measured core.
 			debug.SetGCPercent(400)
+			network, inJail := netconf.Service()
 			return agent.Serve(cmd.Context(), in, out, options,
-				traffic.Service(), netconf.Service(), probe.Service(), measure.Service())
+				traffic.Service(), network, trace.Service(inJail), probe.Service(), measure.Service())
 		},
 	}
 	cmd.Flags().BoolVar(&options.Disposable, "disposable", false, "the host is thrown away after its trial")

@@ -4,6 +4,7 @@ import (
 	"io"
 	"slices"
 
+	"twice/internal/base/fault"
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/guest"
@@ -22,6 +23,9 @@ func builtHere(file *experiment.Lab) bool {
 
 // openLab returns the lab that the flags and the lab file describe.
 func (f *sessionFlags) openLab(file *experiment.Lab, e *experiment.Experiment, progress io.Writer) (lab.Lab, error) {
+	if f.sharedCore && file != nil && len(file.Hosts) > 0 {
+		return nil, fault.Inputf("--shared-core has no effect with the hosts of %s, as it is for the local lab; leave it out", file.Name)
+	}
 	if !builtHere(file) {
 		return remote.New(file, progress)
 	}

@@ -56,10 +56,6 @@ func (p *progress) start(trials int, estimate time.Duration) {
 
 // trial counts a trial that has ended.
 func (p *progress) trial(t *results.Trial) {
-	if t.Error != "" {
-		cause, _, _ := strings.Cut(t.Error, "\n")
-		fmt.Fprintf(p, "Case %q failed in round %d: %s\n", t.Case, t.Round, cause)
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.done++

@@ -8,7 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"twice/internal/base/wording"
 	"twice/internal/report"
+	"twice/internal/results"
 	"twice/internal/summary"
 )
 
@@ -74,21 +76,55 @@ func (f *reportFormat) write(cmd *cobra.Command, s *summary.Summary) error {
 	return report.Write(cmd.OutOrStdout(), f.name, s)
 }
 
-// gate is the flag --fail-if-slower.
-type gate struct{ percentage }
+// gate is the flags --fail-if-slower and --allow.
+type gate struct {
+	percentage
+	allowed codeList
+}
 
 func addGate(cmd *cobra.Command) *gate {
 	g := new(gate)
-	cmd.Flags().Var(g, "fail-if-slower", "exit with status 3 if a case is slower by more than this, as in 2%, or a firewall leaks")
+	cmd.Flags().Var(g, "fail-if-slower", "exit with status 3 if a case is slower by more than this, as in 2%, or has a doubt such as firewall-leak")
+	cmd.Flags().Var(&g.allowed, "allow", "let --fail-if-slower pass the doubt with this `CODE`, which you intend (may be repeated)")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("allow", cobra.FixedCompletions(tripping.words(), cobra.ShellCompDirectiveNoFileComp)))
 	return g
+}
+
+// codeList is a flag whose String can be set again, as --resume does.
+type codeList []results.Code
+
+var tripping codeList = results.Codes(func(t results.Traits) bool { return t.Trips != "" })
+
+func (l codeList) words() (words []string) {
+	for _, code := range l {
+		words = append(words, string(code))
+	}
+	return words
+}
+
+func (l *codeList) String() string { return strings.Join(l.words(), ",") }
+func (l *codeList) Type() string   { return "CODE" }
+
+func (l *codeList) Set(text string) error {
+	for word := range strings.SplitSeq(strings.ToLower(text), ",") {
+		code := results.Code(strings.TrimSpace(word))
+		if code.Traits() == (results.Traits{}) {
+			return errors.New("no doubt has that code; those that trip the gate are " + wording.Series(tripping.words()))
+		}
+		*l = append(*l, code)
+	}
+	return nil
 }
 
 // check warns of what the gate could not judge, and returns why it trips.
 func (g *gate) check(cmd *cobra.Command, s *summary.Summary) error {
 	if !g.set {
+		if len(g.allowed) > 0 {
+			fmt.Fprintln(cmd.ErrOrStderr(), "twice: warning: --allow has no effect without --fail-if-slower")
+		}
 		return nil
 	}
-	warnings, err := s.Gate(g.percent)
+	warnings, err := s.Gate(g.percent, g.allowed...)
 	for _, warning := range warnings {
 		fmt.Fprintln(cmd.ErrOrStderr(), "twice: warning:", warning)
 	}

@@ -162,13 +162,17 @@ func (s *session) run(gate *gate) error {
 // showPlan is the result of --dry-run.
 func (s *session) showPlan() error {
 	e := s.Experiment
-	if err := s.Check(e.Cases); err != nil {
+	if err := s.CheckAll(); err != nil {
 		return err
 	}
 	estimate := s.Estimate()
-	var cases []results.Case
+	type planned struct {
+		results.Case
+		Path string `json:"path,omitempty"`
+	}
+	var cases []planned
 	for _, c := range e.Cases {
-		cases = append(cases, results.Case{Name: c.Name, Settings: c.Settings, Baseline: c.Baseline, Skipped: s.Skipped(c)})
+		cases = append(cases, planned{results.Case{Name: c.Name, Settings: c.Settings, Baseline: c.Baseline, Skipped: s.Skipped(c.Name)}, s.Path(c).String()})
 	}
 	if s.flags.json {
 		return printJSON(s.cmd.OutOrStdout(), map[string]any{
@@ -177,9 +181,9 @@ func (s *session) showPlan() error {
 		})
 	}
 	table := tabwriter.NewWriter(s.cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
-	fmt.Fprintf(table, "%s\n\ncase\tcompared with\n", e.Title)
+	fmt.Fprintf(table, "%s\n\ncase\tcompared with\tpath\n", e.Title)
 	for _, c := range cases {
-		versus := cmp.Or(c.Baseline, "-")
+		versus := cmp.Or(c.Baseline, "-") + "\t" + c.Path
 		if c.Skipped != "" {
 			versus = "left out: " + c.Skipped
 		}

@@ -124,7 +124,7 @@ func (f *sessionFlags) override(cmd *cobra.Command, m *experiment.Measure) error
 // error is its exit status.
 func openSession(cmd *cobra.Command, f *sessionFlags, name string, adjust func(*runner.Options) error) (_ *session, err error) {
 	s := &session{flags: f, cmd: cmd, sources: map[string]string{}, progress: newProgress(cmd.ErrOrStderr())}
-	o := runner.Options{AnyDestination: f.anyDestination, DefaultRouteOK: f.defaultRoute, RoundsFor: roundsFor, Progress: s.progress.trial}
+	o := runner.Options{AnyDestination: f.anyDestination, DefaultRouteOK: f.defaultRoute, RoundsFor: roundsFor, Progress: s.trialEnded}
 	var labErr error
 	if f.lab != "" {
 		o.LabFile, labErr = experiment.LoadLab(f.lab)
@@ -156,6 +156,17 @@ func openSession(cmd *cobra.Command, f *sessionFlags, name string, adjust func(*
 	s.Runner = runner.New(o)
 	s.unwatch = context.AfterFunc(cmd.Context(), s.offerToLeave)
 	return s, nil
+}
+
+// trialEnded tells a case that turned out to be beyond the lab from one that failed.
+func (s *session) trialEnded(t *results.Trial) {
+	cause, _, _ := strings.Cut(t.Error, "\n")
+	if s.Skipped(t.Case) != "" {
+		fmt.Fprintf(s.progress, "Leaving out %q: %s\n", t.Case, cause)
+	} else if t.Error != "" {
+		fmt.Fprintf(s.progress, "Case %q failed in round %d: %s\n", t.Case, t.Round, cause)
+	}
+	s.progress.trial(t)
 }
 
 func roundsFor(dir string, precision float64) (int, error) {
@@ -202,7 +213,7 @@ func (s *session) survey(ctx context.Context) error {
 		fmt.Fprintln(s.progress, note)
 	}
 	for _, c := range s.Cases() {
-		if why := s.Skipped(c); why != "" {
+		if why := s.Skipped(c.Name); why != "" {
 			fmt.Fprintf(s.progress, "Leaving out %q: %s\n", c.Name, why)
 		}
 	}

@@ -85,6 +85,10 @@ func (e *Experiment) build(check *checker, at point) *Case {
 		d.Settings[CaseAxis] = at.table.name
 		d.addSteps(at.table)
 	}
+	if check.unused == nil {
+		check.unused = map[use]string{}
+	}
+	d.refuseUnused(e.Measure)
 	d.finishDevice()
 	d.finishStreams(e.Measure)
 	return d.Case
@@ -92,6 +96,7 @@ func (e *Experiment) build(check *checker, at point) *Case {
 
 func (d draft) addSteps(t *table) {
 	for host, steps := range t.steps {
+		d.lines["steps."+host] = t.stepLines[host]
 		if d.Steps[host] == nil {
 			d.Steps[host] = Steps{}
 		}
@@ -104,15 +109,8 @@ func (d draft) addSteps(t *table) {
 func (d draft) finishDevice() {
 	dev := &d.Device
 	dev.Filters = slices.ContainsFunc(dutKeys, func(k key[Device]) bool { return k.need == Filter && d.lines["dut."+k.pattern] != 0 })
-	for _, key := range dev.Asks(SetUp) {
-		switch {
-		case dev.Mode == Wire:
-			d.check.errorf(d.line(key), `%s needs a device, and dut.mode = "wire" has none; make the wire a [[case]] of its own, and set %[1]s in the others`, key)
-		case dev.Mode == Custom:
-			d.check.errorf(d.line(key), `%s: with dut.mode = "custom" Twice configures nothing; do it in steps.dut.startup, or use "route" and add your steps to that`, key)
-		case dev.Firewall == "none" && slices.Contains(dev.Asks(Filter), key):
-			d.check.errorf(d.line(key), `%s needs a firewall, and dut.firewall is "none"; name one, or make "none" a [[case]] of its own without %[1]s`, key)
-		}
+	if dev.In != "" && dev.In == dev.Out {
+		d.check.errorf(d.line("dut.out"), "dut.in and dut.out are both %q; the device has two ports, so give each its own name", dev.In)
 	}
 	switch dev.Mode {
 	case Wire:
@@ -128,11 +126,6 @@ func (d draft) finishStreams(m Measure) {
 	if len(d.Streams) > MaxStreams {
 		d.check.errorf(d.streamLine(d.Streams[MaxStreams]), "more than %d streams; merge some, with ranges of addresses or ports", MaxStreams)
 	}
-	for _, name := range []string{"size", "flows", "rate", "protocol", "src_port", "dst_port", "direction", "args"} {
-		if _, varies := d.Settings["traffic."+name]; varies && !m.Kind.Frames && !m.Kind.Sockets {
-			d.check.errorf(d.line("traffic."+name), "traffic.%s never reaches the kind %q, so its cases would be alike; use [vars]", name, m.Kind)
-		}
-	}
 	if len(d.Streams) > 1 && !m.Kind.Frames {
 		d.check.errorf(d.streamLine(d.Streams[1]), "the kind %q sends no further streams; remove them, or measure forwarding", m.Kind)
 	}
@@ -146,17 +139,32 @@ func (d draft) finishStreams(m Measure) {
 		if s.Drop && d.lines["traffic.streams."+s.Name+".direction"] == 0 {
 			s.Both = false
 		}
-		if s.IP == 0 {
-			s.IP = 4
-			if s.Src.Addr().Is6() || s.Dst.Addr().Is6() {
-				s.IP = 6
-			}
-		}
+		s.IP = cmp.Or(s.IP, Family(s.Src, s.Dst), Family(d.Device.InAddress...), Family(d.Device.OutAddress...), 4)
 		if !s.SizeSet {
 			s.Sizes = ether.Sizes{frame.MinSize(s.IP, s.TCP, s.VLAN != 0)}
 		}
 		d.checkStream(*s, m)
 	}
+	for key, addresses := range map[string][]netip.Prefix{"dut.in_address": d.Device.InAddress, "dut.out_address": d.Device.OutAddress} {
+		met := func(s Stream) bool {
+			return slices.ContainsFunc(addresses, func(p netip.Prefix) bool { return Family(p) == s.IP })
+		}
+		if len(addresses) > 0 && !slices.ContainsFunc(d.Streams, met) {
+			d.check.errorf(d.line(key), `%s has no IPv%d address, so the traffic would never meet it; give one of each family, like "192.168.1.1/24, fd00::1/64"`, key, d.Streams[0].IP)
+		}
+	}
+}
+
+// Family returns the IP version of the first prefix that is valid, or 0.
+func Family(prefixes ...netip.Prefix) int {
+	for _, p := range prefixes {
+		if p.Addr().Is4() {
+			return 4
+		} else if p.IsValid() {
+			return 6
+		}
+	}
+	return 0
 }
 
 // streamLine returns the line of the first of a stream's keys that is set, or of any.

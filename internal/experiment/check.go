@@ -30,7 +30,8 @@ func (k key[T]) needs(n Need) key[T] {
 }
 
 func field[T, V any](pattern, doc string, t valueType[V], store func(dst *T, names []string, v V)) key[T] {
-	return key[T]{pattern: pattern, doc: doc, schema: t.schema, set: func(dst *T, names []string, n *node) error {
+	used := func(*T) bool { return true }
+	return key[T]{pattern: pattern, doc: doc, schema: t.schema, used: used, set: func(dst *T, names []string, n *node) error {
 		v, err := t.parse(n)
 		if err == nil {
 			store(dst, names, v)
@@ -70,6 +71,7 @@ type setting[T any] struct {
 type checker struct {
 	name     string
 	problems []problem
+	unused   map[use]string // why no case so far uses a setting, or ""
 }
 
 type problem struct {

@@ -17,6 +17,9 @@ const (
 	Sink   = "sink"
 )
 
+// Peer is the host that a lab of Twice's making has behind the device, where an experiment names it.
+const Peer = "peer"
+
 // Roles lists them.
 var Roles = []string{Source, DUT, Sink}
 
@@ -91,6 +94,9 @@ const (
 // Device is the [dut] table, less its Tuning.
 type Device struct {
 	Mode Mode
+	// In and Out name the ports, and the addresses are theirs. All are empty where the lab chooses.
+	In, Out               string
+	InAddress, OutAddress []netip.Prefix
 	// Firewall is "none", a firewall's name, or "" for the system's own.
 	Firewall string
 	// Filters is set where the file uses a firewall's key, even as rules = 0.
@@ -141,6 +147,7 @@ type Step struct {
 	Timeout    time.Duration // 0 for the default
 	Background bool
 	MayFail    bool
+	Needs      string // what the host lacks if the step fails, or ""
 	Place      string // file:line
 }
 

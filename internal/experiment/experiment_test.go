@@ -321,3 +321,54 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestASettingWithoutEffectIsRefused(t *testing.T) {
+	const syscall, wire, receive = "measure.kind = 'syscall'\n", "dut.mode = 'wire'\n", "dut.mode = 'receive'\n"
+	for text, want := range map[string]string{
+		"dut.mode = ['route', 'custom']\ndut.cores = 2":                 "configures nothing",
+		"dut.mode = 'custom'\ndut.in_address = '10.0.0.1'":              "configures nothing",
+		"dut.mode = 'bridge'\ndut.out_address = '10.0.0.1'":             "a bridge has no address",
+		"traffic.ip = 4\ndut.in_address = 'fd00::1'":                    "no IPv4 address",
+		wire + "dut.cores = 1":                                          "needs a device",
+		wire + "dut.in = 'lan'":                                         "has no device",
+		wire + "dut.image = 'linux-6.9'":                                "has no device",
+		wire + "dut.nic.ring = 512":                                     "has no device",
+		wire + "steps.dut.startup = 'true'":                             "has no device",
+		wire + "traffic.vlan_out = 5":                                   "has no device",
+		receive + "dut.out = 'wan'":                                     "nothing leaves the device",
+		receive + "dut.rules = 5":                                       "before any rule or route",
+		receive + "dut.routes = 5":                                      "before any rule or route",
+		syscall + "traffic.flows = 5":                                   "sends no traffic",
+		syscall + "measure.warmup = '1s'":                               "no effect",
+		syscall + "measure.command.unit = 'x'":                          `"command"`,
+		"measure.kind = 'burst'\nmeasure.loss = '1%'":                   `"throughput" or "latency"`,
+		"measure.kind = 'loss'\nmeasure.slice = '5ms'":                  `"forwarding"`,
+		"measure.kind = 'latency'\nmeasure.loss = ['0%', '1%']":         "one goal",
+		"\nsteps.dut.run = { run = 'x', needs = 'y', may_fail = true }": "needs has no effect",
+	} {
+		_, err := Parse("x.toml", folder(t), []byte(text))
+		wantProblems(t, text, err, []string{"2: " + want})
+	}
+	// What cases share may pass one of them by.
+	mustParse(t, "dut.mode = ['wire', 'bridge', 'route']\ndut.in = 'lan'\ndut.in_address = '10.0.0.1'\nsteps.dut.startup = 'true'")
+	mustParse(t, receive+"measure.kind = 'iperf3'\ndut.rules = 5")
+}
+
+func TestPortsAndAddressesOfTheDevice(t *testing.T) {
+	d := mustParse(t, "dut = { in = 'br-lan', in_address = ' 192.168.1.1 , fd00::1/48' }").Cases[0].Device
+	if got := fmt.Sprint(d.In, d.InAddress); got != "br-lan[192.168.1.1/24 fd00::1/48]" {
+		t.Error(got)
+	}
+	for text, want := range map[string]string{
+		"dut.in = 'eth+'":                     "can't name a port",
+		"dut.out = 'sixteen-letters-'":        "up to 15",
+		"dut = { in = 'a', out = 'a' }":       "its own name",
+		"dut.in_address = '192.168.1.0/24'":   `like "192.168.1.1/24"`,
+		"dut.in_address = '192.168.1.255/24'": "whole network",
+		"dut.in_address = '192.168.1.1/32'":   "no room for a tester",
+		"dut.in_address = '127.0.0.1'":        "router's address",
+	} {
+		_, err := Parse("x.toml", folder(t), []byte(text))
+		wantProblems(t, text, err, []string{"1: " + want})
+	}
+}

@@ -93,6 +93,10 @@ func deviceKeys(dir string) []key[Device] {
 	return []key[Device]{
 		field("mode", "How the device forwards", oneOf("route", "bridge", "bridge-route", "fast", "custom", "wire", "receive"),
 			func(d *Device, _ []string, v string) { d.Mode = Mode(v) }),
+		plain("in", "The name of the port towards the source", linkName(), func(d *Device) *string { return &d.In }),
+		plain("out", "The name of the port towards the sink", linkName(), func(d *Device) *string { return &d.Out }),
+		plain("in_address", "The device's own addresses towards the source", ownAddresses(), func(d *Device) *[]netip.Prefix { return &d.InAddress }),
+		plain("out_address", "The device's own addresses towards the sink", ownAddresses(), func(d *Device) *[]netip.Prefix { return &d.OutAddress }),
 		firewall.needs(SetUp),
 		plain("rules", "So many non-matching rules", whole(0, 100_000), func(d *Device) *int { return &d.Rules }).needs(Filter),
 		plain("table", "So many entries in one non-matching set or table", whole(0, 1_000_000), func(d *Device) *int { return &d.Table }).needs(Filter),
@@ -243,5 +247,6 @@ func stepKeys() []key[Step] {
 		plain("timeout", "When the step is ended and fails", timeout, func(s *Step) *time.Duration { return &s.Timeout }),
 		plain("background", "Leave it running until the trial ends", boolean(), func(s *Step) *bool { return &s.Background }),
 		plain("may_fail", "Go on if it fails", boolean(), func(s *Step) *bool { return &s.MayFail }),
+		plain("needs", "What the host lacks if it fails, so that the lab can't run the case", text("WireGuard"), func(s *Step) *string { return &s.Needs }),
 	}
 }

@@ -20,15 +20,15 @@ type Kind struct {
 
 // Kinds lists them, the default first.
 var Kinds = []Kind{
-	{Name: "forwarding", Frames: true, Outside: true, Steady: true},
-	{Name: "throughput", Frames: true, Outside: true, Keys: []string{"loss", "rfc2544"}},
-	{Name: "loss", Frames: true, Outside: true, Keys: []string{"rfc2544"}},
-	{Name: "latency", Frames: true, Probes: true, Keys: []string{"loss", "rfc2544"}},
-	{Name: "burst", Frames: true, Keys: []string{"loss", "rfc2544"}},
-	{Name: "iperf3", Sockets: true},
+	{Name: "forwarding", Frames: true, Outside: true, Steady: true, Keys: []string{"warmup", "slice"}},
+	{Name: "throughput", Frames: true, Outside: true, Keys: []string{"warmup", "rfc2544", "loss"}},
+	{Name: "loss", Frames: true, Outside: true, Keys: []string{"warmup", "rfc2544"}},
+	{Name: "latency", Frames: true, Probes: true, Keys: []string{"warmup", "rfc2544", "loss"}},
+	{Name: "burst", Frames: true, Keys: []string{"warmup", "rfc2544"}},
+	{Name: "iperf3", Sockets: true, Keys: []string{"warmup"}},
 	{Name: "netperf", Sockets: true},
 	{Name: "syscall"},
-	{Name: "command", Keys: []string{"command.run"}},
+	{Name: "command", Keys: []string{"command"}},
 }
 
 func (k Kind) String() string { return k.Name }

@@ -79,13 +79,7 @@ func hostKeys(dir string) []key[Host] {
 		p, err := ParsePrefix(s)
 		return p.Addr(), err
 	})
-	address := worded("198.18.0.2/24", func(s string) (netip.Prefix, error) {
-		p, err := ParsePrefix(s)
-		if err == nil && !strings.Contains(s, "/") {
-			p = netip.PrefixFrom(p.Addr(), LinkBits(p.Addr()))
-		}
-		return p, err
-	})
+	address := worded("198.18.0.2/24", parseAddress)
 	control := worded("127.0.0.1:4501", func(s string) (string, error) {
 		if _, _, err := net.SplitHostPort(s); err != nil {
 			return "", fmt.Errorf(`%q is no address with a port; write it like "127.0.0.1:4501"`, clip(s))
@@ -199,7 +193,13 @@ func (l *Lab) check(c *checker, lines map[string]int) {
 			fail("only the device can be a vm; use ssh or exec")
 		case guest && h.VM == nil && ways > 0:
 			fail("beside a vm, Twice makes the source and the sink itself; remove this host")
+		case h.Name != DUT && (h.Gateway.IsValid() || h.MACOut != "" && h.Out == ""):
+			fail("gateway and mac_out describe the device, and have no effect here; move them to [hosts.dut]")
+		case h.Control != "" && !h.Outside():
+			fail("control has no effect with Twice's own generator; set generator, or remove it")
 		case guest:
+		case ways == 0 && (h.Sudo || h.NoAgent):
+			fail("sudo and agent have no effect without a way in; add ssh or exec, or remove them")
 		case ways == 0 && h.Name != DUT:
 			fail("has no way in; add ssh or exec")
 		case ways == 0 && h.MAC == "" && !h.Gateway.IsValid():

@@ -22,10 +22,11 @@ func ParseChoices(name, dir string, data []byte) (*Experiment, error) {
 
 // table is the settings of the file's top level, or of one [[case]].
 type table struct {
-	name     string
-	line     int
-	settings []setting[Case]
-	steps    map[string]Steps
+	name      string
+	line      int
+	settings  []setting[Case]
+	steps     map[string]Steps
+	stepLines map[string]int // by host
 }
 
 // parser holds what the keys of a file are stored into.
@@ -64,6 +65,9 @@ func parse(name, dir string, data []byte, expand bool) (*Experiment, error) {
 		p.expand()
 	} else {
 		p.tryChoices()
+	}
+	if len(p.problems) == 0 { // else the case that uses a setting may be missing
+		p.refuseNeverUsed()
 	}
 	if err := p.err(); err != nil {
 		return nil, err
@@ -116,7 +120,7 @@ func spell(pattern string, names []string) string {
 
 func (p *parser) read(n *node, keys []key[parser]) *table {
 	outer := p.table
-	t := &table{line: n.line, steps: map[string]Steps{}}
+	t := &table{line: n.line, steps: map[string]Steps{}, stepLines: map[string]int{}}
 	p.table = t
 	for _, s := range flatten(&p.checker, keys, n) {
 		if s.store(&p.checker, p, s.value) && strings.HasPrefix(s.path, "measure.") {
@@ -222,7 +226,7 @@ func (p *parser) globs(n *node) *node {
 
 func (p *parser) readSteps(host string, phase Phase, n *node) {
 	if p.table.steps[host] == nil {
-		p.table.steps[host] = Steps{}
+		p.table.steps[host], p.table.stepLines[host] = Steps{}, n.line
 	}
 	keys := stepKeys()
 	for _, item := range n.values() {
@@ -238,29 +242,12 @@ func (p *parser) readSteps(host string, phase Phase, n *node) {
 				p.errorf(item.line, `this step has no command; add run = "…"`)
 			}
 		}
+		if step.Needs != "" && (step.MayFail || step.Background) {
+			p.errorf(item.line, "needs has no effect on a step whose failure doesn't count; remove may_fail and background")
+		}
 		if step.Background && phase == Reset {
 			p.errorf(item.line, "a reset step can't stay in the background, as nothing would end it; remove background")
 		}
 		p.table.steps[host][phase] = append(p.table.steps[host][phase], step)
-	}
-}
-
-func (p *parser) checkMeasure() {
-	m := &p.e.Measure
-	only := func(name string, allowed bool, remedy string) {
-		if line := p.lines["measure."+name]; line != 0 && !allowed {
-			p.errorf(line, "measure.%s has no effect here; %s", name, remedy)
-		}
-	}
-	only("rounds", m.Precision == 0, "measure.precision chooses the rounds, so keep one of the two")
-	only("max_rounds", m.Precision > 0, "it caps measure.precision; set that, or use measure.rounds")
-	only("loss", m.Kind.Reads("loss"), `set measure.kind = "throughput"`)
-	only("rfc2544", m.Kind.Reads("rfc2544") || !m.RFC2544, `it is for the kinds "throughput", "loss", "latency" and "burst"`)
-	only("command.run", m.Kind.Reads("command.run"), `set measure.kind = "command"`)
-	if m.Kind.Reads("command.run") && m.Command.Run == "" {
-		p.errorf(p.lines["measure.kind"], `the kind "command" needs measure.command = { host, run, pattern, unit, better }`)
-	}
-	if len(m.Loss) == 0 {
-		p.errorf(p.lines["measure.loss"], `measure.loss is an empty list; give a goal, like "0%%"`)
 	}
 }

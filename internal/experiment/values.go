@@ -98,6 +98,51 @@ func matching(pattern *regexp.Regexp, what, example string) valueType[string] {
 	})
 }
 
+// linkName is a name that Linux can give a port, and that no firewall reads as a pattern.
+func linkName() valueType[string] {
+	plain := regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.@-]{0,14}$`)
+	return worded("br-lan", func(s string) (string, error) {
+		s = strings.TrimSpace(s)
+		if !plain.MatchString(s) || s == "lo" || s == "all" || s == "default" {
+			return "", fmt.Errorf(`%q can't name a port; give up to 15 letters, digits and marks of _.@-, like "br-lan" or "eth0"`, clip(s))
+		}
+		return s, nil
+	})
+}
+
+// ownAddresses are those of a port, with commas between them. The first of each
+// family is on the link to a tester.
+func ownAddresses() valueType[[]netip.Prefix] {
+	return worded("192.168.1.1/24", func(s string) (all []netip.Prefix, err error) {
+		for text := range strings.SplitSeq(s, ",") {
+			p, err := parseAddress(strings.TrimSpace(text))
+			if err != nil {
+				return nil, err
+			}
+			first := !slices.ContainsFunc(all, func(q netip.Prefix) bool { return Family(q) == Family(p) })
+			switch a := p.Addr(); {
+			case !a.IsGlobalUnicast():
+				return nil, fmt.Errorf(`%s can't be a router's address; give one like "192.168.1.1/24"`, a)
+			case first && p.IsSingleIP():
+				return nil, fmt.Errorf(`%s leaves no room for a tester on its link; give the link's length, like "%s/%d"`, p, a, LinkBits(a))
+			case p.Bits() < a.BitLen()-1 && (p == p.Masked() || a.Is4() && !p.Contains(a.Next())):
+				return nil, fmt.Errorf(`%s names a whole network; give the device's own address in it, like "%s/%d"`, p, p.Masked().Addr().Next(), p.Bits())
+			}
+			all = append(all, p)
+		}
+		return all, nil
+	})
+}
+
+// parseAddress reads a port's address, whose length may be left out.
+func parseAddress(s string) (netip.Prefix, error) {
+	p, err := ParsePrefix(s)
+	if err == nil && !strings.Contains(s, "/") {
+		p = netip.PrefixFrom(p.Addr(), LinkBits(p.Addr()))
+	}
+	return p, err
+}
+
 func oneOf(words ...string) valueType[string] {
 	t := worded(words[0], func(s string) (string, error) {
 		if w := strings.ToLower(strings.TrimSpace(s)); slices.Contains(words, w) {

@@ -1,6 +1,8 @@
 package report
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -121,11 +123,32 @@ func (r remarker) limits() []remark {
 func (r remarker) facts() []remark {
 	var g lists.Groups[string, statement]
 	for _, c := range r.s.Cases {
+		if c.Rules != nil {
+			g.Add("rules", statement{text: rulesMet(c.Rules), of: c.Name})
+		}
+		if c.Delivery != nil {
+			g.Add("delivery", statement{text: delivered(c.Delivery), of: c.Name})
+		}
 		for _, key := range slices.Sorted(maps.Keys(c.Facts)) {
 			g.Add(wording.Printable(key), statement{text: c.Facts[key], of: c.Name})
 		}
 	}
 	return r.byLead(g)
+}
+
+func rulesMet(r *results.Rules) string {
+	text := fmt.Sprintf("a probe met %s of %s", wording.Thousands(int64(r.Evaluated)), wording.Count(r.Loaded, "rule"))
+	if by := r.DecidedBy; by != nil {
+		text += fmt.Sprintf(", and %s:%d decided to %s it (%s)", by.File, by.Line, r.Verdict, by.Text)
+	}
+	return text
+}
+
+func delivered(d *results.Delivery) string {
+	how := map[results.Translation]string{
+		results.Untranslated: "not translated", results.BothTranslated: "source and destination translated",
+	}[d.Translation]
+	return wording.Count(d.Hops, "hop") + ", " + cmp.Or(how, string(d.Translation)+" translated")
 }
 
 func oneEach(lines []string) []remark {

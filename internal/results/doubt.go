@@ -2,6 +2,7 @@ package results
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"twice/internal/packet/queues"
@@ -52,14 +53,18 @@ var (
 	NotRFC2544       = declare("not-rfc2544", Traits{Remedy: "see the limit and the other doubts, and don't quote this as an RFC 2544 figure"})
 	OpenBound        = declare("open-bound", Traits{Remedy: "read that goal's figures as at least so much"})
 	PauseFrames      = declare("pause-frames", Traits{Remedy: "turn flow control off on every port (nic.pause = false)", Lasting: true})
-	SeveralModes     = declare("several-modes", Traits{Remedy: "quote both bands, not their mean; look for what differs between restarts, such as queue balance or CPU frequency"})
-	SinkDrops        = declare("sink-drops", Traits{Remedy: "give the sink more CPUs or larger rings, or run it as root so that it counts in the kernel"})
-	Stall            = declare("stall", Traits{Remedy: "find out what held up the device or the tester, and repeat the run"})
-	StateTableFull   = declare("state-table-full", Traits{Remedy: "use fewer flows, or raise the table's limit (net.netfilter.nf_conntrack_max on Linux)", Lasting: true})
-	Unconfirmed      = declare("unconfirmed", Traits{Remedy: "the device meets the goal in most loads, not in all; leave a margin, or set measure.rfc2544 = true to forgive none"})
-	UnevenQueues     = declare("uneven-queues", Traits{Remedy: queues.Remedy})
-	UnexplainedLoss  = declare("unexplained-loss", Traits{Remedy: "check cables, switches and other traffic on the path; a counters command in the lab file can add a switch"})
-	Unsettled        = declare("unsettled", Traits{Remedy: "tolerate some loss in measure.loss, or quieten the machine; loads.csv has the loads"})
+	RulesNotReached  = declare("rules-not-reached", Traits{
+		Remedy: "set dut.in and dut.out to the ports that the traffic should cross",
+		Voids:  "the traffic never reached the rules that it is meant to measure", Trips: "never reached its rules", Lasting: true,
+	})
+	SeveralModes    = declare("several-modes", Traits{Remedy: "quote both bands, not their mean; look for what differs between restarts, such as queue balance or CPU frequency"})
+	SinkDrops       = declare("sink-drops", Traits{Remedy: "give the sink more CPUs or larger rings, or run it as root so that it counts in the kernel"})
+	Stall           = declare("stall", Traits{Remedy: "find out what held up the device or the tester, and repeat the run"})
+	StateTableFull  = declare("state-table-full", Traits{Remedy: "use fewer flows, or raise the table's limit (net.netfilter.nf_conntrack_max on Linux)", Lasting: true})
+	Unconfirmed     = declare("unconfirmed", Traits{Remedy: "the device meets the goal in most loads, not in all; leave a margin, or set measure.rfc2544 = true to forgive none"})
+	UnevenQueues    = declare("uneven-queues", Traits{Remedy: queues.Remedy})
+	UnexplainedLoss = declare("unexplained-loss", Traits{Remedy: "check cables, switches and other traffic on the path; a counters command in the lab file can add a switch"})
+	Unsettled       = declare("unsettled", Traits{Remedy: "tolerate some loss in measure.loss, or quieten the machine; loads.csv has the loads"})
 )
 
 // The doubts about other tools' output.
@@ -77,6 +82,11 @@ var (
 
 // Traits is empty for a code of a later version.
 func (c Code) Traits() Traits { return traits[c] }
+
+// Codes lists those whose traits match, in order.
+func Codes(match func(Traits) bool) []Code {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(traits)), func(c Code) bool { return !match(traits[c]) })
+}
 
 // Doubts is the doubts of a number.
 type Doubts []Doubt
@@ -99,6 +109,14 @@ func (ds *Doubts) Merge(more ...Doubt) {
 // Has reports whether a code is among them.
 func (ds Doubts) Has(code Code) bool {
 	return slices.ContainsFunc(ds, func(d Doubt) bool { return d.Code == code })
+}
+
+// Voiding returns the first doubt that voids a verdict, or nil.
+func (ds Doubts) Voiding() *Doubt {
+	if i := slices.IndexFunc(ds, func(d Doubt) bool { return d.Code.Traits().Voids != "" }); i >= 0 {
+		return &ds[i]
+	}
+	return nil
 }
 
 // Tripping returns the codes that trip the gate.

@@ -37,6 +37,8 @@ type Manifest struct {
 	Hosts      map[string]map[string]string `json:"hosts,omitempty"` // facts by host
 	// Inputs has the SHA-256 of the experiment, the lab and each file that they name.
 	Inputs map[string]string `json:"inputs,omitempty"`
+	// Includes is set where Inputs has the rule files' includes too. The first release left them out.
+	Includes bool `json:"includes,omitempty"`
 	// Sources has where the "experiment" and the "lab" were read from, for --resume.
 	Sources map[string]string `json:"sources,omitempty"`
 	Notes   []string          `json:"notes,omitempty"` // such as fallbacks, which change the numbers
@@ -75,6 +77,9 @@ type Trial struct {
 	Streams []Stream `json:"streams,omitempty"` // where there are several
 	Slices  []Slice  `json:"slices,omitempty"`
 	Curves  []Curve  `json:"curves,omitempty"`
+	// What a probe showed, where it could be traced.
+	Delivery *Delivery `json:"delivery,omitempty"`
+	Rules    *Rules    `json:"rules,omitempty"`
 	// Counters has the change of each host's counters over the measured traffic.
 	Counters map[string]map[string]uint64 `json:"counters,omitempty"`
 	// Facts are short statements about this trial: "generator": "af_xdp copy".
@@ -82,8 +87,43 @@ type Trial struct {
 	Probes *Probes           `json:"probes,omitempty"`
 }
 
-// FactMode is the fact that has dut.mode.
-const FactMode = "mode"
+// The facts that have dut.mode, and the main stream's path.
+const (
+	FactMode = "mode"
+	FactPath = "path"
+)
+
+// Delivery is the shape in which frames arrived.
+type Delivery struct {
+	Translation Translation `json:"translation"`
+	Hops        int         `json:"hops"` // the fall in TTL
+}
+
+// Translation says at which ends the address or the port was changed.
+type Translation string
+
+// The translations.
+const (
+	Untranslated          Translation = "none"
+	SourceTranslated      Translation = "source"
+	DestinationTranslated Translation = "destination"
+	BothTranslated        Translation = "both"
+)
+
+// Rules is what the user's rule file did with a probe.
+type Rules struct {
+	Loaded    int    `json:"loaded"`
+	Evaluated int    `json:"evaluated"`  // whether they matched or not
+	Verdict   string `json:"verdict"`    // "accept" or "drop"
+	DecidedBy *Rule  `json:"decided_by"` // null where no rule or policy of the file did
+}
+
+// Rule is a rule or a policy in the user's file.
+type Rule struct {
+	File string `json:"file"`
+	Line int    `json:"line"`
+	Text string `json:"text"`
+}
 
 // Limit is what held the rate down. It is empty where the sample is no packet rate.
 type Limit string

@@ -71,6 +71,7 @@ func (g *gatherer) addSample(round, sitting int, s Sample, further ...results.Me
 
 func (g *gatherer) add(t *results.Trial) {
 	g.addSample(t.Round, t.Sitting, SampleOf(t), t.Metrics[1:]...)
+	g.Delivery, g.Rules = cmp.Or(g.Delivery, t.Delivery), cmp.Or(g.Rules, t.Rules)
 	if t.Ledger != nil {
 		if g.Ledger == nil {
 			g.Ledger = &results.Ledger{}
@@ -204,7 +205,7 @@ func prevailing(limits map[results.Limit]int, trials int) results.Limit {
 // would fill both directions of a link with IMIX.
 func label(c *Case, speed float64) {
 	mode := c.Facts[results.FactMode]
-	if c.Unit != results.PPS || c.Low == nil || mode == "" || mode == "wire" || mode == "receive" {
+	if c.Unit != results.PPS || c.Low == nil || mode == "" || mode == "wire" || mode == "receive" || c.Doubts.Voiding() != nil {
 		return
 	}
 	for _, class := range []struct {

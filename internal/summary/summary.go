@@ -63,14 +63,16 @@ type Case struct {
 	// Speedup is the median over that of the same case on one core.
 	Speedup *float64 `json:"speedup,omitempty"`
 
-	Limit   results.Limit     `json:"limit,omitempty"`
-	Doubts  results.Doubts    `json:"doubts"`
-	Ledger  *results.Ledger   `json:"ledger,omitempty"`
-	Streams []results.Stream  `json:"streams,omitempty"`
-	Metrics []*Metric         `json:"metrics,omitempty"`
-	Curves  []results.Curve   `json:"curves,omitempty"` // the median at each point
-	Facts   map[string]string `json:"facts,omitempty"`  // such as "label" and "rfc2544"
-	Profile *Profile          `json:"profile,omitempty"`
+	Limit    results.Limit     `json:"limit,omitempty"`
+	Doubts   results.Doubts    `json:"doubts"`
+	Delivery *results.Delivery `json:"delivery,omitempty"`
+	Rules    *results.Rules    `json:"rules,omitempty"`
+	Ledger   *results.Ledger   `json:"ledger,omitempty"`
+	Streams  []results.Stream  `json:"streams,omitempty"`
+	Metrics  []*Metric         `json:"metrics,omitempty"`
+	Curves   []results.Curve   `json:"curves,omitempty"` // the median at each point
+	Facts    map[string]string `json:"facts,omitempty"`  // such as "label" and "rfc2544"
+	Profile  *Profile          `json:"profile,omitempty"`
 
 	// Traces has the rate over time of some of the trials, thinned for charts.
 	Traces []Trace `json:"-"`

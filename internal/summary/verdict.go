@@ -63,6 +63,7 @@ type change struct {
 
 func (r rule) compare(baseCase, c *Case, base, m *Metric) *Comparison {
 	v := &Comparison{Name: baseCase.Name, Verdict: Unclear}
+	defer heedDoubts(v, baseCase, c)
 	ch := r.estimate(base, m)
 	if ch.estimated && !ch.absolute {
 		v.Percent = new(100 * ch.mid)
@@ -92,6 +93,16 @@ func (r rule) compare(baseCase, c *Case, base, m *Metric) *Comparison {
 		heedLimits(v, baseCase.Limit, c.Limit)
 	}
 	return v
+}
+
+// heedDoubts withdraws a verdict on numbers that are about the wrong packets.
+func heedDoubts(v *Comparison, cases ...*Case) {
+	for _, c := range cases {
+		if d := c.Doubts.Voiding(); d != nil {
+			v.Verdict, v.Bound = Unclear, ""
+			v.Settle = fmt.Sprintf("in %q %s (%s); %s", c.Name, d.Code.Traits().Voids, d.Code, d.Remedy)
+		}
+	}
 }
 
 func (r rule) estimate(base, m *Metric) change {
@@ -223,9 +234,9 @@ func (s *Summary) RoundsFor(precision float64) int {
 	return rounds
 }
 
-// Gate applies --fail-if-slower. Its error blames fault.Gate where the gate
-// trips, and is a plain one for an incomplete run.
-func (s *Summary) Gate(percent float64) (warnings []string, err error) {
+// Gate applies --fail-if-slower, and passes the allowed doubts. Its error blames
+// fault.Gate where the gate trips, and is a plain one for an incomplete run.
+func (s *Summary) Gate(percent float64, allowed ...results.Code) (warnings []string, err error) {
 	if !s.Complete {
 		return nil, errors.New("the run is incomplete, so the gate can't pass it; finish it with 'twice run --resume'")
 	}
@@ -233,7 +244,9 @@ func (s *Summary) Gate(percent float64) (warnings []string, err error) {
 	compared := false
 	for _, c := range s.Cases {
 		for _, code := range c.Doubts.Tripping() {
-			tripped = append(tripped, fmt.Sprintf("%q %s", c.Name, code.Traits().Trips))
+			if !slices.Contains(allowed, code) {
+				tripped = append(tripped, fmt.Sprintf("%q %s (%s)", c.Name, code.Traits().Trips, code))
+			}
 		}
 		v := c.Versus
 		compared = compared || v != nil

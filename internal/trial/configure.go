@@ -124,6 +124,12 @@ func (t *Trial) changes(n *lab.Node) (changes []device.Change, err error) {
 	case traffic.OwnsPort(n.Spec):
 		ports = nil
 	case len(ports) == 0:
+	case hop == t.Peer:
+		t.note("The peer has no core of its own, so the rates include its work, such as the far end of a tunnel.")
+		changes, err = device.Plan(device.Setup{
+			System: system, Device: experiment.Device{Mode: experiment.Route},
+			In: hop.Before, Out: hop.After, MTU: hop.MTU, Disposable: true, Namespace: true,
+		})
 	case hop != t.Device:
 		changes, err = device.Tester(system, slices.Concat(hop.Before, hop.After), hop.MTU)
 	case len(t.Streams) > 0: // else the lab is for kinds that use no path
@@ -141,9 +147,9 @@ func (t *Trial) deviceChanges(info host.Info) ([]device.Change, error) {
 		return nil, err
 	}
 	return device.Plan(device.Setup{
-		System: info.System, Device: t.Case.Device, Ruleset: t.Ruleset,
+		System: info.System, Device: t.Case.Device, Rules: t.RuleFile,
 		In: t.Device.Before, Out: t.Device.After, MTU: t.MTU, Flows: t.Case.Flows(),
-		CPUs: t.Device.CPUs, Disposable: info.Disposable, Namespace: t.Info.Namespaces,
+		CPUs: t.Device.CPUs, Built: t.Own, Disposable: info.Disposable, Namespace: t.Info.Namespaces,
 	})
 }
 

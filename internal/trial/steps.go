@@ -71,6 +71,9 @@ func (t *Trial) stepError(n *lab.Node, phase experiment.Phase, outcomes []host.O
 	steps := t.Case.Steps[n.Spec.Name][phase]
 	for i, o := range outcomes[:min(len(outcomes), len(steps))] {
 		if o.Failure != "" && !steps[i].MayFail {
+			if needs := steps[i].Needs; needs != "" {
+				return fault.Unsupportedf("%s: host %s lacks %s; use a lab whose kernel and programs have it%s", steps[i].Place, n.Spec.Name, needs, quoted(o.Tail))
+			}
 			command, _, _ := strings.Cut(strings.TrimSpace(steps[i].Run), "\n")
 			return fault.Devicef("%s: the %s step %q failed on %s: %s%s", steps[i].Place, phase, command, n.Spec.Name, o.Failure, quoted(o.Tail))
 		}

@@ -39,7 +39,6 @@ type Trial struct {
 	// Dir is for raw files, and may not exist yet. RelDir is the same, within
 	// the results folder.
 	Dir, RelDir string
-	Ruleset     []byte
 	// HostFacts has an empty map for each host that is to be described, which the trial fills.
 	HostFacts map[string]map[string]string
 
@@ -93,7 +92,7 @@ func (g Group) Run(ctx context.Context) error {
 		}
 	}
 	live := slices.Clone(g.Trials)
-	for _, run := range []stage{each(g.setUp), warmUp, g.runPhase, g.probe, each(collect)} {
+	for _, run := range []stage{each(g.setUp), warmUp, g.runPhase, g.lookInto, each(collect)} {
 		err := run(ctx, live)
 		for _, t := range live {
 			t.fail(err)
@@ -157,7 +156,11 @@ func (g Group) setUp(ctx context.Context, t *Trial) error {
 }
 
 func (t *Trial) openTraffic(ctx context.Context) (err error) {
+	if len(t.Streams) > 0 && (t.Kind.Frames || t.Kind.Sockets) {
+		t.Record.Facts[results.FactPath] = t.Path.String()
+	}
 	if !t.Kind.Frames {
+		t.doubtRules(nil)
 		return nil
 	}
 	if err := t.checkMTU(); err != nil {
@@ -168,10 +171,8 @@ func (t *Trial) openTraffic(ctx context.Context) (err error) {
 	}
 	t.Record.Facts[results.FactMode] = string(t.Case.Device.Mode)
 	maps.Copy(t.Record.Facts, t.Traffic.Facts)
-	err = t.Traffic.Probe(ctx)
-	if _, blocked := errors.AsType[*load.Blocked](err); blocked {
-		return SetUpError{fault.As(fault.Device, err), fault.Device}
-	}
+	crossed, err := t.probe(ctx)
+	t.doubtRules(crossed)
 	return err
 }
 
@@ -236,7 +237,7 @@ func (t *Trial) keep(found *measure.Result) error {
 	return nil
 }
 
-func (g Group) probe(ctx context.Context, live []*Trial) error {
+func (g Group) lookInto(ctx context.Context, live []*Trial) error {
 	if g.Prober == nil {
 		return nil
 	}

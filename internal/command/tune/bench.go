@@ -146,7 +146,7 @@ func (j *Job) Refuse(choice Choice) error {
 		return errors.New("it turns a CPU mitigation off; allow that with --allow-mitigations-off")
 	}
 	err = j.runner.Check([]*experiment.Case{c})
-	if why := j.runner.Skipped(c); why != "" {
+	if why := j.runner.Skipped(c.Name); why != "" {
 		return errors.New(why)
 	}
 	return err
@@ -171,7 +171,7 @@ func (j *Job) Round(ctx context.Context, stage string, choices []Choice) ([]*res
 		return nil, err
 	}
 	for i, t := range trials {
-		if j.runner.Skipped(cases[i]) != "" {
+		if j.runner.Skipped(cases[i].Name) != "" {
 			t.Blame = string(fault.Input) // so it is not tried again
 		} else {
 			j.trials++

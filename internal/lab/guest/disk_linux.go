@@ -129,7 +129,7 @@ func (r *rig) findPorts(ctx context.Context) error {
 				mac, qemu.Model(r.lab.dut.VM.NIC))
 		}
 	}
-	return nil
+	return r.rename(ctx, r.dut.Spec.In, r.dut.Spec.Out)
 }
 
 func (r *rig) reboot(ctx context.Context, log io.Writer) error {

@@ -120,7 +120,7 @@ func (o *Options) tools(c *experiment.Case, info lab.Info) []device.Tool {
 func (o *Options) contents(c *experiment.Case, info lab.Info) initramfs.Contents {
 	dut := o.File.Host(experiment.DUT)
 	driver := nicModules[qemu.Model(dut.VM.NIC)]
-	scripts := append(inputScripts(c.Tuning[experiment.DUT].Files), dut.Ready, dut.Counters, driver)
+	scripts := append(inputScripts(c.Tuning[experiment.DUT].Files), dut.Ready, dut.Counters, driver, "nft") // nft traces probes
 	for _, tool := range o.tools(c, info) {
 		scripts = append(scripts, tool.Name)
 	}

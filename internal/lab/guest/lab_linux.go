@@ -21,6 +21,7 @@ import (
 	"twice/internal/lab/host"
 	"twice/internal/lab/local"
 	"twice/internal/plan/device"
+	"twice/internal/plan/path"
 	"twice/internal/results"
 )
 
@@ -52,7 +53,7 @@ func New(o Options) (_ lab.Lab, err error) {
 		o.Progress = io.Discard
 	}
 	l := &guestLab{Options: o, dut: o.File.Host(experiment.DUT), info: lab.Info{
-		Name: "guest", Hosts: experiment.Roles, Speed: o.File.Speed, Live: 1, Own: true, Boots: true,
+		Name: "guest", Hosts: path.Built, Speed: o.File.Speed, Live: 1, Own: true, Boots: true,
 		Duration: time.Second, Overhead: 3 * time.Second, Reboots: 1,
 	}}
 	if err := checkFile(o.File); err != nil {
@@ -178,9 +179,9 @@ func (l *guestLab) Check(c *experiment.Case) error {
 	return device.Check(device.Linux, c.Device)
 }
 
-// checkTesters keeps the settings of source and sink inside their namespaces.
+// checkTesters keeps the settings of the hosts beside the guest inside their namespaces.
 func (l *guestLab) checkTesters(c *experiment.Case) error {
-	for _, name := range []string{experiment.Source, experiment.Sink} {
+	for _, name := range []string{experiment.Source, experiment.Peer, experiment.Sink} {
 		t := c.Tuning[name]
 		if len(t.Boot) > 0 || t.NIC.Queues != 0 || t.NIC.CPUs != "" {
 			return fault.Unsupportedf("host.%s: beside a guest it is a namespace of this machine, with no boot settings, queues or interrupts of its own; use real hosts", name)

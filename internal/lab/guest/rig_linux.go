@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -12,11 +13,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/shell"
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/guest/qemu"
 	"twice/internal/lab/host"
 	"twice/internal/lab/local"
+	"twice/internal/plan/device"
 	"twice/internal/plan/path"
 )
 
@@ -50,7 +53,7 @@ func (l *guestLab) Start(ctx context.Context, p *path.Path, dir string) (lab.Rig
 func (r *rig) add(ctx context.Context, h *path.Hop, cpus placement) error {
 	n := &lab.Node{Spec: new(*h.Host)}
 	r.nodes = append(r.nodes, n)
-	n.Spec.CPUs = map[string][]int{experiment.Source: cpus.source, experiment.Sink: cpus.sink}[h.Name] // the guest numbers its own
+	n.Spec.CPUs = map[string][]int{experiment.Source: cpus.source, experiment.Peer: cpus.sink, experiment.Sink: cpus.sink}[h.Name] // the guest numbers its own
 	if h.Name == experiment.DUT {
 		r.dut = n
 		return nil
@@ -76,12 +79,17 @@ func (r *rig) start(ctx context.Context, way *path.Path, dir string) error {
 	}
 
 	config := qemu.Config{KVM: r.lab.kvm, CPUs: cpus, Memory: vm.Memory, NIC: vm.NIC, Args: vm.Args}
-	for i, mac := range []string{way.Device.MAC, way.Device.MACOut}[:len(r.testers)] {
+	for i, mac := range []string{way.Device.MAC, way.Device.MACOut}[:min(2, len(r.testers))] {
 		port, err := r.cable(r.testers[i], way.Hops[2*i], mac, queues)
 		if err != nil {
 			return err
 		}
 		config.Ports = append(config.Ports, port)
+	}
+	if way.Peer != nil {
+		if err := local.Join(r.testers[1], way.Peer, r.testers[2], way.Receiver, 1); err != nil {
+			return err
+		}
 	}
 	image, format, err := r.lab.image(r.c)
 	if err == nil {
@@ -101,7 +109,38 @@ func (r *rig) start(ctx context.Context, way *path.Path, dir string) error {
 		config.Disk, config.DiskFormat = image, string(format)
 		return r.bootDisk(ctx, config, on, dir)
 	}
-	return r.bootKernel(ctx, config, on, image)
+	if err := r.bootKernel(ctx, config, on, image); err != nil {
+		return err
+	}
+	return r.rename(ctx, path.InPort, path.OutPort)
+}
+
+// rename gives the guest's ports the names that the case asks for. They have
+// the given ones now.
+func (r *rig) rename(ctx context.Context, in, out string) error {
+	spec, asked := r.dut.Spec, r.c.Device
+	spec.In = cmp.Or(asked.In, in)
+	if spec.Out != "" {
+		spec.Out = cmp.Or(asked.Out, out)
+	}
+	// By way of other names, as one port may get that of the other.
+	var away, back string
+	for i, names := range [][2]string{{in, spec.In}, {out, spec.Out}} {
+		if old, name := shell.Quote(names[0]), shell.Quote(names[1]); names[1] != "" && old != name {
+			away += fmt.Sprintf("ip link set dev %s down; ip link set dev %[1]s name twice-port%d\n", old, i)
+			back += fmt.Sprintf("ip link set dev twice-port%d name %s\n", i, name)
+		}
+	}
+	if away == "" {
+		return nil
+	}
+	if system := r.dut.Host.Info().System; system != device.Linux {
+		return fault.Unsupportedf("Twice names ports only in a Linux guest, and this one runs %s; remove dut.in and dut.out", system)
+	}
+	if _, err := host.Output(ctx, r.dut.Host, "set -e\n"+away+back); err != nil {
+		return fault.Inputf("naming the guest's ports %s and %s: %w; its system may use such a name itself", spec.In, spec.Out, err)
+	}
+	return nil
 }
 
 func (r *rig) Nodes() []*lab.Node { return r.nodes }

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -22,7 +23,7 @@ const (
 // cable makes a tester's port a tap, and returns the guest's end of it. The rig
 // holds the tap open too, or a guest's end would take the tester's port away.
 func (r *rig) cable(tester *local.Namespace, hop *path.Hop, guestMAC string, queues int) (qemu.Port, error) {
-	port, end := hop.Port, qemu.Port{MAC: local.MAC(guestMAC)}
+	port, end := cmp.Or(hop.Port, hop.In), qemu.Port{MAC: local.MAC(guestMAC)}
 	err := local.Inside(tester.Pid, func() error {
 		for range queues {
 			queue, err := openTap(port, queues > 1)

@@ -12,6 +12,7 @@ import (
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/plan/device"
+	"twice/internal/plan/path"
 )
 
 // maxLive caps the labs that are up at once. Each has three agents.
@@ -31,7 +32,7 @@ func New(o Options) (lab.Lab, error) {
 		return nil, err
 	}
 	l := &localLab{Options: o, cores: len(cores), info: lab.Info{
-		Name: "local", Hosts: experiment.Roles, Speed: o.Speed, Live: maxLive, Own: true, Namespaces: true,
+		Name: "local", Hosts: path.Built, Speed: o.Speed, Live: maxLive, Own: true, Namespaces: true,
 		Duration: time.Second, Overhead: 120 * time.Millisecond,
 	}}
 	why := whyShared(len(cores))
@@ -106,5 +107,5 @@ func (l *localLab) placement(c *experiment.Case) map[string][]int {
 	} else if len(l.cpus) > 2*n {
 		sink = l.cpus[n : n+1]
 	}
-	return map[string][]int{experiment.Source: source, experiment.DUT: dut, experiment.Sink: sink}
+	return map[string][]int{experiment.Source: source, experiment.DUT: dut, experiment.Peer: sink, experiment.Sink: sink}
 }

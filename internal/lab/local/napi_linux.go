@@ -82,6 +82,6 @@ func startThreads(dut *Namespace, port string) ([]int, error) {
 			return true
 		}
 		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-		return !strings.HasPrefix(string(name), "napi/"+port+"-")
+		return !strings.HasPrefix(string(name), fmt.Sprintf("%.15s", "napi/"+port+"-")) // where older kernels cut it
 	}), err
 }

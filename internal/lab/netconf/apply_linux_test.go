@@ -187,7 +187,7 @@ func TestRejectedRuleFile(t *testing.T) {
 	each(t, bothWays, func(t *testing.T, r *rig) {
 		restores(t, r, func() {
 			d := experiment.Device{Mode: experiment.Route, Ruleset: "rules/it's new.nft", Rules: 1}
-			_, err := r.apply(t, r.setup(d, "flush ruleset\ntable ip t {\n  nonsense here\n}\n"))
+			_, err := r.apply(t, r.setup(t, d, "flush ruleset\ntable ip t {\n  nonsense here\n}\n"))
 			wantError(t, err, fault.Device, "rules/it's new.nft", "it's new.nft:3:", "nonsense here")
 		})
 	})
@@ -196,7 +196,7 @@ func TestRejectedRuleFile(t *testing.T) {
 func TestVLANOrWhyNot(t *testing.T) {
 	each(t, bothWays, func(t *testing.T, r *rig) {
 		restores(t, r, func() {
-			s := r.setup(experiment.Device{Mode: experiment.Route}, "")
+			s := r.setup(t, experiment.Device{Mode: experiment.Route}, "")
 			s.Out[0].VLAN, s.Out[1].VLAN = 7, 7
 			if _, err := r.apply(t, s); err == nil {
 				r.dut.sh(t, "ip route get 198.19.16.1 | grep -F out0.7")
@@ -221,7 +221,7 @@ func TestFastPathForwardsAheadOfTheStack(t *testing.T) {
 		})
 	})
 	each(t, []string{rootless, plain}, func(t *testing.T, r *rig) {
-		if _, err := r.apply(t, r.setup(fast, "")); !errors.Is(err, errors.ErrUnsupported) {
+		if _, err := r.apply(t, r.setup(t, fast, "")); !errors.Is(err, errors.ErrUnsupported) {
 			t.Errorf("got %v, want a refusal", err)
 		}
 	})
@@ -288,7 +288,7 @@ func TestThePortWithTheDefaultRouteIsSpared(t *testing.T) {
 	r := newRig(t, plain)
 	r.dut.sh(t, "ip link set in0 up; ip route add default dev in0")
 	for _, d := range []experiment.Device{{Mode: experiment.Bridge}, {Mode: experiment.Route, Jail: true}} {
-		_, err := r.apply(t, r.setup(d, ""))
+		_, err := r.apply(t, r.setup(t, d, ""))
 		wantError(t, err, fault.Input, "in0 carries a default route")
 	}
 }
@@ -315,7 +315,7 @@ func TestBothWaysOfSettingUpLeaveTheSameKernel(t *testing.T) {
 			for _, way := range bothWays {
 				r := newRig(t, way)
 				if changes == nil {
-					s := r.setup(d, "")
+					s := r.setup(t, d, "")
 					s.MTU = 4000
 					var err error
 					changes, err = device.Plan(s)

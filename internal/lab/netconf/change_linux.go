@@ -79,6 +79,8 @@ func (s *service) change(ctx context.Context, c device.Change, result *Applied) 
 		return s.attach(c.Ports, result)
 	case device.VLAN:
 		return addVLAN(c)
+	case device.Idle:
+		return addIdle(c)
 	case device.Bridge:
 		return addBridge(c)
 	}
@@ -147,6 +149,15 @@ func addVLAN(c device.Change) error {
 	attrs := netlink.NewLinkAttrs()
 	attrs.Name, attrs.ParentIndex = c.Link, port.Attrs().Index
 	if err := netlink.LinkAdd(&netlink.Vlan{LinkAttrs: attrs, VlanId: c.Number}); !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	return nil
+}
+
+func addIdle(c device.Change) error {
+	pair := netlink.NewVeth(netlink.NewLinkAttrs())
+	pair.Name, pair.PeerName = c.Link, c.Name
+	if err := netlink.LinkAdd(pair); !errors.Is(err, unix.EEXIST) {
 		return err
 	}
 	return nil
@@ -226,15 +237,11 @@ func command(ctx context.Context, c device.Change) error {
 	if err == nil || !c.Divisible || !strings.Contains(err.Error(), "Message too long") {
 		return err
 	}
-	// Without root, nft can't grow its socket's buffer to fit a large transaction.
-	const part = 16 << 10
-	for rest := c.Stdin; len(rest) > 0; {
-		n := min(part, len(rest)-1)
-		n += bytes.IndexByte(rest[n:], '\n') + 1
-		if err := execute(ctx, argv, rest[:n]); err != nil {
+	// Without root, nft and iptables can't grow their socket's buffer to fit a large transaction.
+	for _, part := range c.Parts() {
+		if err := execute(ctx, part.Argv, part.Stdin); err != nil {
 			return err
 		}
-		rest = rest[n:]
 	}
 	return nil
 }

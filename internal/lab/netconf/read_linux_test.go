@@ -119,7 +119,7 @@ func BenchmarkApply(b *testing.B) {
 				b.StopTimer()
 				r := newRig(b, native)
 				b.StartTimer()
-				_, err := r.apply(b, r.setup(d, ""))
+				_, err := r.apply(b, r.setup(b, d, ""))
 				check(b, err)
 			}
 		})

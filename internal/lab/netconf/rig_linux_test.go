@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"syscall"
@@ -21,6 +22,7 @@ import (
 	"twice/internal/lab/host"
 	"twice/internal/lab/host/agent"
 	"twice/internal/plan/device"
+	"twice/internal/plan/rulefile"
 	"twice/internal/testenv"
 )
 
@@ -38,7 +40,8 @@ func TestMain(m *testing.M) {
 	}
 	if err == nil {
 		options := agent.Options{Disposable: slices.Contains(os.Args, "disposable")}
-		err = agent.Serve(context.Background(), os.Stdin, os.Stdout, options, Service())
+		service, _ := Service()
+		err = agent.Serve(context.Background(), os.Stdin, os.Stdout, options, service)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -152,10 +155,17 @@ func side(port, address, peer, mac, behind string) device.Side {
 
 func firstOf(prefix string) netip.Addr { return netip.MustParsePrefix(prefix).Addr().Next() }
 
-func (r *rig) setup(d experiment.Device, rules string) device.Setup {
+func (r *rig) setup(t testing.TB, d experiment.Device, rules string) device.Setup {
 	disposable := r.dut.Info().Disposable
-	s := device.Setup{System: device.Linux, Device: d, Ruleset: []byte(rules), Flows: 100,
+	s := device.Setup{System: device.Linux, Device: d, Flows: 100,
 		Disposable: disposable, Namespace: disposable && !d.Jail && d.Cores == 0}
+	if rules != "" {
+		file := filepath.Join(t.TempDir(), "rules")
+		check(t, os.WriteFile(file, []byte(rules), 0o666))
+		var err error
+		s.Rules, err = rulefile.Read(file, func(string) string { return d.Ruleset })
+		check(t, err)
+	}
 	for _, p := range paths {
 		s.In = append(s.In, side("in0", p.in, p.source, sourceMAC, p.from))
 		s.Out = append(s.Out, side("out0", p.out, p.sink, sinkMAC, p.to))
@@ -192,7 +202,7 @@ func (r *rig) build(t testing.TB, d experiment.Device, rules string) []string {
 		tester(r.source, side("src0", p.source, p.in, towardsSink, p.to), p.from)
 		tester(r.sink, side("snk0", p.sink, p.out, towardsSource, p.from), p.to)
 	}
-	notes, err := r.apply(t, r.setup(d, rules))
+	notes, err := r.apply(t, r.setup(t, d, rules))
 	check(t, err)
 	return notes
 }

@@ -16,8 +16,11 @@ import (
 	"twice/internal/plan/device"
 )
 
-// Service returns the agent's part.
-func Service() agent.Service { return new(service) }
+// Service returns the agent's part, and a way to run a function where the ports are.
+func Service() (_ agent.Service, inJail func(func() error) error) {
+	s := new(service)
+	return s, s.inJail
+}
 
 type service struct {
 	mu         sync.Mutex

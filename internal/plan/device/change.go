@@ -8,6 +8,8 @@ import (
 	"iter"
 	"net/netip"
 	"strings"
+
+	"twice/internal/plan/rulefile"
 )
 
 // The systems that Twice can configure, named as in GOOS.
@@ -26,9 +28,10 @@ const (
 	MTU       Kind = "mtu"       // Link, Number
 	VLAN      Kind = "vlan"      // Link is made on Ports[0] with the id Number
 	Bridge    Kind = "bridge"    // Link is made with the members Ports
+	Idle      Kind = "idle"      // Link is made unless it exists, as a veth whose peer is Name
 	Address   Kind = "address"   // Link, Prefix
 	Neighbour Kind = "neighbour" // Link, Via, Value (the MAC address)
-	Route     Kind = "route"     // Link, Prefix, Via
+	Route     Kind = "route"     // Link, Prefix, Via, Last
 	Routes    Kind = "routes"    // as Route, for Number prefixes in a row
 	Sysctl    Kind = "sysctl"    // Name, Value
 	NIC       Kind = "nic"       // Link, Name (a key of dut.nic), Value
@@ -53,13 +56,15 @@ type Change struct {
 	Stdin  []byte   `json:",omitzero"`
 	// Save is a script that prints the commands that take a Command back.
 	Save string `json:"-"`
-	// Divisible is set where Stdin may be given in parts, cut between lines.
+	// Divisible is set where Stdin may be given in Parts.
 	Divisible bool `json:",omitzero"`
-	// File names the user's file that Stdin holds.
-	File string `json:",omitzero"`
+	// File is the user's, where Stdin holds it.
+	File *rulefile.File `json:"-"`
 	// Remedy is set where a failure means that the system lacks a feature.
 	Remedy string `json:",omitzero"`
 
+	// Last puts a route behind any other to the same place.
+	Last bool `json:",omitzero"`
 	// User marks a sysctl that the user named.
 	User bool `json:",omitzero"`
 	// AtLeast leaves a sysctl alone that is already as large.
@@ -87,6 +92,8 @@ func (c Change) String() string {
 		return fmt.Sprintf("add VLAN %d to %s", c.Number, ports)
 	case Bridge:
 		return "bridge " + ports
+	case Idle:
+		return "add the idle interface " + c.Link
 	case Address:
 		return fmt.Sprintf("give %s the address %s", c.Link, c.Prefix)
 	case Neighbour:

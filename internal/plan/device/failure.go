@@ -2,10 +2,10 @@ package device
 
 import (
 	"fmt"
-	"path"
 	"strings"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/wording"
 )
 
 // Statuses of a change that failed. A script exits with them.
@@ -66,10 +66,8 @@ func (c Change) Judge(f Failure) (note string, err error) {
 	case strings.Contains(message, "Message too long"):
 		return "", fault.Unsupportedf("cannot %s: it is too large to load without root; "+
 			"run as root, or raise net.core.wmem_default", c)
-	case c.File != "":
-		name := path.Base(c.File)
-		message = strings.NewReplacer("/dev/stdin", name, "stdin:", name+":").Replace(message)
-		return "", fault.Devicef("the firewall rejects %s:\n%s", c.File, message)
+	case c.File != nil:
+		return "", fault.Devicef("the firewall rejects %s:%s", c.File.Name, wording.Below(c.File.Explain(message)))
 	case c.User && f.Status == StatusAbsent:
 		return "", fault.As(fault.Input, AbsentSysctl(c.Name))
 	case c.User, c.Kind == NIC && c.Optional:

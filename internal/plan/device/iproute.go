@@ -16,6 +16,9 @@ const (
 // RouteMetric is the metric that puts a route before any others to the same
 // place. IPv6 reads 0 as 1024.
 func (c Change) RouteMetric() int {
+	if c.Last {
+		return 1 << 30
+	}
 	if c.Via.Is6() {
 		return 1
 	}
@@ -49,6 +52,11 @@ func spellLinux(c Change) spelling {
 		return spelling{
 			save: head + `exists "$link" || ` + remove,
 			do:   head + `exists "$link" || ip link add link "$port" name "$link" type vlan id "$id"`,
+		}
+	case Idle:
+		return spelling{
+			save: head + `exists "$link" || ` + remove,
+			do:   head + assign("peer", c.Name) + `exists "$link" || ip link add name "$link" type veth peer name "$peer"`,
 		}
 	case Bridge:
 		head += assign("ports", strings.Join(c.Ports, " ")) + sparePorts

@@ -10,6 +10,7 @@ import (
 
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
+	"twice/internal/plan/rulefile"
 	"twice/internal/plan/ruleset"
 )
 
@@ -24,19 +25,24 @@ type Side struct {
 	Peer    netip.Addr
 	PeerMAC string         // makes Peer a static neighbour
 	Behind  []netip.Prefix // routed through Peer
+	// Default gives Peer the default route, behind any of the user's. It then
+	// stands for those of Behind that no other route would catch.
+	Default bool
 }
 
 // Setup is a case as the device sees it.
 type Setup struct {
-	System  string
-	Device  experiment.Device
-	Ruleset []byte // the text of Device.Ruleset
+	System string
+	Device experiment.Device
+	Rules  *rulefile.File // what Device.Ruleset names
 	// In and Out have a Side for each family and VLAN in use, all on one port.
 	// Out is empty where the device is the sink.
 	In, Out []Side
 	MTU     int // 0 leaves it alone
 	Flows   int // of all streams
 	CPUs    []int
+	// Built is set where Twice made the host, and may add interfaces to it.
+	Built bool
 	// Disposable is set where the host is thrown away after the trial.
 	Disposable bool
 	// Namespace is set in the local lab. Host-wide settings are off limits
@@ -282,13 +288,39 @@ func (p *plan) address(sides []Side, links []string) {
 		if mac, err := net.ParseMAC(s.PeerMAC); err == nil {
 			add(Change{Kind: Neighbour, Link: links[i], Via: s.Peer, Value: mac.String()})
 		}
+		if s.Default {
+			p.add(p.defaultRoute(links[i], s.Peer)...)
+		}
 		for _, prefix := range s.Behind {
+			if s.Default && !p.caught(prefix, s) {
+				continue
+			}
 			// The link's own prefix has its route, and the peer can't lie behind itself.
 			if prefix = prefix.Masked(); prefix != s.Address.Masked() && !(prefix.IsSingleIP() && prefix.Addr() == s.Peer) {
 				add(Change{Kind: Route, Link: links[i], Prefix: prefix, Via: s.Peer})
 			}
 		}
 	}
+}
+
+// defaultRoute leaves alone that of a system which outlives the trial, by two halves.
+func (p *plan) defaultRoute(link string, via netip.Addr) (routes []Change) {
+	all, _ := via.Prefix(0)
+	if p.Disposable {
+		return []Change{{Kind: Route, Link: link, Prefix: all, Via: via, Last: true}}
+	}
+	for half := range (Change{Prefix: netip.PrefixFrom(all.Addr(), 1), Number: 2}).Prefixes() {
+		routes = append(routes, Change{Kind: Route, Link: link, Prefix: half, Via: via})
+	}
+	return routes
+}
+
+// caught reports whether a link, or a route through another side, would take
+// a prefix away from the default route.
+func (p *plan) caught(prefix netip.Prefix, own Side) bool {
+	return slices.ContainsFunc(p.traffic(), func(other netip.Prefix) bool {
+		return other.Bits() <= prefix.Bits() && other.Contains(prefix.Addr()) && !slices.Contains(own.Behind, other)
+	})
 }
 
 func (p *plan) forward() {

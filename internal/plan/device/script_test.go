@@ -16,6 +16,7 @@ import (
 
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
+	"twice/internal/plan/rulefile"
 	"twice/internal/testenv"
 	"twice/internal/testenv/fuzz"
 )
@@ -133,7 +134,7 @@ func TestBSDCommands(t *testing.T) {
 	with := func(s Setup, change func(*Setup)) Setup { change(&s); return s }
 	rules := func(text string) func(*Setup) {
 		return func(s *Setup) {
-			s.Device.Ruleset, s.Ruleset, s.Device.NAT, s.Device.Table = "mine", []byte(text), false, 0
+			s.Device.Ruleset, s.Rules, s.Device.NAT, s.Device.Table = "mine", &rulefile.File{Text: []byte(strings.TrimSuffix(text, "\n") + "\n")}, false, 0
 		}
 	}
 	tagged := func(s *Setup) { s.In[0].VLAN, s.Out[0].VLAN, s.MTU = 10, 20, 9000 }
@@ -188,6 +189,8 @@ func TestEveryScriptIsValidSh(t *testing.T) {
 			s := setup(system, experiment.Device{Mode: experiment.BridgeRoute, Firewall: firewall, Rules: 1, Table: 1,
 				NAT: true, Ruleset: "x", Routes: 1, Jail: system != OpenBSD}, 4)
 			s.MTU, s.In[0].VLAN = 9000, 5
+			s.Built, s.Out[0].Default = true, true
+			s.Rules = &rulefile.File{Text: []byte("\n"), Interfaces: []rulefile.Interface{{Name: "wan", MustExist: true}}}
 			more, err := Plan(s)
 			check(t, err)
 			changes = append(changes, more...)

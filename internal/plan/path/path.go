@@ -5,8 +5,10 @@ package path
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
@@ -23,8 +25,8 @@ type Lab struct {
 	Own   bool               // Twice builds the hosts
 
 	// What any case does holds for all, or their testers would cost unlike amounts.
-	steps            map[string]bool // by host
-	bothWays, tagged bool
+	steps                  map[string]bool // by host
+	bothWays, tagged, peer bool
 }
 
 // For describes a lab in which the given cases run.
@@ -34,6 +36,8 @@ func For(kind experiment.Kind, cases []*experiment.Case, hosts []*experiment.Hos
 		for host := range c.Steps {
 			l.steps[host] = true
 		}
+		_, tuned := c.Tuning[experiment.Peer]
+		l.peer = l.peer || tuned || l.steps[experiment.Peer]
 		for _, s := range c.Streams {
 			l.bothWays = l.bothWays || s.Both
 			l.tagged = l.tagged || s.VLAN != 0 || s.VLANOut != 0
@@ -50,9 +54,13 @@ type Path struct {
 	Hops []*Hop
 	// Device is nil on the wire, and Receiver, where forward streams end, in a lab without one.
 	Device, Receiver *Hop
+	// Peer is a router of Twice's making behind the device, or nil.
+	Peer *Hop
 	// Streams has one entry for each stream and direction, or none in a lab that has no path.
 	Streams []Stream
 	MTU     int // that the frames need, or 0 where 1500 will do
+
+	in, out []netip.Prefix // the addresses that the case gives a device which routes
 }
 
 // Hop is one host of a path.
@@ -86,6 +94,9 @@ func (s Stream) Through(h *Hop) (in, out string) {
 // Plan returns the path of a case.
 func Plan(l Lab, c *experiment.Case) *Path {
 	p := &Path{Lab: l, Case: c}
+	if !p.OneLink() {
+		p.in, p.out = c.Device.InAddress, c.Device.OutAddress
+	}
 	for _, s := range c.Streams {
 		if need := frame.MTU(slices.Max(s.Sizes), s.VLAN != 0); need > 1500 {
 			p.MTU = max(p.MTU, need)
@@ -97,6 +108,9 @@ func Plan(l Lab, c *experiment.Case) *Path {
 	p.Device, p.Receiver = p.Hop(experiment.DUT), p.Hop(experiment.Sink)
 	if c.Device.Mode == experiment.Receive {
 		p.Receiver = p.Device
+	}
+	if l.Own {
+		p.Peer = p.Hop(experiment.Peer)
 	}
 	if p.Receiver != nil && !slices.ContainsFunc(c.Streams, func(s experiment.Stream) bool { return p.sender(s) == nil }) {
 		for _, s := range c.Streams {
@@ -162,16 +176,57 @@ func (p *Path) add(s Stream) {
 	case dut == nil || p.OneLink():
 		s.NextMAC = cmp.Or(s.Receiver.MAC, "ff:ff:ff:ff:ff:ff")
 	case s.Back:
-		s.NextMAC, s.Gateway = dut.MACOut, p.egress(dut, s.IP).Addr()
+		s.NextMAC, s.Gateway = cmp.Or(p.Peer, dut).MACOut, p.egress(dut, s.IP).Addr()
 	default:
 		s.NextMAC, s.Gateway = dut.MAC, dut.Gateway
 	}
-	s.Receiver.Answer = append(s.Receiver.Answer, s.Dst, single(p.address(s.Receiver, s.IP).Addr()))
+	own := p.address(s.Receiver, s.IP)
+	s.Receiver.Answer = append(s.Receiver.Answer, s.Dst, single(own.Addr()))
+	if p.Own && s.Receiver != p.Device && !p.OneLink() { // a port forward may point anywhere on its link
+		s.Receiver.Answer = append(s.Receiver.Answer, own.Masked())
+	}
 	// pkt-gen holds the whole frame against the MTU, with its Ethernet header.
 	if length := slices.Max(s.Sizes) - ether.FCS; s.Sender.Generator == experiment.PktGen && length > 1500 {
 		s.Sender.MTU = max(s.Sender.MTU, length)
 	}
 	p.Streams = append(p.Streams, s)
+}
+
+// Frames describes a stream's frames. Its prefixes leave out the device's own
+// addresses, from and to which nothing would be forwarded.
+func (p *Path) Frames(s Stream) frame.Stream {
+	frames := s.Frames(s.Src, s.Dst)
+	if !s.Sender.Outside() && p.Receiver != p.Device {
+		frames.Except = p.owned(s.IP)
+	}
+	return frames
+}
+
+// String draws the path of the main stream, as in
+// "198.18.0.128/25 > in0 198.18.0.1 [dut] out0 198.19.0.1 > 198.19.0.2".
+func (p *Path) String() string {
+	if len(p.Streams) == 0 {
+		return ""
+	}
+	s := p.Streams[0]
+	short := func(prefix netip.Prefix) string {
+		return strings.TrimSuffix(prefix.String(), fmt.Sprint("/", prefix.Addr().BitLen()))
+	}
+	port := func(name string, sides []device.Side) string {
+		i := slices.IndexFunc(sides, func(x device.Side) bool { return x.Port == name && experiment.Family(x.Address) == s.IP })
+		if i < 0 || p.OneLink() || p.Case.Device.Mode == experiment.Custom {
+			return name
+		}
+		return name + " " + sides[i].Address.Addr().String()
+	}
+	parts := []string{short(s.Src)}
+	for _, h := range slices.Concat([]*Hop{p.Device}, p.Peers()) {
+		if h != nil {
+			sides := slices.Concat(h.Before, h.After)
+			parts = append(parts, strings.TrimSpace(port(h.In, sides)+" ["+h.Name+"] "+port(h.Out, sides)))
+		}
+	}
+	return strings.Join(append(parts, short(s.Dst)), " > ")
 }
 
 // Rates returns each stream's packets a second, or generator.Max, on links of

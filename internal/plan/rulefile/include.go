@@ -21,6 +21,7 @@ const (
 // A splicer writes a File's Text.
 type splicer struct {
 	file    *File
+	name    func(path string) string
 	reading []fs.FileInfo   // the main file, down to the one in hand
 	listed  map[string]bool // the absolute paths of Sources
 	size    int             // bytes read
@@ -41,10 +42,10 @@ func (s *splicer) splice(path, text string) error {
 	if s.file.Language == NFTables {
 		statements = includes(text)
 	}
-	done, rest := 0, Place{File: path, Line: 1}
+	done, rest := 0, Place{File: s.name(path), Line: 1}
 	for _, w := range statements {
-		include := Include{Place: Place{path, w[0].line, w.text(text)}, Name: unquote(w.at(1))}
-		paths, err := s.find(&include)
+		include := Include{Place: Place{rest.File, w[0].line, w.text(text)}, Name: unquote(w.at(1))}
+		paths, err := s.find(&include, path)
 		if err != nil {
 			return fault.Inputf("%s: can't look for %q: %w; check the permissions", include.Place, include.Name, err)
 		}
@@ -109,7 +110,7 @@ func (s *splicer) isReading(path string) bool {
 // find returns the files of the first place that has any, and fills in Pattern
 // and Tried. Places beside the rule file come first, because a copy of a
 // router's rules must not pick up the files of the host that it is read on.
-func (s *splicer) find(include *Include) ([]string, error) {
+func (s *splicer) find(include *Include, from string) ([]string, error) {
 	type candidate struct {
 		dir, name string
 		guess     bool
@@ -117,7 +118,7 @@ func (s *splicer) find(include *Include) ([]string, error) {
 	name, beside := filepath.Clean(include.Name), filepath.Dir(s.file.Path)
 	include.Pattern = isPattern(name)
 	candidates := []candidate{
-		{dir: filepath.Dir(include.File), name: name},
+		{dir: filepath.Dir(from), name: name},
 		{dir: beside, name: name},
 		{dir: includePath, name: name},
 	}

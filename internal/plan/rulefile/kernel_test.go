@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -95,7 +96,7 @@ func TestCorpus(t *testing.T) {
 			return strings.Split(row, "\t")[slices.Index(strings.Split(rows[0], "\t"), column)]
 		}
 		t.Run(cell("name"), func(t *testing.T) {
-			f, err := Read(testenv.Corpus(t, "rulesets", cell("file")))
+			f, err := Read(testenv.Corpus(t, "rulesets", cell("file")), filepath.Clean)
 			check(t, err)
 			if cell("firewall") == "pf" {
 				equal(t, f.Language, "")

@@ -5,6 +5,7 @@
 package rulefile
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sort"
@@ -29,7 +30,7 @@ const (
 
 // Place is a statement in one of the user's files.
 type Place struct {
-	File string // as opened
+	File string // by the name that the user knows
 	Line int    // where the statement starts, from 1
 	Text string // on one line, without comments or leading counters, and cut short
 }
@@ -38,7 +39,8 @@ func (p Place) String() string { return fmt.Sprintf("%s:%d", p.File, p.Line) }
 
 // File is a rule file with its includes.
 type File struct {
-	Path       string
+	Path       string // as opened
+	Name       string // as the user knows it
 	Language   Language
 	Family     int       // of an iptables file: 4, 6, or 0 if it can't be told
 	Text       []byte    // for the tool's stdin: cleaned, and with the includes spliced in
@@ -87,21 +89,22 @@ func (i Interface) Matches(link string) bool {
 	return link == i.Name || i.Wildcard && strings.HasPrefix(link, i.Name)
 }
 
-// Read reads a rule file and its includes. Its errors blame the input.
-func Read(path string) (*File, error) {
+// Read reads a rule file and its includes. name turns a path into what the user
+// calls it. Its errors blame the input.
+func Read(path string, name func(path string) string) (*File, error) {
 	data, err := textfile.Read(path, maxBytes)
 	if err != nil {
 		return nil, err
 	}
 	text := string(data)
-	f := &File{Path: path}
+	f := &File{Path: path, Name: name(path)}
 	switch {
 	case isIPTables(text):
 		f.Language = IPTables
 	case isNFTables(text):
 		f.Language = NFTables
 	}
-	s := splicer{file: f, listed: map[string]bool{}, size: len(text)}
+	s := splicer{file: f, name: name, listed: map[string]bool{}, size: len(text)}
 	if err := s.splice(path, text); err != nil {
 		return nil, err
 	}
@@ -123,7 +126,7 @@ func Read(path string) (*File, error) {
 func (f *File) Locate(line int) Place {
 	after := sort.Search(len(f.spans), func(i int) bool { return f.spans[i].start > line })
 	if after == 0 {
-		return Place{File: f.Path, Line: line}
+		return Place{File: f.Name, Line: line}
 	}
 	s := f.spans[after-1]
 	return Place{File: s.from.File, Line: s.from.Line + line - s.start}
@@ -186,3 +189,12 @@ func fold(text string) string {
 func unquote(word string) string { return strings.Trim(word, `"`) }
 
 func among(word string, words ...string) bool { return slices.Contains(words, word) }
+
+// IPFamily returns nft's word for an IP version.
+func IPFamily(ip int) string { return map[int]string{4: "ip", 6: "ip6"}[ip] }
+
+// FamilyOf returns a chain's family in the kernel. An iptables file that doesn't
+// show its own is loaded for the given IP version.
+func (f *File) FamilyOf(c *Chain, ip int) string {
+	return cmp.Or(c.Family, IPFamily(cmp.Or(f.Family, ip)))
+}

@@ -31,7 +31,7 @@ func (fs files) lay(t *testing.T) {
 func read(t *testing.T, text string) *File {
 	t.Helper()
 	files{"main": text}.lay(t)
-	f, err := Read("main")
+	f, err := Read("main", filepath.Clean)
 	check(t, err)
 	return f
 }
@@ -284,7 +284,7 @@ func TestSplicing(t *testing.T) {
 			"chain d {\r\ninclude \"a\" # again\r\ninclude \"/none/b\"\r\ninclude \"none/*\"\r\n}\r\n}",
 		"a": "\ufeff\naccept # no newline",
 	}.lay(t)
-	f, err := Read("main")
+	f, err := Read("main", filepath.Clean)
 	check(t, err)
 	equal(t, string(f.Text), "table f {\n# include \"a\"\nchain c { counter; \n\naccept # no newline\n; drop; }\n"+
 		"chain d {\n\naccept # no newline\n # again\ninclude \"/none/b\"\ninclude \"none/*\"\n}\n}\n")
@@ -319,7 +319,7 @@ func TestWhereIncludesAreFound(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			test.files.lay(t)
 			check(t, os.WriteFile("main", fmt.Appendf(nil, "include %q", test.include), 0o644))
-			f, err := Read("main")
+			f, err := Read("main", filepath.Clean)
 			check(t, err)
 			equal(t, strings.Join(f.Sources[1:], " "), test.want)
 		})
@@ -352,12 +352,12 @@ func TestErrors(t *testing.T) {
 		"large":  "large:2: with half the rules pass 64 MiB",
 		"0":      "16:1: includes nest deeper than 16",
 	} {
-		_, err := Read(path)
+		_, err := Read(path, filepath.Clean)
 		if err == nil || fault.Of(err) != fault.Input || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%s: got %v, want the input's fault %q", path, err, want)
 		}
 	}
-	_, err := Read("1")
+	_, err := Read("1", filepath.Clean)
 	check(t, err)
 }
 
@@ -409,7 +409,7 @@ func FuzzRead(f *testing.F) {
 		path := filepath.Join(dir, "main")
 		check(t, os.WriteFile(path, []byte(text), 0o644))
 		check(t, os.WriteFile(filepath.Join(dir, "part"), []byte("iif e0 accept"), 0o644))
-		file, err := Read(path)
+		file, err := Read(path, filepath.Clean)
 		if err != nil {
 			equal(t, fault.Of(err), fault.Input)
 			return

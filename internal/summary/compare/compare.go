@@ -92,8 +92,8 @@ func compareCases(base, c *summary.Case, margin float64, comparisons int) {
 	for _, m := range judged {
 		if i := slices.IndexFunc(base.Metrics, func(x *summary.Metric) bool { return alike(x, m) }); i >= 0 {
 			m.Versus = summary.Unpaired(
-				&summary.Case{Name: base.Name, Limit: base.Limit, Metric: *base.Metrics[i]},
-				&summary.Case{Name: c.Name, Limit: c.Limit, Metric: *m}, margin, comparisons*len(judged))
+				&summary.Case{Name: base.Name, Limit: base.Limit, Doubts: base.Doubts, Metric: *base.Metrics[i]},
+				&summary.Case{Name: c.Name, Limit: c.Limit, Doubts: c.Doubts, Metric: *m}, margin, comparisons*len(judged))
 		}
 	}
 }

@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"twice/internal/base/clock"
+	"twice/internal/lab/trace"
 	"twice/internal/lab/traffic"
+	"twice/internal/packet/frame"
 	"twice/internal/packet/generator"
 	"twice/internal/packet/sink"
 	"twice/internal/plan/device"
@@ -145,4 +147,26 @@ func (m *machine) read(_ context.Context, r traffic.Reading) (sink.Counts, error
 		}
 	}
 	return counts, nil
+}
+
+func (m *machine) sendProbe(_ context.Context, p trace.Probe) (struct{}, error) {
+	r := m.rig
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	marker, _ := frame.Parse(p.Frame)
+	stream, header := r.path.Streams[marker.Stream], frame.HeaderOf(p.Frame)
+	if !r.path.OneLink() && r.path.Device != stream.Receiver {
+		header.TTL -= 1 + len(r.path.Peers())
+	}
+	if to := r.hosts[stream.Receiver.Name]; r.device.Drops == nil || !r.device.Drops(stream) {
+		to.seen.Sightings = append(to.seen.Sightings, trace.Sighting{Header: header, Link: to.Ports()[0]})
+	}
+	return struct{}{}, nil
+}
+
+func (m *machine) readProbes(context.Context, struct{}) (seen trace.Seen, _ error) {
+	m.rig.mu.Lock()
+	defer m.rig.mu.Unlock()
+	seen, m.seen = m.seen, trace.Seen{}
+	return seen, nil
 }

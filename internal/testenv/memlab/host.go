@@ -14,6 +14,7 @@ import (
 	"twice/internal/lab/host"
 	"twice/internal/lab/host/rpc"
 	"twice/internal/lab/netconf"
+	"twice/internal/lab/trace"
 	"twice/internal/lab/traffic"
 	"twice/internal/packet/generator"
 	"twice/internal/packet/sink"
@@ -31,6 +32,7 @@ type machine struct {
 	counters device.Counters
 	counts   map[uint16][]sink.Count // by slice
 	probes   []sink.Arrival
+	seen     trace.Seen
 
 	generator generator.Config
 	conn      *rpc.Conn
@@ -68,6 +70,10 @@ func (m *machine) services() *rpc.Mux {
 	})
 	traffic.SendMethod.Handle(mux, m.send)
 	traffic.ReadMethod.Handle(mux, m.read)
+	trace.Start.Handle(mux, func(context.Context, trace.Request) ([]trace.Chain, error) { return nil, nil })
+	trace.Stop.Handle(mux, func(context.Context, struct{}) (struct{}, error) { return struct{}{}, nil })
+	trace.Send.Handle(mux, m.sendProbe)
+	trace.Read.Handle(mux, m.readProbes)
 	return mux
 }
 

@@ -43,7 +43,7 @@ type Call struct {
 // Info implements lab.Lab.
 func (l *Lab) Info() lab.Info {
 	return lab.Info{
-		Name: "memory", Hosts: experiment.Roles, Live: max(1, l.Live), Duration: time.Second,
+		Name: "memory", Hosts: path.Built, Live: max(1, l.Live), Duration: time.Second,
 		Own: true, Namespaces: true, SharedCore: l.SharedCore,
 	}
 }

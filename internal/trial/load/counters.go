@@ -184,6 +184,10 @@ func (t *Traffic) hops(change map[string]device.Counters, received int64) []judg
 			}
 		}
 	}
+	// On the way back it is the peer whose port counts what the device had no room for.
+	if t.Peer != nil && t.Case.BothWays() && dut.In != nil {
+		dut.In.Dropped += int64(change[t.Peer.Name][t.Peer.In+device.TxDropped])
+	}
 	// A forwarder in user space may have taken the ports from the kernel.
 	if dut.In != nil && dut.In.Packets < received/2 {
 		dut.In, dut.Out = nil, nil

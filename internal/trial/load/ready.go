@@ -10,19 +10,25 @@ import (
 	"twice/internal/packet/generator"
 	"twice/internal/plan"
 	"twice/internal/plan/path"
+	"twice/internal/results"
 	"twice/internal/trial/judge"
 )
 
 // Blocked is the error for a stream of which no probe crossed.
 type Blocked struct {
+	Index  int // of the stream
 	Stream path.Stream
 	Waited time.Duration
-	Cause  string
+	Ledger results.Ledger
+	Cause  string // what became of a traced probe, where that says more than the ledger
 }
 
 func (b *Blocked) Error() string {
-	return fmt.Sprintf("no probe crossed the path within %v: of the stream %q from %s to %s nothing arrived, and %s",
-		b.Waited, b.Stream.Name, b.Stream.Src, b.Stream.Dst, b.Cause)
+	lead := fmt.Sprintf("no probe crossed the path within %v: of the stream %q from %s to %s nothing arrived", b.Waited, b.Stream.Name, b.Stream.Src, b.Stream.Dst)
+	if b.Cause != "" {
+		return lead + ".\n" + b.Cause
+	}
+	return lead + ", and " + judge.WhereLost(b.Ledger)
 }
 
 // Probe sends a few frames of each passing stream, until one of each has arrived.
@@ -61,7 +67,7 @@ func (t *Traffic) Probe(ctx context.Context) error {
 			return nil
 		}
 		if time.Now().After(deadline) {
-			return &Blocked{t.Streams[lost], patience, judge.WhereLost(load.Ledger())}
+			return &Blocked{Index: lost, Stream: t.Streams[lost], Waited: patience, Ledger: load.Ledger()}
 		}
 	}
 }

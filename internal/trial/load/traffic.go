@@ -20,6 +20,7 @@ import (
 	"twice/internal/packet/generator"
 	"twice/internal/packet/sink"
 	"twice/internal/plan/path"
+	"twice/internal/plan/rulefile"
 )
 
 const (
@@ -32,10 +33,11 @@ const (
 // Site is a path on live hosts.
 type Site struct {
 	*path.Path
-	Info  lab.Info
-	Rig   lab.Rig
-	Nodes lab.Nodes
-	Speed float64 // of the links in bits a second, or 0
+	Info     lab.Info
+	Rig      lab.Rig
+	Nodes    lab.Nodes
+	Speed    float64        // of the links in bits a second, or 0
+	RuleFile *rulefile.File // what dut.ruleset names, or nil
 	// The guards that are lifted.
 	AnyDestination, DefaultRouteOK bool
 }
@@ -51,6 +53,9 @@ type Traffic struct {
 	// Busy is how long frames have been on offer.
 	Busy time.Duration
 
+	id     uint32 // in the frames' markers; odd
+	frames []frame.Stream
+
 	mu        sync.Mutex
 	sources   map[string]traffic.Source // by host
 	sinks     map[string]traffic.Sink
@@ -65,21 +70,20 @@ func Open(ctx context.Context, site Site) (t *Traffic, err error) {
 	if t.Rates, err = site.Path.Rates(site.Speed, t.physical(source, source.Port)); err != nil {
 		return nil, err
 	}
-	var frames []frame.Stream
 	for i, s := range site.Streams {
-		f := s.Frames(s.Src, s.Dst)
+		f := site.Frames(s)
 		if f.DstMAC, err = t.nextMAC(ctx, s); err != nil {
 			return nil, err
 		}
 		f.ID = uint8(i)
-		frames = append(frames, f)
+		t.frames = append(t.frames, f)
 	}
-	id := rand.Uint32() | 1
+	t.id = rand.Uint32() | 1
 	return t, lab.All(site.Nodes, func(n *lab.Node) error {
-		if err := t.openSink(ctx, n, id); err != nil {
+		if err := t.openSink(ctx, n); err != nil {
 			return err
 		}
-		return t.openSource(ctx, n, id, frames)
+		return t.openSource(ctx, n)
 	})
 }
 
@@ -100,14 +104,14 @@ func (t *Traffic) nextMAC(ctx context.Context, s path.Stream) (_ frame.MAC, err 
 	return frame.ParseMAC(s.NextMAC)
 }
 
-func (t *Traffic) openSink(ctx context.Context, n *lab.Node, id uint32) error {
+func (t *Traffic) openSink(ctx context.Context, n *lab.Node) error {
 	i := slices.IndexFunc(t.Streams, func(s path.Stream) bool { return s.Receiver.Name == n.Spec.Name })
 	if i < 0 {
 		return nil
 	}
 	s := t.Streams[i]
 	config := sink.Config{
-		Port: cmp.Or(n.Spec.Port, n.Spec.In), CPUs: n.Spec.CPUs, Trial: id, Streams: len(t.Streams),
+		Port: cmp.Or(n.Spec.Port, n.Spec.In), CPUs: n.Spec.CPUs, Trial: t.id, Streams: len(t.Streams),
 		Answer: s.Receiver.Answer, Untagged: !t.Tagged(),
 	}
 	if t.Kind.Probes {
@@ -127,15 +131,15 @@ func (t *Traffic) openSink(ctx context.Context, n *lab.Node, id uint32) error {
 	return nil
 }
 
-func (t *Traffic) openSource(ctx context.Context, n *lab.Node, id uint32, frames []frame.Stream) error {
+func (t *Traffic) openSource(ctx context.Context, n *lab.Node) error {
 	config := generator.Config{
-		Port: n.Spec.Port, CPUs: n.Spec.CPUs, Trial: id,
+		Port: n.Spec.Port, CPUs: n.Spec.CPUs, Trial: t.id,
 		AnyDestination: t.AnyDestination, DefaultRouteOK: t.DefaultRouteOK,
 	}
 	args := ""
 	for i, s := range t.Streams {
 		if s.Sender.Name == n.Spec.Name {
-			config.Streams, config.Trains, args = append(config.Streams, frames[i]), config.Trains || s.Trains, s.Args
+			config.Streams, config.Trains, args = append(config.Streams, t.frames[i]), config.Trains || s.Trains, s.Args
 		}
 	}
 	if config.Streams == nil {

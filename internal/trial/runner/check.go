@@ -37,10 +37,10 @@ func (r *Runner) refuse(c *experiment.Case, err error) error {
 func (r *Runner) Cases() []*experiment.Case { return r.cases }
 
 // Skipped says why the lab can't run a case, or returns "".
-func (r *Runner) Skipped(c *experiment.Case) string { return r.skipped[c.Name] }
+func (r *Runner) Skipped(name string) string { return r.skipped[name] }
 
 func (r *Runner) runnable(cases []*experiment.Case) []*experiment.Case {
-	return slices.DeleteFunc(slices.Clone(cases), func(c *experiment.Case) bool { return r.Skipped(c) != "" })
+	return slices.DeleteFunc(slices.Clone(cases), func(c *experiment.Case) bool { return r.Skipped(c.Name) != "" })
 }
 
 // Check finds what is wrong with cases in this lab, without touching a host.
@@ -50,6 +50,14 @@ func (r *Runner) Check(cases []*experiment.Case) error {
 		return fault.Inputf("case %q sets no dut.image, so it would run on whichever another case installed; give every case one", cases[bare].Name)
 	}
 	return r.checkEach(cases, r.checkCase)
+}
+
+// CheckAll is Check for all cases, and for what only shows in them together.
+func (r *Runner) CheckAll() error {
+	if err := r.Check(r.cases); err != nil {
+		return err
+	}
+	return r.checkPresent()
 }
 
 // checkEach reports each different problem once, and all of them together.
@@ -63,12 +71,16 @@ func (r *Runner) checkEach(cases []*experiment.Case, check func(*experiment.Case
 		}
 	}
 	if len(problems) == 0 && len(cases) > 0 && len(r.runnable(cases)) == 0 {
-		return fmt.Errorf("this lab can run no case; %q: %s", cases[0].Name, r.Skipped(cases[0]))
+		return fmt.Errorf("this lab can run no case; %q: %s", cases[0].Name, r.Skipped(cases[0].Name))
 	}
 	return errors.Join(problems...)
 }
 
 func (r *Runner) checkCase(c *experiment.Case) error {
+	c, err := r.withFirewall(c)
+	if err != nil {
+		return err
+	}
 	if err := r.Lab.Check(c); err != nil {
 		return fault.As(fault.Input, err)
 	}
@@ -76,6 +88,9 @@ func (r *Runner) checkCase(c *experiment.Case) error {
 		return err
 	}
 	p := r.Path(c)
+	if err := p.Check(); err != nil {
+		return err
+	}
 	if _, err := r.kind.Plan(p, r.Measure, r.info); err != nil {
 		return err
 	}
@@ -89,9 +104,8 @@ func (r *Runner) checkCase(c *experiment.Case) error {
 	return traffic.Check(p, r.Measure)
 }
 
-// checkHosts finds the hosts that a case names and the lab lacks.
-func (r *Runner) checkHosts(c *experiment.Case) error {
-	known := r.info.Hosts
+// hostsOf returns the hosts that a case names, each with the place that does.
+func (r *Runner) hostsOf(c *experiment.Case) map[string]string {
 	uses := map[string]string{}
 	for name := range c.Tuning {
 		uses[name] = "the settings of host." + name
@@ -108,6 +122,31 @@ func (r *Runner) checkHosts(c *experiment.Case) error {
 			uses[s.From] = fmt.Sprintf("the stream %q", s.Name)
 		}
 	}
+	return uses
+}
+
+// checkPresent refuses steps and settings for a host that the lab could make,
+// and that no case has, such as the sink where the device receives.
+func (r *Runner) checkPresent() error {
+	absent, present := map[string]string{}, map[string]bool{}
+	for _, c := range r.cases {
+		maps.Copy(absent, r.hostsOf(c))
+		for _, h := range r.Path(c).Hops {
+			present[h.Name] = true
+		}
+	}
+	for _, name := range r.info.Hosts {
+		if absent[name] != "" && !present[name] {
+			return fault.Inputf("%s has no effect, as no case has a %s in its dut.mode; remove it, or change the mode", absent[name], name)
+		}
+	}
+	return nil
+}
+
+// checkHosts finds the hosts that a case names and the lab lacks.
+func (r *Runner) checkHosts(c *experiment.Case) error {
+	known := r.info.Hosts
+	uses := r.hostsOf(c)
 	for _, name := range slices.Sorted(maps.Keys(uses)) {
 		if !slices.Contains(known, name) {
 			remedy := "use one of " + strings.Join(known, ", ") + ", or add it to a lab file"
@@ -124,7 +163,7 @@ func (r *Runner) checkHosts(c *experiment.Case) error {
 // missing tool or firewall shows before the first trial, not in the night.
 func (r *Runner) Survey(ctx context.Context) (err error) {
 	cases := r.cases
-	if err := r.Check(cases); err != nil || r.info.Boots {
+	if err := r.CheckAll(); err != nil || r.info.Boots {
 		return err
 	}
 	release, err := r.Lab.Reserve(ctx)
@@ -181,11 +220,12 @@ func (r *Runner) Survey(ctx context.Context) (err error) {
 
 // tools lists the programs that a case needs on a host.
 func (r *Runner) tools(c *experiment.Case, n *lab.Node) ([]device.Tool, error) {
-	needs, err := r.kind.Plan(r.Path(c), r.Measure, r.info)
+	p := r.Path(c)
+	needs, err := r.kind.Plan(p, r.Measure, r.info)
 	tools := needs.Tools[n.Spec.Name]
 	if err != nil || n.Spec.Name != experiment.DUT || c.Device.Mode == experiment.Wire {
 		return tools, err
 	}
 	system := n.Host.Info().System
-	return slices.Concat(tools, device.Tools(system, c.Device)), device.CheckCase(system, c)
+	return slices.Concat(tools, device.Tools(system, p.Case.Device)), device.CheckCase(system, p.Case)
 }

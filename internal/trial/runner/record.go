@@ -26,7 +26,7 @@ import (
 const (
 	experimentInput = "experiment.toml"
 	labInput        = "lab.toml"
-	// smallFile is the largest input that is copied; larger ones get only their checksum.
+	// smallFile is the largest input, other than rules, that is copied; larger ones get only their checksum.
 	smallFile = 1 << 20
 )
 
@@ -54,7 +54,7 @@ func (r *Runner) Record(dir string, sources map[string]string, command []string)
 		Version: version.Version, Title: e.Title, Started: time.Now(), Command: command, Seed: r.Seed,
 		Kind: r.Measure.Kind.Name, Rounds: r.rounds(), Precision: r.Measure.Precision, Margin: r.Measure.Margin,
 		Duration: r.Measure.Duration.Seconds(), Compare: cmp.Or(r.compare, e.Compare),
-		Lab: r.info.Name, SharedCore: &r.info.SharedCore, Sources: sources,
+		Lab: r.info.Name, SharedCore: &r.info.SharedCore, Sources: sources, Includes: true,
 	}
 	if r.compare == "" {
 		for _, a := range e.Axes {
@@ -62,7 +62,7 @@ func (r *Runner) Record(dir string, sources map[string]string, command []string)
 		}
 		m = r.updated(m, e.Cases)
 	}
-	sums, copies, err := r.inputs()
+	sums, copies, err := r.inputs(true)
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (r *Runner) Record(dir string, sources map[string]string, command []string)
 
 // Resume continues in a folder, if it holds this very experiment.
 func (r *Runner) Resume(f *results.Folder) error {
-	sums, _, err := r.inputs()
+	sums, _, err := r.inputs(f.Manifest.Includes)
 	if err != nil {
 		return err
 	}
@@ -116,7 +116,7 @@ func (r *Runner) Resume(f *results.Folder) error {
 
 // inputs returns the checksum of every file that the run depends on, and the
 // text of the small ones.
-func (r *Runner) inputs() (sums map[string]string, copies map[string][]byte, err error) {
+func (r *Runner) inputs(includes bool) (sums map[string]string, copies map[string][]byte, err error) {
 	e := r.Experiment
 	sums, copies = map[string]string{}, map[string][]byte{experimentInput: e.Text}
 	if r.LabFile != nil {
@@ -126,15 +126,20 @@ func (r *Runner) inputs() (sums map[string]string, copies map[string][]byte, err
 		sum := sha256.Sum256(text)
 		sums[name] = hex.EncodeToString(sum[:])
 	}
-	roots := map[string]bool{} // whether to copy
+	roots := map[string]int64{} // the largest file to copy
 	for _, c := range r.cases {
-		roots[c.Device.Image], roots[c.Device.Ruleset] = false, true
+		roots[c.Device.Image], roots[c.Device.Ruleset] = -1, math.MaxInt64
+		if f, _ := r.ruleFile(c); f != nil && includes { // Check has told of one that can't be read
+			for _, source := range f.Sources {
+				roots[source] = math.MaxInt64
+			}
+		}
 		for _, t := range c.Tuning {
-			roots[t.Files] = true
+			roots[t.Files] = max(roots[t.Files], smallFile)
 		}
 	}
 	delete(roots, "")
-	for root, keep := range roots {
+	for root, largest := range roots {
 		// With "/." a link to a folder is walked too.
 		start := root
 		if info, err := os.Stat(root); err == nil && info.IsDir() {
@@ -152,7 +157,7 @@ func (r *Runner) inputs() (sums map[string]string, copies map[string][]byte, err
 			if filepath.IsAbs(name) || name == experimentInput || name == labInput {
 				name = filepath.Join("elsewhere", name)
 			}
-			if sums[name], err = checksum(path); err == nil && keep && info.Size() <= smallFile {
+			if sums[name], err = checksum(path); err == nil && info.Size() <= largest {
 				copies[name], err = os.ReadFile(path)
 			}
 			return err

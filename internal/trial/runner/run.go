@@ -59,7 +59,7 @@ func (r *Runner) Run(ctx context.Context, planned func(left int)) error {
 			for i, t := range trials {
 				if t.Error == "" {
 					failing[t.Case] = 0
-				} else if r.Skipped(due[i]) == "" {
+				} else if r.Skipped(due[i].Name) == "" {
 					failing[t.Case]++
 					failures = append(failures, t)
 				}

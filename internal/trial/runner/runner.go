@@ -13,12 +13,12 @@ import (
 	"time"
 
 	"twice/internal/base/fault"
-	"twice/internal/base/textfile"
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/host"
 	"twice/internal/plan"
 	"twice/internal/plan/path"
+	"twice/internal/plan/rulefile"
 	"twice/internal/results"
 	"twice/internal/trial"
 	"twice/internal/trial/load"
@@ -66,7 +66,7 @@ type Runner struct {
 	skipped   map[string]string
 	facts     map[string]map[string]string
 	notes     []string
-	rulesets  map[string][]byte // as first read
+	ruleFiles map[string]*rulefile.File
 	speed     float64
 }
 
@@ -75,7 +75,7 @@ func New(o Options) *Runner {
 	r := &Runner{
 		Options: o, Measure: o.Experiment.Measure, info: o.Lab.Info(), cases: o.Experiment.Named(),
 		proven: map[string]bool{}, skipped: map[string]string{},
-		facts: map[string]map[string]string{}, rulesets: map[string][]byte{},
+		facts: map[string]map[string]string{}, ruleFiles: map[string]*rulefile.File{},
 	}
 	r.Measure.Duration = cmp.Or(r.Measure.Duration, r.info.Duration)
 	r.notes, r.speed = slices.Clone(r.info.Notes), r.info.Speed
@@ -87,8 +87,11 @@ func New(o Options) *Runner {
 	return r
 }
 
-// Path plans a case in the runner's lab.
-func (r *Runner) Path(c *experiment.Case) *path.Path { return path.Plan(r.layout, c) }
+// Path plans a case that has passed Check in the runner's lab.
+func (r *Runner) Path(c *experiment.Case) *path.Path {
+	c, _ = r.withFirewall(c)
+	return path.Plan(r.layout, c)
+}
 
 func (r *Runner) note(notes ...string) {
 	for _, n := range notes {
@@ -220,20 +223,8 @@ func (r *Runner) newTrial(c *experiment.Case, round int) (t *trial.Trial, err er
 			t.HostFacts[h.Name] = r.facts[name]
 		}
 	}
-	t.Ruleset, err = r.ruleset(c.Device.Ruleset)
+	t.RuleFile, err = r.ruleFile(c)
 	return t, err
-}
-
-// ruleset reads a rule file once, so that an edit during the run changes nothing.
-func (r *Runner) ruleset(name string) (text []byte, err error) {
-	const maxRuleset = 64 << 20
-	if _, read := r.rulesets[name]; !read && name != "" {
-		if text, err = textfile.Read(name, maxRuleset); err != nil {
-			return nil, err
-		}
-		r.rulesets[name] = text
-	}
-	return r.rulesets[name], nil
 }
 
 // fatal returns the trial's failure if it must end the run.

@@ -288,7 +288,7 @@ func TestASetUpThatNeverWorkedEndsTheRun(t *testing.T) {
 		blame  fault.Blame
 		words  string
 	}{
-		"rules":   {memlab.Device{Rejects: func(c device.Change) bool { return c.File != "" }}, fault.Input, "rejects"},
+		"rules":   {memlab.Device{Rejects: func(c device.Change) bool { return c.Stdin != nil }}, fault.Input, "rejects"},
 		"a block": {memlab.Device{Drops: func(path.Stream) bool { return true }}, fault.Device, "no probe crossed"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -300,6 +300,18 @@ func TestASetUpThatNeverWorkedEndsTheRun(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAStepCanShowThatTheLabLacksSomething(t *testing.T) {
+	b := newBench(t, "[[case]]\nname = 'a'\n[[case]]\nname = 'b'\nsteps.peer.startup = { run = 'wg', needs = 'WireGuard' }")
+	b.lab.Shell, b.options.SkipUnsupported = failing("wg"), true
+	if s := b.completes(); len(s.Skipped) != 1 || !strings.Contains(s.Skipped[0].Reason, "x.toml:5: host peer lacks WireGuard") || s.Cases[0].Delivery.Hops != 2 {
+		t.Errorf("skipped %v, delivery %+v", s.Skipped, s.Cases[0].Delivery)
+	}
+}
+
+func TestStepsOfAHostThatNoCaseHasAreRefused(t *testing.T) {
+	newBench(t, "dut.mode = 'receive'\nsteps.sink.run = 'look'").fails(fault.Input, "x.toml:2: steps.sink has no effect")
 }
 
 func TestWhatTheLabLacksIsRefusedOrLeftOut(t *testing.T) {

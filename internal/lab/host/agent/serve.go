@@ -29,6 +29,15 @@ type Service interface {
 	Reset() error
 }
 
+// Idle is a Service with no methods, for a system that lacks the real one.
+type Idle struct{}
+
+// Register implements Service.
+func (Idle) Register(*rpc.Mux) {}
+
+// Reset implements Service.
+func (Idle) Reset() error { return nil }
+
 // Options says how an agent runs.
 type Options struct {
 	// Disposable is for a host that is thrown away after its trial. It keeps no

@@ -1,0 +1,117 @@
+package load
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"twice/internal/base/clock"
+	"twice/internal/experiment"
+	"twice/internal/lab"
+	"twice/internal/lab/host"
+	"twice/internal/lab/netconf"
+	"twice/internal/lab/trace"
+	"twice/internal/lab/traffic"
+	"twice/internal/packet/frame"
+	"twice/internal/plan/device"
+	"twice/internal/trial/fate"
+)
+
+// Watch says how much of a probe's way is followed.
+type Watch int
+
+// Each includes the one before it.
+const (
+	Arrival Watch = iota
+	Links
+	Rules
+	// NAT has the rules see the probe as its flow's first packet, where the device is Twice's own.
+	NAT
+)
+
+// Trace sends single probes of a stream while hosts watch, and returns the first
+// that arrived, or else the first. It returns nil where the testers can't do that.
+func (t *Traffic) Trace(ctx context.Context, stream int, watch Watch) (_ *fate.Probe, err error) {
+	s := t.Streams[stream]
+	sender, receiver := t.Nodes.Named(s.Sender.Name), t.Nodes.Named(s.Receiver.Name)
+	if !canTrace(sender) || !canTrace(receiver) {
+		return nil, nil
+	}
+	watchers := slices.DeleteFunc(slices.Clone(t.Nodes), func(n *lab.Node) bool {
+		return n != receiver && (watch == Arrival || !canTrace(n) || n.Spec.In == "")
+	})
+	// Loads have odd ids, so the sinks count these frames apart.
+	id, first := t.id-1, fate.Probe{Path: t.Path, Stream: s, File: t.RuleFile}
+	defer func() {
+		err = errors.Join(err, lab.All(watchers, func(n *lab.Node) error {
+			_, err := trace.Stop.Call(ctx, n.Host.(host.Served).Conn(), struct{}{})
+			return err
+		}))
+	}()
+	for _, n := range watchers {
+		rules := watch >= Rules && n.Spec.Name == experiment.DUT
+		if rules {
+			in, _ := s.Through(t.Device)
+			on, off := trace.Mark(in, id)
+			if _, err := netconf.Apply(ctx, n.Host, []device.Change{on}, n.Log); err != nil {
+				return nil, err
+			}
+			defer func() {
+				_, offErr := netconf.Apply(ctx, n.Host, []device.Change{off}, n.Log)
+				err = errors.Join(err, offErr)
+			}()
+		}
+		request := trace.Request{Trial: id, Rules: rules, Forget: watch == NAT && t.Own}
+		chains, err := trace.Start.Call(ctx, n.Host.(host.Served).Conn(), request)
+		if err != nil {
+			return nil, err
+		}
+		first.Chains = append(first.Chains, chains...)
+	}
+	// Rules may pass only some flows. These are the first that Probe sent.
+	const flows = 16
+	deadline := time.Now().Add(t.Info.Timing().Patience)
+	for flow := 0; flow < min(flows, t.Streams[stream].Flows) && time.Now().Before(deadline); flow++ {
+		probe, bytes := first, frame.Sample(t.frames[stream], id, 0, flow)
+		probe.Sent, probe.Seen = frame.HeaderOf(bytes), map[string]trace.Seen{}
+		if _, err := trace.Send.Call(ctx, sender.Host.(host.Served).Conn(), trace.Probe{Port: sender.Spec.Port, Frame: bytes}); err != nil {
+			return nil, err
+		}
+		if err := follow(ctx, &probe, watchers, deadline); err != nil || probe.Delivery() != nil {
+			return &probe, err
+		}
+		if flow == 0 {
+			first = probe
+		}
+	}
+	return &first, nil
+}
+
+func canTrace(n *lab.Node) bool {
+	_, served := n.Host.(host.Served)
+	return served && n.Host.Info().System == device.Linux && !n.Spec.Outside() && !traffic.OwnsPort(n.Spec)
+}
+
+// follow gathers what the hosts see of a probe, until it has ended. It then asks
+// once more, as an earlier host may have been read before the probe came by.
+func follow(ctx context.Context, p *fate.Probe, watchers lab.Nodes, deadline time.Time) error {
+	for pause, ended := time.Duration(0), false; ; pause = 2*pause + 200*time.Microsecond {
+		for _, n := range watchers {
+			more, err := trace.Read.Call(ctx, n.Host.(host.Served).Conn(), struct{}{})
+			if err != nil {
+				return err
+			}
+			seen := p.Seen[n.Spec.Name]
+			p.Seen[n.Spec.Name] = trace.Seen{Sightings: append(seen.Sightings, more.Sightings...), Steps: append(seen.Steps, more.Steps...)}
+		}
+		if ended {
+			return nil
+		}
+		if ended = p.Ended() || time.Now().After(deadline); !ended {
+			if err := clock.Sleep(ctx, min(pause, time.Until(deadline))); err != nil {
+				return err
+			}
+		}
+	}
+}

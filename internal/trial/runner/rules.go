@@ -1,0 +1,43 @@
+package runner
+
+import (
+	"twice/internal/base/fault"
+	"twice/internal/experiment"
+	"twice/internal/plan/rulefile"
+)
+
+// ruleFile returns a case's, or nil. It is read once, so that an edit during the
+// run changes nothing.
+func (r *Runner) ruleFile(c *experiment.Case) (f *rulefile.File, err error) {
+	name := c.Device.Ruleset
+	if name == "" || r.ruleFiles[name] != nil {
+		return r.ruleFiles[name], nil
+	}
+	if f, err = rulefile.Read(name, r.Experiment.Relative); err != nil {
+		return nil, err
+	}
+	for _, include := range f.Missing {
+		if include.Pattern || !r.info.Own { // nft says nothing of the first, and a real host may have the second
+			r.note(include.String() + ". The device has it only if its own nft finds it.")
+		}
+	}
+	r.ruleFiles[name] = f
+	return f, nil
+}
+
+// withFirewall returns a case whose firewall is the one that its rule file is written for.
+func (r *Runner) withFirewall(c *experiment.Case) (*experiment.Case, error) {
+	f, err := r.ruleFile(c)
+	if f == nil || f.Language == "" {
+		return c, err
+	}
+	switch named := c.Device.Firewall; {
+	case named == "":
+		c = new(*c)
+		c.Device.Firewall = string(f.Language)
+	case named != string(f.Language) && (named != "iptables-legacy" || f.Language != rulefile.IPTables):
+		return c, fault.Inputf("%s is %q, and %s is written for %s; leave the key out, or give each firewall its own file in a [[case]]",
+			c.At("dut.firewall"), named, f.Name, f.Language)
+	}
+	return c, nil
+}

@@ -66,13 +66,15 @@ func TestADiskIsRebootedOverSSHAndNeverWrittenTo(t *testing.T) {
 	before := sha256.Sum256([]byte(d.ReadOne("my,disk.img")))
 	d.forwards(1, `
 dut.image = "my,disk.img"
+dut.out = "wan"
+traffic.dst = "198.51.100.7"
 [steps.dut]
 prepare = ["cat /proc/sys/kernel/random/boot_id >/var/tmp/first"]
 collect = ["{ cat /var/tmp/first /proc/sys/kernel/random/boot_id; echo $TWICE_IN $TWICE_OUT; } >$TWICE_FILES/facts"]
 `)
 	facts := strings.Fields(d.ReadOne("out/trials/*/*/files/dut/facts"))
-	if len(facts) != 4 || facts[0] == facts[1] || facts[2] != "eth1" || facts[3] != "eth2" {
-		t.Errorf("want two boot ids and the system's own names of the ports: %q", facts)
+	if len(facts) != 4 || facts[0] == facts[1] || facts[2] != "eth1" || facts[3] != "wan" {
+		t.Errorf("want two boot ids the system's own name of one port, and the case's of the other: %q", facts)
 	}
 	if sha256.Sum256([]byte(d.ReadOne("my,disk.img"))) != before {
 		t.Error("the image has changed")

@@ -3,9 +3,12 @@
 package guest
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
+	"twice/internal/results"
+	"twice/internal/summary"
 	"twice/internal/testenv"
 	"twice/internal/testenv/desk"
 )
@@ -89,4 +92,44 @@ mode = "bridge"
 firewall = "iptables-legacy"
 rules = 5
 `)
+}
+
+func TestAGuestHasTheUsersPortsAndAPeer(t *testing.T) {
+	d := newRig(t)
+	d.Write("rules.nft", `table ip f {
+ chain c {
+  type filter hook forward priority 0; policy drop;
+  iif eth9 drop
+  iif lan goto allowed
+ }
+ chain allowed { tcp dport 23 drop; oifname "in0" accept; }
+ chain nat { type nat hook postrouting priority srcnat; masquerade; }
+}`)
+	c := d.forwards(1, `
+traffic = { src = "192.168.1.0/24", dst = "198.51.100.7" }
+dut = { image = "6.1.deb", ruleset = "rules.nft", in = "lan", out = "in0", in_address = "192.168.1.1/24" }
+steps.peer.collect = "true"
+`).Cases[0]
+	if c.Rules == nil || c.Rules.Evaluated != 4 || c.Rules.DecidedBy.Line != 7 || *c.Delivery != (results.Delivery{Translation: "source", Hops: 2}) {
+		t.Errorf("%+v, %+v", c.Rules, c.Delivery)
+	}
+}
+
+// Twice runs inside the guest, as a local lab needs a kernel with WireGuard and IPsec for these.
+func TestEveryTunnelOfTheStudyCarriesFrames(t *testing.T) {
+	d := newRig(t)
+	testenv.Tool(t, "wg")
+	d.ends(d.run(fmt.Sprintf(`
+dut.files = %q
+measure.kind = "command"
+measure.command.run = """
+: wg ip base64 # programs that the guest must have
+$TWICE_INPUT run tunnel --rounds 1 --duration 20ms --out /tmp/out --json >$TWICE_FILES/tunnel.json && echo 1"""
+`, d.Binary())), 0)
+	s := desk.Decode[summary.Summary](t, d.ReadOne("out/trials/*/*/files/dut/tunnel.json"))
+	for name, links := range map[string]string{"routed": "in0, out0", "vxlan": "in0, tunnel0", "wireguard": "in0, tunnel0", "ipsec": "in0"} {
+		if c := s.Case(name); c == nil || c.Ledger.Received == 0 || c.Facts["links"] != links {
+			t.Errorf("%s: %+v, with %v left out", name, c, s.Skipped)
+		}
+	}
 }

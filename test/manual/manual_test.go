@@ -8,12 +8,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
 	"twice/internal/report"
+	"twice/internal/results"
 	"twice/internal/testenv"
 	"twice/internal/testenv/desk"
 )
@@ -116,6 +118,21 @@ func TestEveryReleasedFormatOpens(t *testing.T) {
 			if diff := cmp.Diff(want, kept(want, got), near); diff != "" {
 				t.Errorf("%s:\n%s", dir, diff)
 			}
+		}
+	}
+}
+
+// The first release wrote this folder, and was killed after two of its four rounds.
+func TestARunThatAReleaseLeftHalfwayResumes(t *testing.T) {
+	testenv.Root(t)
+	testenv.Tool(t, "nft")
+	d := desk.New(t)
+	d.Check(os.CopyFS(d.Path("out"), os.DirFS("testdata/format-1-killed")))
+	d.Write("x.toml", d.Read("out/inputs/experiment.toml"))
+	d.Write("rules.nft", d.Read("out/inputs/rules.nft"))
+	for _, c := range d.Start("run", "--resume", "out", "--json").Completes().Cases {
+		if !slices.Equal(c.Rounds, []int{1, 2, 3, 4}) || c.Limit != results.LimitSharedCore {
+			t.Errorf("%s has the rounds %v, and the limit %s", c.Name, c.Rounds, c.Limit)
 		}
 	}
 }

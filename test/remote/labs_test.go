@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"twice/internal/base/shell"
+	"twice/internal/results"
 	"twice/internal/testenv"
 	"twice/internal/testenv/desk"
 	"twice/internal/testenv/sshlab"
@@ -206,4 +207,22 @@ steps.source.run = ["sleep 0.5; echo >$LAB/loading; sleep 4; echo >$LAB/ending"]
 			}
 		})
 	}
+}
+
+func TestARealHostsRulesAreTracedAndItsGuardsStay(t *testing.T) {
+	t.Parallel()
+	l := sshlab.Router(t, "")
+	awaitClean := watchHosts(t, l, roles...)
+	l.Write("more.nft", "chain more {\n tcp dport 23 drop\n accept\n}")
+	l.Write("rules.nft", "table inet f {\n chain c { type filter hook forward priority 0; jump more; }\n include \"more.nft\"\n}")
+	const dut = "[dut]\nruleset = 'rules.nft'\n"
+	c := measured(t, run(l, brief+dut), 2).Cases[0]
+	if c.Rules == nil || c.Rules.Evaluated != 3 || *c.Rules.DecidedBy != (results.Rule{File: "more.nft", Line: 3, Text: "accept"}) || c.Delivery.Hops != 1 {
+		t.Errorf("%+v, %+v", c.Rules, c.Delivery)
+	}
+	for keys, words := range map[string]string{dut + "in = 'lan'": "renames no port", "dst = '192.0.2.7'": "--any-destination"} {
+		l.Check(os.RemoveAll(l.Path("out")))
+		run(l, brief+keys).Exits(2, words)
+	}
+	awaitClean()
 }

@@ -20,7 +20,7 @@ import (
 // Cases by name that no local lab runs, and those that depend on the machine.
 var (
 	never     = regexp.MustCompile(`\b(pf|ipfw|ipf|jail=true)$`)
-	sometimes = regexp.MustCompile(`^tagged$|cores=[2-8]`)
+	sometimes = regexp.MustCompile(`^(tagged|wireguard|ipsec)$|cores=[2-8]`)
 )
 
 func run(t testing.TB, name string, flags ...string) *summary.Summary {

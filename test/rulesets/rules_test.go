@@ -222,3 +222,15 @@ func TestAPeerCarriesRepliesAndConnections(t *testing.T) {
 		t.Errorf("%v, %v", *c.Median, c.Doubts)
 	}
 }
+
+func TestBlanksThatNobodySeesChangeNothing(t *testing.T) {
+	d := newDesk(t)
+	d.Write("blanks.rules", "*filter \n:FORWARD DROP [0:0]\t\n-A FORWARD -p udp -j ACCEPT \nCOMMIT \n  \n")
+	d.Write("empty.nft", " \n")
+	d.Write("x.toml", named("blanks", "dut.ruleset = 'blanks.rules'")+named("empty", "dut.ruleset = 'empty.nft'"))
+	s := d.Start("run", "x.toml", "--rounds", "1", "--duration", "10ms", "--json").Completes()
+	if by := s.Cases[0].Rules.DecidedBy; by == nil || by.Line != 3 {
+		t.Errorf("decided by %+v, want line 3", by)
+	}
+	desk.Contains(t, strings.Join(s.Notes, "\n"), "empty.nft is empty")
+}

@@ -88,5 +88,5 @@ func (i Include) String() string {
 	if i.Pattern {
 		what = "matches no file"
 	}
-	return fmt.Sprintf("%s: the include %q %s; put it beside the rule file (Twice tried %s)", i.Place, i.Name, what, wording.Series(i.Tried))
+	return fmt.Sprintf("%s: the include %q %s; put it in one of the places that Twice tried: %s", i.Place, i.Name, what, wording.Series(i.Tried))
 }

@@ -101,6 +101,7 @@ func Read(path string, name func(path string) string) (*File, error) {
 	switch {
 	case isIPTables(text):
 		f.Language = IPTables
+		text = trailingBlanks.ReplaceAllString(text, "") // which iptables refuses, and nobody sees
 	case isNFTables(text):
 		f.Language = NFTables
 	}

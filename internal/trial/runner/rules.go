@@ -1,6 +1,8 @@
 package runner
 
 import (
+	"bytes"
+
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
 	"twice/internal/plan/rulefile"
@@ -20,6 +22,9 @@ func (r *Runner) ruleFile(c *experiment.Case) (f *rulefile.File, err error) {
 		if include.Pattern || !r.info.Own { // nft says nothing of the first, and a real host may have the second
 			r.note(include.String() + ". The device has it only if its own nft finds it.")
 		}
+	}
+	if len(bytes.TrimSpace(f.Text)) == 0 {
+		r.note(f.Name + " is empty, so its case has no firewall. If it should have rules, save it again.")
 	}
 	r.ruleFiles[name] = f
 	return f, nil

@@ -58,6 +58,12 @@ func reachesOut(script string) bool {
 		slices.ContainsFunc(sysctlWrite.FindAllStringSubmatch(script, -1), func(m []string) bool { return device.HostWide(m[1] + m[2]) })
 }
 
+// MayRemember reports whether the user has set the path up in a way that may
+// hide a token bucket or a deep queue.
+func MayRemember(c *experiment.Case) bool {
+	return c.Device.Ruleset != "" || len(c.Steps[experiment.DUT]) > 0 || len(c.Steps[experiment.Peer]) > 0
+}
+
 // HoldsState reports whether the device may keep state for each flow.
 func HoldsState(c *experiment.Case) bool {
 	d := c.Device
@@ -110,20 +116,11 @@ func partition(cases []*experiment.Case, key func(*experiment.Case) string) [][]
 	return parts
 }
 
-// Need is what one live case asks of the schedule.
-type Need struct {
-	// Drain is how long its device stays busy after the last frame was offered.
-	Drain time.Duration
-	// Unbroken is set where pauses would change the result: a rate limiter
-	// saves up while it waits.
-	Unbroken bool
-}
-
 // Turn is a time in which one case has the cores.
 type Turn struct {
-	Case     int           // index into the needs
+	Case     int           // index into the drains
 	At       time.Duration // from the start of the schedule
-	LeadIn   time.Duration // unmeasured traffic at its start, for an unbroken turn
+	LeadIn   time.Duration // unmeasured traffic at its start, for a case that is alone
 	Duration time.Duration // measured traffic
 }
 
@@ -135,18 +132,19 @@ const (
 )
 
 // Turns gives each case the same duration of traffic, in turns of about slice.
-// Every cycle of turns has a new order.
-func Turns(r *rand.Rand, needs []Need, duration, slice time.Duration) []Turn {
+// Every cycle of turns has a new order. A case's drain is how long its device
+// stays busy after the last frame was offered.
+func Turns(r *rand.Rand, drains []time.Duration, duration, slice time.Duration) []Turn {
+	if len(drains) == 1 {
+		return []Turn{{LeadIn: min(leadIn, duration), Duration: duration}}
+	}
 	cycles := int(min(max(1, duration/slice), maxTurns))
-	counts := make([]int, len(needs))
-	order := make([]int, len(needs))
-	for i, n := range needs {
+	counts := make([]int, len(drains))
+	order := make([]int, len(drains))
+	for i, drain := range drains {
 		order[i], counts[i] = i, cycles
-		if n.Drain > 0 { // a slow device takes longer turns, or it would mostly drain
-			counts[i] = int(min(max(1, duration/(5*n.Drain)), time.Duration(cycles)))
-		}
-		if n.Unbroken || len(needs) == 1 {
-			counts[i] = 1
+		if drain > 0 { // a slow device takes longer turns, or it would mostly drain
+			counts[i] = int(min(max(1, duration/(5*drain)), time.Duration(cycles)))
 		}
 	}
 	var turns []Turn
@@ -158,11 +156,8 @@ func Turns(r *rand.Rand, needs []Need, duration, slice time.Duration) []Turn {
 				continue
 			}
 			t := Turn{Case: i, At: at, Duration: duration / time.Duration(counts[i])}
-			if needs[i].Unbroken || len(needs) == 1 {
-				t.LeadIn = min(leadIn, duration)
-			}
 			turns = append(turns, t)
-			at += t.LeadIn + t.Duration + needs[i].Drain*5/4 + handover
+			at += t.Duration + drains[i]*5/4 + handover
 		}
 	}
 	return turns

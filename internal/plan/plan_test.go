@@ -90,22 +90,20 @@ func TestImagesAreInstalledOnceARound(t *testing.T) {
 
 func TestTurnsAreFairAndNeverOverlap(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		needs := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Need {
-			return Need{time.Duration(rapid.IntRange(0, 1e8).Draw(t, "drain")), rapid.Bool().Draw(t, "unbroken")}
-		}), 1, 6).Draw(t, "needs")
+		drains := rapid.SliceOfN(rapid.Map(rapid.IntRange(0, 1e8), func(n int) time.Duration { return time.Duration(n) }), 1, 6).Draw(t, "drains")
 		duration := time.Duration(rapid.IntRange(10, 100_000).Draw(t, "ms")) * time.Millisecond
-		total, turns := make([]time.Duration, len(needs)), make([]int, len(needs))
+		total, turns := make([]time.Duration, len(drains)), make([]int, len(drains))
 		var free time.Duration
-		for _, turn := range Turns(Random(1, 1), needs, duration, 20*time.Millisecond) {
+		for _, turn := range Turns(Random(1, 1), drains, duration, 20*time.Millisecond) {
 			if turn.At < free {
 				t.Fatalf("a turn starts at %v, while the last drains until %v", turn.At, free)
 			}
-			free = turn.At + turn.LeadIn + turn.Duration + needs[turn.Case].Drain
+			free = turn.At + turn.LeadIn + turn.Duration + drains[turn.Case]
 			total[turn.Case] += turn.Duration
 			turns[turn.Case]++
 		}
-		for i, n := range needs {
-			if (duration-total[i]).Abs() > time.Microsecond || n.Unbroken && turns[i] != 1 {
+		for i := range drains {
+			if (duration-total[i]).Abs() > time.Microsecond || len(drains) == 1 && turns[i] != 1 {
 				t.Fatalf("case %d has %v of %v in %d turns", i, total[i], duration, turns[i])
 			}
 		}

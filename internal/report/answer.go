@@ -62,8 +62,10 @@ func Answer(s *summary.Summary) string {
 		buts = append(buts, "the runs were not interleaved")
 	}
 	if codes := doubtCodes(s.Cases...); codes != nil {
-		if slices.ContainsFunc(s.Cases, func(c *summary.Case) bool { return c.Doubts.Has(results.FirewallLeak) }) {
-			buts = append(buts, "the firewall lets through what it should drop")
+		for _, code := range results.Codes(func(t results.Traits) bool { return t.Headline != "" }) {
+			if slices.ContainsFunc(s.Cases, func(c *summary.Case) bool { return c.Doubts.Has(code) }) {
+				buts = append(buts, code.Traits().Headline)
+			}
 		}
 		buts = append(buts, "there are doubts ("+strings.Join(codes, ", ")+")")
 	}

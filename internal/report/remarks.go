@@ -9,6 +9,7 @@ import (
 
 	"twice/internal/base/lists"
 	"twice/internal/base/wording"
+	"twice/internal/packet/frame"
 	"twice/internal/results"
 	"twice/internal/summary"
 )
@@ -148,7 +149,23 @@ func delivered(d *results.Delivery) string {
 	how := map[results.Translation]string{
 		results.Untranslated: "not translated", results.BothTranslated: "source and destination translated",
 	}[d.Translation]
-	return wording.Count(d.Hops, "hop") + ", " + cmp.Or(how, string(d.Translation)+" translated")
+	text := wording.Count(d.Hops, "hop") + ", " + cmp.Or(how, string(d.Translation)+" translated")
+	if len(d.Streams) == 0 {
+		return text
+	}
+	main := d.Streams[0]
+	if main.Inspected > 0 && main.Sound() == 0 {
+		return "every inspected frame is damaged"
+	}
+	for _, a := range []frame.Aspect{frame.Hops, frame.Source, frame.Destination} {
+		if values := main.Values(a); values[frame.Commonest(values)] < main.Sound() {
+			text += fmt.Sprintf("; %.1f%% of the frames differ in their %s", 100-100*float64(values[frame.Commonest(values)])/float64(main.Sound()), a)
+		}
+	}
+	if refused := main.Survey.Share(); refused > 0 {
+		text += fmt.Sprintf("; %.1f%% refused even at a low rate", 100*refused)
+	}
+	return text
 }
 
 func oneEach(lines []string) []remark {

@@ -25,8 +25,14 @@ type Traits struct {
 	Voids string
 	// Trips is what the gate says of such a case, or "" where it passes.
 	Trips string
+	// Headline is what an answer adds, where the doubt leaves a verdict that could mislead.
+	Headline string
 	// Lasting marks a fault of the device, which counts if any one load of a search shows it.
 	Lasting bool
+	// Relative marks one that holds only against the case's baseline.
+	Relative bool
+	// Drifts marks a disturbance that a comparison bears only if both sides shared their rounds.
+	Drifts bool
 }
 
 var traits = map[Code]Traits{}
@@ -38,13 +44,13 @@ func declare(code Code, t Traits) Code {
 
 // The doubts about a measurement.
 var (
-	BusyCPU          = declare("busy-cpu", Traits{Remedy: "stop other work on this machine, or keep it off the lab's cores"})
+	BusyCPU          = declare("busy-cpu", Traits{Remedy: "stop other work on this machine, or keep it off the lab's cores", Drifts: true})
 	ClockError       = declare("clock-error", Traits{Remedy: "put the source's and the sink's ports on one host; jitter holds as it is"})
+	DeviceMemory     = declare("device-memory", Traits{Remedy: "use a longer measure.duration, or read the rate that lasts from the kind \"forwarding\""})
 	DeviceDiscards   = declare("device-discards", Traits{Remedy: `send only what it lets pass, and the rest as a stream with expect = "drop"; for a rate limiter this is as it should be`})
 	Emulated         = declare("emulated", Traits{Remedy: "use KVM: take the accelerator out of vm.args"})
 	Erratic          = declare("erratic", Traits{Remedy: "the loss comes from stalls, not from overload; quieten the machine, or tolerate some in measure.loss"})
 	FewProbes        = declare("few-probes", Traits{Remedy: "raise measure.duration"})
-	FirewallLeak     = declare("firewall-leak", Traits{Remedy: "fix the rule set; the rate is not that of a working firewall", Trips: "let through traffic that it should drop", Lasting: true})
 	GeneratorLimited = declare("generator-limited", Traits{Remedy: "give the generator more CPUs or the device fewer, or use a faster generator"})
 	Incomplete       = declare("incomplete", Traits{Remedy: "allow it more time"})
 	NoThroughput     = declare("no-throughput", Traits{Remedy: "see the ledger for where frames are lost, or tolerate more in measure.loss"})
@@ -53,18 +59,47 @@ var (
 	NotRFC2544       = declare("not-rfc2544", Traits{Remedy: "see the limit and the other doubts, and don't quote this as an RFC 2544 figure"})
 	OpenBound        = declare("open-bound", Traits{Remedy: "read that goal's figures as at least so much"})
 	PauseFrames      = declare("pause-frames", Traits{Remedy: "turn flow control off on every port (nic.pause = false)", Lasting: true})
-	RulesNotReached  = declare("rules-not-reached", Traits{
+	SeveralModes     = declare("several-modes", Traits{Remedy: "quote both bands, not their mean; look for what differs between restarts, such as queue balance or CPU frequency"})
+	SinkDrops        = declare("sink-drops", Traits{Remedy: "give the sink more CPUs or larger rings, or run it as root so that it counts in the kernel"})
+	Stall            = declare("stall", Traits{Remedy: "find out what held up the device or the tester, and repeat the run"})
+	StateTableFull   = declare("state-table-full", Traits{Remedy: "use fewer flows, or raise the table's limit (net.netfilter.nf_conntrack_max on Linux)", Lasting: true})
+	Unconfirmed      = declare("unconfirmed", Traits{Remedy: "the device meets the goal in most loads, not in all; leave a margin, or set measure.rfc2544 = true to forgive none"})
+	UnevenQueues     = declare("uneven-queues", Traits{Remedy: queues.Remedy})
+	UnexplainedLoss  = declare("unexplained-loss", Traits{Remedy: "check cables, switches and other traffic on the path; a counters command in the lab file can add a switch"})
+	Unsettled        = declare("unsettled", Traits{Remedy: "tolerate some loss in measure.loss, or quieten the machine; loads.csv has the loads"})
+)
+
+// The doubts about which packets a number is of.
+var (
+	DamagedFrames = declare("damaged-frames", Traits{
+		Remedy: "mend what the device does to the frames; a capture on the sink's port shows them",
+		Voids:  "frames arrive that a host would discard", Trips: "delivers damaged frames", Lasting: true,
+	})
+	DifferentDelivery = declare("different-delivery", Traits{
+		Remedy:   "make both do the same job; if the difference is meant, the gate passes it with --allow different-delivery",
+		Headline: "frames are not delivered as the baseline delivers them",
+		Trips:    "does not deliver as its baseline does", Relative: true,
+	})
+	Duplicates = declare("duplicates", Traits{
+		Remedy: "look for a loop, a mirror or a rule that copies frames",
+		Voids:  "the device also spends its time on copies", Trips: "delivers frames more than once", Lasting: true,
+	})
+	FirewallLeak = declare("firewall-leak", Traits{
+		Remedy:   "fix the rule set; the rate is not that of a working firewall",
+		Headline: "the firewall lets through what it should drop", Trips: "let through traffic that it should drop", Lasting: true,
+	})
+	NegativeLedger = declare("negative-ledger", Traits{
+		Remedy: "keep other traffic off the path, and look for what copies frames",
+		Voids:  "more frames were counted than were offered",
+	})
+	OverBlocking = declare("over-blocking", Traits{
+		Remedy: `mend the rules, or send what they are meant to block as a stream with expect = "drop"`,
+		Voids:  "the device refuses traffic that should pass", Trips: "refuses traffic that its baseline passes", Relative: true,
+	})
+	RulesNotReached = declare("rules-not-reached", Traits{
 		Remedy: "set dut.in and dut.out to the ports that the traffic should cross",
 		Voids:  "the traffic never reached the rules that it is meant to measure", Trips: "never reached its rules", Lasting: true,
 	})
-	SeveralModes    = declare("several-modes", Traits{Remedy: "quote both bands, not their mean; look for what differs between restarts, such as queue balance or CPU frequency"})
-	SinkDrops       = declare("sink-drops", Traits{Remedy: "give the sink more CPUs or larger rings, or run it as root so that it counts in the kernel"})
-	Stall           = declare("stall", Traits{Remedy: "find out what held up the device or the tester, and repeat the run"})
-	StateTableFull  = declare("state-table-full", Traits{Remedy: "use fewer flows, or raise the table's limit (net.netfilter.nf_conntrack_max on Linux)", Lasting: true})
-	Unconfirmed     = declare("unconfirmed", Traits{Remedy: "the device meets the goal in most loads, not in all; leave a margin, or set measure.rfc2544 = true to forgive none"})
-	UnevenQueues    = declare("uneven-queues", Traits{Remedy: queues.Remedy})
-	UnexplainedLoss = declare("unexplained-loss", Traits{Remedy: "check cables, switches and other traffic on the path; a counters command in the lab file can add a switch"})
-	Unsettled       = declare("unsettled", Traits{Remedy: "tolerate some loss in measure.loss, or quieten the machine; loads.csv has the loads"})
 )
 
 // The doubts about other tools' output.
@@ -109,6 +144,11 @@ func (ds *Doubts) Merge(more ...Doubt) {
 // Has reports whether a code is among them.
 func (ds Doubts) Has(code Code) bool {
 	return slices.ContainsFunc(ds, func(d Doubt) bool { return d.Code == code })
+}
+
+// Drifting reports whether one of them is a disturbance that drifts.
+func (ds Doubts) Drifting() bool {
+	return slices.ContainsFunc(ds, func(d Doubt) bool { return d.Code.Traits().Drifts })
 }
 
 // Voiding returns the first doubt that voids a verdict, or nil.

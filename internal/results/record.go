@@ -77,7 +77,7 @@ type Trial struct {
 	Streams []Stream `json:"streams,omitempty"` // where there are several
 	Slices  []Slice  `json:"slices,omitempty"`
 	Curves  []Curve  `json:"curves,omitempty"`
-	// What a probe showed, where it could be traced.
+	// Delivery comes from the measured frames, and Rules from a traced probe.
 	Delivery *Delivery `json:"delivery,omitempty"`
 	Rules    *Rules    `json:"rules,omitempty"`
 	// Counters has the change of each host's counters over the measured traffic.
@@ -91,23 +91,6 @@ type Trial struct {
 const (
 	FactMode = "mode"
 	FactPath = "path"
-)
-
-// Delivery is the shape in which frames arrived.
-type Delivery struct {
-	Translation Translation `json:"translation"`
-	Hops        int         `json:"hops"` // the fall in TTL
-}
-
-// Translation says at which ends the address or the port was changed.
-type Translation string
-
-// The translations.
-const (
-	Untranslated          Translation = "none"
-	SourceTranslated      Translation = "source"
-	DestinationTranslated Translation = "destination"
-	BothTranslated        Translation = "both"
 )
 
 // Rules is what the user's rule file did with a probe.
@@ -154,6 +137,9 @@ type Ledger struct {
 	Foreign int64 `json:"foreign,omitempty"`
 	Late    int64 `json:"late,omitempty"`
 }
+
+// Slack is how many frames may go unexplained, as counters are not all read at one moment.
+func (l Ledger) Slack() int64 { return l.Offered / 10_000 }
 
 // Add adds the counts of other to l.
 func (l *Ledger) Add(other Ledger) {

@@ -38,12 +38,20 @@ func Of(m results.Manifest, trials []*results.Trial) *Summary {
 // Sample is what one case gave in one round.
 type Sample struct {
 	results.Metric
-	Limit  results.Limit  `json:"limit,omitempty"`
-	Doubts results.Doubts `json:"doubts,omitempty"`
+	Limit    results.Limit     `json:"limit,omitempty"`
+	Doubts   results.Doubts    `json:"doubts,omitempty"`
+	Delivery *results.Delivery `json:"delivery,omitempty"`
 }
 
 // SampleOf returns that of a trial which did not fail.
-func SampleOf(t *results.Trial) Sample { return Sample{t.Metrics[0], t.Limit, t.Doubts} }
+func SampleOf(t *results.Trial) Sample {
+	s := Sample{t.Metrics[0], t.Limit, slices.Clip(t.Doubts), t.Delivery}
+	// This is judged here, so that it also holds for older folders.
+	if l := t.Ledger; l != nil && -l.Unexplained > l.Slack() {
+		s.Doubts.Raise(results.NegativeLedger, "the ledger has %d frames more than the %d offered", -l.Unexplained, l.Offered)
+	}
+	return s
+}
 
 // Gather summarizes a case's samples, which are given by round, for a search
 // that compares cases of its own choice.

@@ -53,6 +53,10 @@ func place[T any](list *[]T, match func(T) bool, fresh func() T) int {
 func (g *gatherer) addSample(round, sitting int, s Sample, further ...results.Metric) {
 	g.done[round] = true
 	g.limits[s.Limit]++
+	if d := s.Delivery; d != nil {
+		g.Delivery = cmp.Or(g.Delivery, &results.Delivery{Translation: d.Translation, Hops: d.Hops})
+		g.Delivery.Add(d.Streams...)
+	}
 	for _, m := range append([]results.Metric{s.Metric}, further...) {
 		i := place(&g.metrics, func(x *Metric) bool { return x.Metric == m.Name },
 			func() *Metric { return &Metric{Metric: m.Name, Unit: m.Unit, Better: m.Better} })
@@ -60,6 +64,7 @@ func (g *gatherer) addSample(round, sitting int, s Sample, further ...results.Me
 		x.Samples = append(x.Samples, m.Value)
 		x.Rounds = append(x.Rounds, round)
 		x.sittings = append(x.sittings, sitting)
+		x.disturbed = append(x.disturbed, s.Doubts.Drifting())
 	}
 	g.Doubts.Merge(s.Doubts...)
 	for i, d := range s.Doubts {
@@ -71,7 +76,7 @@ func (g *gatherer) addSample(round, sitting int, s Sample, further ...results.Me
 
 func (g *gatherer) add(t *results.Trial) {
 	g.addSample(t.Round, t.Sitting, SampleOf(t), t.Metrics[1:]...)
-	g.Delivery, g.Rules = cmp.Or(g.Delivery, t.Delivery), cmp.Or(g.Rules, t.Rules)
+	g.Rules = cmp.Or(g.Rules, t.Rules)
 	if t.Ledger != nil {
 		if g.Ledger == nil {
 			g.Ledger = &results.Ledger{}

@@ -91,7 +91,33 @@ type Metric struct {
 	High    *float64       `json:"high"`
 	Versus  *Comparison    `json:"versus_baseline,omitempty"`
 
-	sittings []int // of each sample
+	// Of each sample:
+	sittings  []int
+	disturbed []bool
+}
+
+// Disturbed reports whether other work slowed the trial of a sample.
+func (m *Metric) Disturbed(sample int) bool { return sample < len(m.disturbed) && m.disturbed[sample] }
+
+// calm returns the samples of the other trials.
+func (m *Metric) calm() (samples []float64) {
+	for i, x := range m.Samples {
+		if !m.Disturbed(i) {
+			samples = append(samples, x)
+		}
+	}
+	return samples
+}
+
+// Swamped reports whether too few samples are left without the disturbed ones.
+func (m *Metric) Swamped() bool {
+	calm := len(m.calm())
+	return calm < len(m.Samples) && (calm < 2 || 2*calm < len(m.Samples))
+}
+
+// Alike reports whether two metrics measure the same thing in the same unit.
+func (m *Metric) Alike(other *Metric) bool {
+	return m.Metric == other.Metric && m.Unit == other.Unit && m.Better == other.Better
 }
 
 // Verdict is the outcome of a comparison.

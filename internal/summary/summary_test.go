@@ -214,7 +214,7 @@ func simulate(seed uint64, cases int, cost, precision float64) *Summary {
 	var trials []*results.Trial
 	for round := 1; round <= rounds; round++ {
 		frames := make([]float64, cases)
-		for _, turn := range plan.Turns(plan.Random(seed, round), make([]plan.Need, cases), time.Second, 10*time.Millisecond) {
+		for _, turn := range plan.Turns(plan.Random(seed, round), make([]time.Duration, cases), time.Second, 10*time.Millisecond) {
 			frames[turn.Case] += m.speed(turn.Duration) * turn.Duration.Seconds()
 		}
 		frames[cases-1] *= 1 - cost

@@ -39,6 +39,7 @@ func (r rule) compareCases(base, c *Case) {
 		r.paired = false
 		c.Doubts.Raise(results.NotInterleaved, "the case and its baseline were measured at different times, so drift may pose as a change")
 	}
+	c.Doubts.Merge(Contrast(base, c)...)
 	c.Versus = r.compare(base, c, &base.Metric, &c.Metric)
 	c.Versus.Functions = profileChange(base.Profile, c.Profile)
 
@@ -46,7 +47,7 @@ func (r rule) compareCases(base, c *Case) {
 	judged := slices.DeleteFunc(slices.Clone(c.Metrics), func(m *Metric) bool { return m.Better == "" })
 	r.comparisons *= len(judged)
 	for _, m := range judged {
-		if i := slices.IndexFunc(base.Metrics, func(x *Metric) bool { return x.Metric == m.Metric }); i >= 0 {
+		if i := slices.IndexFunc(base.Metrics, m.Alike); i >= 0 {
 			m.Versus = r.compare(base, c, base.Metrics[i], m)
 		}
 	}
@@ -63,7 +64,12 @@ type change struct {
 
 func (r rule) compare(baseCase, c *Case, base, m *Metric) *Comparison {
 	v := &Comparison{Name: baseCase.Name, Verdict: Unclear}
-	defer heedDoubts(v, baseCase, c)
+	if len(base.Samples) > 0 && len(m.Samples) > 0 && (base.Unit != m.Unit || base.Better != m.Better) {
+		v.Settle = fmt.Sprintf("one measures %s in %s and the other %s in %s, so neither is faster; compare cases that measure the same",
+			base.Metric, base.Unit, m.Metric, m.Unit)
+		return v
+	}
+	defer v.heedDoubts(baseCase, c, r.paired)
 	ch := r.estimate(base, m)
 	if ch.estimated && !ch.absolute {
 		v.Percent = new(100 * ch.mid)
@@ -95,13 +101,34 @@ func (r rule) compare(baseCase, c *Case, base, m *Metric) *Comparison {
 	return v
 }
 
-// heedDoubts withdraws a verdict on numbers that are about the wrong packets.
-func heedDoubts(v *Comparison, cases ...*Case) {
-	for _, c := range cases {
-		if d := c.Doubts.Voiding(); d != nil {
-			v.Verdict, v.Bound = Unclear, ""
-			v.Settle = fmt.Sprintf("in %q %s (%s); %s", c.Name, d.Code.Traits().Voids, d.Code, d.Remedy)
+// Heed withdraws a verdict between two cases that shared no rounds, where their
+// limits or their doubts call for that.
+func (v *Comparison) Heed(base, c *Case) {
+	if results.Limited(c.Unit) {
+		heedLimits(v, base.Limit, c.Limit)
+	}
+	v.heedDoubts(base, c, false)
+}
+
+// heedDoubts withdraws a verdict on numbers that are about the wrong packets, or
+// that other work lowered on one side alone.
+func (v *Comparison) heedDoubts(base, c *Case, paired bool) {
+	withdraw := func(c *Case, why string, d results.Doubt) {
+		v.Verdict, v.Bound = Unclear, ""
+		v.Settle = fmt.Sprintf("in %q %s (%s); %s", c.Name, why, d.Code, d.Remedy)
+	}
+	for _, side := range []*Case{base, c} {
+		for _, d := range side.Doubts {
+			if d.Code.Traits().Drifts && !paired && side.Swamped() {
+				withdraw(side, "too few trials were undisturbed", d)
+			}
 		}
+		if d := side.Doubts.Voiding(); d != nil {
+			withdraw(side, d.Code.Traits().Voids, *d)
+		}
+	}
+	if d := Contrast(base, c).Voiding(); d != nil {
+		withdraw(c, d.Code.Traits().Voids, *d)
 	}
 }
 
@@ -109,6 +136,8 @@ func (r rule) estimate(base, m *Metric) change {
 	before, after := base.Samples, m.Samples
 	if r.paired {
 		before, after = pairs(base, m)
+	} else if !base.Swamped() && !m.Swamped() {
+		before, after = base.calm(), m.calm()
 	}
 	if len(before) == 0 || len(after) == 0 {
 		return change{}
@@ -183,9 +212,13 @@ func settle(ch change, margin float64) string {
 // heedLimits withdraws a verdict on rates that are not the device's own.
 func heedLimits(v *Comparison, base, limit results.Limit) {
 	exact := func(l results.Limit) bool { return l == results.LimitDUT || l == "" }
+	// Under a known limit the device carried that rate, doing the same work on the same core.
+	bounds := func(l results.Limit) bool { return l != results.LimitUnknown }
 	switch {
 	case exact(base) && exact(limit), base == results.LimitSharedCore && limit == base:
-	case exact(base) && v.Verdict == Faster, exact(limit) && v.Verdict == Slower:
+	case base == results.LimitSharedCore || limit == results.LimitSharedCore:
+		v.Verdict, v.Settle = Unclear, unbound[results.LimitSharedCore]
+	case exact(base) && bounds(limit) && v.Verdict == Faster, exact(limit) && bounds(base) && v.Verdict == Slower:
 		v.Bound = "at least"
 	default:
 		held := limit
@@ -205,7 +238,7 @@ var unbound = map[results.Limit]string{
 	results.LimitLink:       "the link was full, so the device may be able to do more; use smaller frames or a faster link",
 	results.LimitPeer:       "another host on the path held the rate down, not the device; use a faster peer",
 	results.LimitRate:       `the device carried all that was asked for; raise traffic.rate, or set it to "max"`,
-	results.LimitSharedCore: "a rate on a shared core can't be compared with one under another limit; run as root on two cores",
+	results.LimitSharedCore: "a rate on a shared core can't be compared with one under another limit; run as root on two cores, and leave GRO on",
 }
 
 // RoundsFor returns the rounds that bring every comparison's half-width, or

@@ -49,6 +49,7 @@ type Trial struct {
 	mu         sync.Mutex
 	logs       []*logFile
 	configured lab.Nodes
+	loads      []*load.Load // that were measured
 }
 
 // SetUpError marks a failure that would come again in every round.
@@ -92,7 +93,7 @@ func (g Group) Run(ctx context.Context) error {
 		}
 	}
 	live := slices.Clone(g.Trials)
-	for _, run := range []stage{each(g.setUp), warmUp, g.runPhase, g.lookInto, each(collect)} {
+	for _, run := range []stage{each(g.setUp), warmUp, g.runPhase, checkDelivery, g.lookInto, each(collect)} {
 		err := run(ctx, live)
 		for _, t := range live {
 			t.fail(err)
@@ -226,7 +227,7 @@ func (t *Trial) keep(found *measure.Result) error {
 	r := t.Record
 	r.Seconds, r.Metrics, r.Limit, r.Curves = found.Seconds, found.Metrics, found.Limit, found.Curves
 	r.Ledger, r.Streams, r.Slices, r.Counters = found.Ledger, found.ByStream, found.Slices, found.Counters
-	r.Doubts = append(r.Doubts, found.Doubts...)
+	r.Doubts, t.loads = append(r.Doubts, found.Doubts...), found.Loads
 	maps.Copy(r.Facts, found.Facts)
 	t.Notes = append(t.Notes, found.Notes...)
 	for name, text := range found.Files {

@@ -80,6 +80,7 @@ func (s *search) common(ends, c comparison) *Result {
 		}
 		r.Doubts.Merge(side.Doubts...)
 	}
+	r.Doubts.Merge(summary.Contrast(c.before, c.after)...)
 	return r
 }
 

@@ -111,12 +111,14 @@ func settingText(v any) string {
 }
 
 func casePoint(c *summary.Case, key string, factors map[int]float64) Point {
-	samples := slices.Clone(c.Samples)
-	for i := range samples {
-		samples[i] /= cmp.Or(factors[c.Rounds[i]], 1)
+	var samples []float64
+	for i, x := range c.Samples {
+		if !c.Disturbed(i) || c.Swamped() {
+			samples = append(samples, x/cmp.Or(factors[c.Rounds[i]], 1))
+		}
 	}
 	p := NewPoint(settingText(c.Settings[key]), samples)
-	p.Limit, p.Doubts = c.Limit, c.Doubts
+	p.Limit, p.Doubts, p.measured = c.Limit, c.Doubts, c
 	if at, ok := c.Settings[PositionKey].(float64); ok {
 		p.Position = new(int64(at))
 	} else if key == RevisionKey {

@@ -8,6 +8,7 @@ import (
 
 	"twice/internal/base/stats"
 	"twice/internal/results"
+	"twice/internal/summary"
 )
 
 // Report is the result of 'twice trend'.
@@ -43,6 +44,8 @@ type Point struct {
 	Position *int64          `json:"position,omitempty"`
 	Limit    results.Limit   `json:"limit,omitempty"`
 	Doubts   []results.Doubt `json:"doubts,omitempty"`
+
+	measured *summary.Case // where it comes from a results folder
 }
 
 // NewPoint describes a revision's samples, of which there must be one or more.
@@ -83,7 +86,9 @@ type Change struct {
 	From     float64  `json:"from"`
 	To       float64  `json:"to"`
 	Kind     Kind     `json:"kind"`
-	Verdict  string   `json:"verdict"` // "faster" (better) or "slower"
+	Verdict  string   `json:"verdict"` // "faster" (better), "slower" or "unclear"
+	// Settle says why a limit or a doubt leaves it unclear.
+	Settle string `json:"settle,omitempty"`
 	// Confirmed is set where no revision lies between the two, so After is the cause.
 	Confirmed bool `json:"confirmed"`
 	// Doubts has the doubts' codes of the two revisions, and limits that were not the device's.
@@ -152,6 +157,14 @@ func (s *Series) change(f *fit, i int) Change {
 		}
 		if p.Limit != "" && p.Limit != results.LimitDUT {
 			c.Doubts = append(c.Doubts, "limit: "+string(p.Limit))
+		}
+	}
+	if before.measured != nil && after.measured != nil {
+		v := summary.Comparison{Verdict: summary.Verdict(c.Verdict)}
+		v.Heed(before.measured, after.measured)
+		c.Verdict, c.Settle = string(v.Verdict), v.Settle
+		for _, d := range summary.Contrast(before.measured, after.measured) {
+			c.Doubts = append(c.Doubts, string(d.Code))
 		}
 	}
 	slices.Sort(c.Doubts)

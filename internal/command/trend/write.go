@@ -69,9 +69,14 @@ func (s *Series) table() [][]string {
 
 // Answer gives a series' result in a sentence or two.
 func (s *Series) Answer() string {
+	const unclear Kind = "unclear"
 	n := map[Kind]int{}
 	var largest *Change
 	for i, c := range s.Changes {
+		if c.Settle != "" {
+			n[unclear]++
+			continue
+		}
 		n[c.Kind]++
 		if c.Kind == Step && c.Percent != nil && (largest == nil || math.Abs(*c.Percent) > math.Abs(*largest.Percent)) {
 			largest = &s.Changes[i]
@@ -84,7 +89,7 @@ func (s *Series) Answer() string {
 	for _, k := range []struct {
 		kind Kind
 		noun string
-	}{{Dip, "one-revision dip"}, {Spike, "one-revision spike"}, {Tentative, "tentative change"}} {
+	}{{Dip, "one-revision dip"}, {Spike, "one-revision spike"}, {Tentative, "tentative change"}, {unclear, "unclear change"}} {
 		if n[k.kind] > 0 {
 			parts = append(parts, wording.Count(n[k.kind], k.noun))
 		}
@@ -104,6 +109,11 @@ func (s *Series) remarks() []string {
 	var lines []string
 	if s.Note != "" {
 		lines = append(lines, s.Note)
+	}
+	for _, c := range s.Changes {
+		if c.Settle != "" {
+			lines = append(lines, fmt.Sprintf("The change at %s is unclear: %s.", c.After, c.Settle))
+		}
 	}
 	var said lists.Groups[string, string]
 	for _, p := range s.Points {

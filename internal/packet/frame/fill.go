@@ -17,7 +17,7 @@ func (w *Writer) Fill(b []byte, stride int, lengths []uint16) {
 }
 
 // Edition changes whenever a frame to come may differ from the last in more than
-// its flow. It is 0 for a mix of sizes.
+// its flow and number. It is 0 for a mix of sizes.
 func (w *Writer) Edition() uint64 {
 	if len(w.templates) > 1 {
 		return 0
@@ -45,6 +45,7 @@ type stretch struct {
 	frames int
 	// The ports follow the destination address, so rest has all three.
 	src, rest growing[uint64]
+	seq       uint32 // grows by one
 	// Sums have their bytes swapped. They add up alike, and are stored without a swap.
 	network, transport growing[uint32]
 }
@@ -66,28 +67,41 @@ func (w *Writer) take(most int) stretch {
 	for field := range w.spans {
 		w.offsets[field] = w.spans[field].advance(w.offsets[field], n)
 	}
+	seq := w.lap + w.next - w.left
 	w.left -= n
 	rest := func(v *[fields]uint64) uint64 { return v[dstAddr]<<32 | v[srcPort]<<16 | v[dstPort] }
-	swapped := func(sum uint64) uint32 { return uint32(bits.ReverseBytes16(fold(sum))) }
 	addresses, growth := first[srcAddr]+first[dstAddr], step[srcAddr]+step[dstAddr]
 	return stretch{
-		frames: int(n), src: growing[uint64]{first[srcAddr], step[srcAddr]}, rest: growing[uint64]{rest(&first), rest(&step)},
-		network:   growing[uint32]{swapped(addresses), swapped(growth)},
-		transport: growing[uint32]{swapped(addresses + first[srcPort] + first[dstPort]), swapped(growth + step[srcPort] + step[dstPort])},
+		frames: int(n), seq: uint32(seq),
+		src: growing[uint64]{first[srcAddr], step[srcAddr]}, rest: growing[uint64]{rest(&first), rest(&step)},
+		network: growing[uint32]{swapped(addresses), swapped(growth)},
+		transport: growing[uint32]{
+			swapped(addresses + first[srcPort] + first[dstPort] + seq),
+			swapped(growth + step[srcPort] + step[dstPort] + 1),
+		},
 	}
 }
 
-// places says where a frame's varying fields are.
+func swapped(sum uint64) uint32 { return uint32(bits.ReverseBytes16(fold(sum))) }
+
+// renumber gives a stretch of one frame another Seq.
+func (s *stretch) renumber(seq uint32) {
+	s.transport.first += swapped(uint64(^s.seq) + uint64(seq))
+	s.seq = seq
+}
+
+// places says where a frame's varying fields are. seq counts from byte 32.
 type places struct {
-	src, rest, transport uint8
-	network              uint8  // for IPv6 the same as transport, which is written after it
-	zero                 uint16 // how the transport writes a checksum of 0
+	src, rest, seq, transport uint8
+	network                   uint8  // for IPv6 the same as transport, which is written after it
+	zero                      uint16 // how the transport writes a checksum of 0
 }
 
 // The masks change no offset, but spare the bounds checks.
-func (p places) setFlow(head *Head, src, rest uint64) {
+func (p places) setFlow(head *Head, src, rest uint64, seq uint32) {
 	be.PutUint32(head[p.src&63:][:4], uint32(src))
 	be.PutUint64(head[p.rest&63:][:8], rest)
+	be.PutUint32(head[32:][p.seq&63:][:4], seq)
 }
 
 func (p places) setSums(head *Head, network, transport uint32) {
@@ -107,7 +121,7 @@ func (w *Writer) write(b []byte, stride int, lengths []uint16, s stretch) {
 		if lengths[i] = t.length; t.length > 64 { // else spare the second cache line
 			*(*[32]byte)(head[64:]) = t.second
 		}
-		w.places.setFlow(head, src, rest)
+		w.places.setFlow(head, src, rest, s.seq+uint32(i))
 		w.places.setSums(head, network+uint32(t.network), transport+uint32(t.transport))
 		src, rest, network, transport = src+s.src.step, rest+s.rest.step, network+s.network.step, transport+s.transport.step
 		if w.size++; w.size == len(w.templates) {
@@ -118,9 +132,9 @@ func (w *Writer) write(b []byte, stride int, lengths []uint16, s stretch) {
 
 func rewrite(b []byte, stride int, s stretch, p places) {
 	src, rest, network, transport := s.src.first, s.rest.first, s.network.first, s.transport.first
-	for at := 0; at < len(b); at += stride {
+	for at, seq := 0, s.seq; at < len(b); at, seq = at+stride, seq+1 {
 		head := headAt(b, at)
-		p.setFlow(head, src, rest)
+		p.setFlow(head, src, rest, seq)
 		p.setSums(head, network, transport)
 		src, rest, network, transport = src+s.src.step, rest+s.rest.step, network+s.network.step, transport+s.transport.step
 	}

@@ -58,7 +58,7 @@ func TestExactlyTheFlowsAskedFor(t *testing.T) {
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		s, parts := randomStream(random), 1+random.IntN(3)
-		seen := map[porttest.Flow]bool{}
+		seen, numbers := map[porttest.Flow]bool{}, map[uint32]bool{}
 		for pass, writers := 0, make([]*frame.Writer, parts); pass < 3; pass++ {
 			again := map[porttest.Flow]bool{}
 			for part := range writers {
@@ -70,8 +70,10 @@ func TestExactlyTheFlowsAskedFor(t *testing.T) {
 					d := porttest.Decode(t, b)
 					d.Belongs(t, s)
 					seen[d.Flow], again[d.Flow] = true, true
-					if m, ok := frame.Parse(b); !ok || m != (frame.Marker{Trial: 42, Slice: uint16(pass), Stream: s.ID}) {
+					if m, ok := frame.Parse(b); !ok || numbers[m.Seq] || m != (frame.Marker{Trial: 42, Slice: uint16(pass), Stream: s.ID, Flags: frame.Numbered, Seq: m.Seq}) {
 						t.Fatalf("seed %d: marker %+v", seed, m)
+					} else if numbers[m.Seq] = true; porttest.Decode(t, frame.Sample(s, 0, 0, int(m.Seq))).Flow != d.Flow {
+						t.Fatalf("seed %d: number %d is not that of %v", seed, m.Seq, d.Flow)
 					}
 				})
 			}
@@ -113,13 +115,12 @@ func TestPrefixesVaryFromTheStartAndSpareTheirEnds(t *testing.T) {
 	}
 }
 
-// One port through all its values takes the checksum through all of its.
+// The frames' numbers take the checksum through all its values.
 func TestEveryChecksumValue(t *testing.T) {
 	for _, s := range porttest.Kinds()[:4] {
-		s.Src, s.Dst = netip.PrefixFrom(s.Src.Addr(), s.Src.Addr().BitLen()), netip.PrefixFrom(s.Dst.Addr(), s.Dst.Addr().BitLen())
-		s.SrcPort, s.DstPort, s.Flows = [2]uint16{1, 65535}, [2]uint16{9, 9}, 65535
+		s.Flows = 1
 		sums := map[uint16]bool{}
-		write(frame.NewWriter(s, 0, 0, 1), s.Flows, rand.New(rand.NewPCG(1, 0)), func(b []byte) { sums[porttest.Decode(t, b).Checksum] = true })
+		write(frame.NewWriter(s, 0, 0, 1), 65535, rand.New(rand.NewPCG(1, 0)), func(b []byte) { sums[porttest.Decode(t, b).Checksum] = true })
 		if len(sums) != 65535 || sums[0] != s.TCP || sums[0xffff] == s.TCP {
 			t.Errorf("%+v: %d checksums; 0: %v, 0xffff: %v", s, len(sums), sums[0], sums[0xffff])
 		}
@@ -151,10 +152,10 @@ func TestProbeTakesTheNextFramesPlace(t *testing.T) {
 		w := frame.NewWriter(s, 3, 0, 1)
 		var b frame.Head
 		probe := b[:w.Probe(&b, 0xdeadbeef)]
-		if m, _ := frame.Parse(probe); !m.Probe || m.Seq != 0xdeadbeef || porttest.Decode(t, probe).Flow != porttest.Decode(t, frame.Sample(s, 3, 0, 0)).Flow {
+		if m, _ := frame.Parse(probe); m.Flags&frame.Probe == 0 || m.Seq != 0xdeadbeef || porttest.Decode(t, probe).Flow != porttest.Decode(t, frame.Sample(s, 3, 0, 0)).Flow {
 			t.Errorf("probe %x has marker %+v", probe, m)
 		}
-		if next := b[:w.Next(&b)]; !bytes.Equal(next, frame.Sample(s, 3, 0, 1)) {
+		if next := b[:w.Next(&b)]; porttest.Decode(t, next).Flow != porttest.Decode(t, frame.Sample(s, 3, 0, 1)).Flow {
 			t.Errorf("after the probe came %x", next)
 		}
 	}

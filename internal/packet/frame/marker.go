@@ -14,11 +14,30 @@ const (
 	TrialAt   = 4  // 4 bytes
 	SliceAt   = 8  // 2 bytes
 	StreamAt  = 10 // 1 byte
-	ProbeAt   = 11 // 1 byte: 1 in a latency probe, else 0
-	SeqAt     = 12 // 4 bytes: the probe's number
+	FlagsAt   = 11 // 1 byte
+	SeqAt     = 12 // 4 bytes: the frame's number
 	MarkerLen = 16
 
 	Magic = 0xd4_54_77_32
+)
+
+// Flags say what a marker's Seq is.
+type Flags uint8
+
+const (
+	// Probe marks a latency probe, whose Seq counts the probes.
+	Probe Flags = 1 << iota
+	// Numbered promises that no recent frame of the stream had these flags and this Seq.
+	// Unless the frame is a probe, Seq modulo the stream's flows is its flow.
+	Numbered
+	// InTrain shifts that number by trainBits, which give the frame's place in its train.
+	InTrain
+)
+
+const (
+	trainBits = 6
+	// MaxTrain is the most frames in a train.
+	MaxTrain = 1 << trainBits
 )
 
 // MaxTags is the most VLAN tags that a marked frame may have in its bytes.
@@ -29,7 +48,7 @@ type Marker struct {
 	Trial  uint32
 	Slice  uint16
 	Stream uint8
-	Probe  bool
+	Flags  Flags
 	Seq    uint32
 }
 
@@ -39,41 +58,58 @@ func (m Marker) put(b []byte) {
 	be.PutUint32(b[MagicAt:], Magic)
 	be.PutUint32(b[TrialAt:], m.Trial)
 	be.PutUint16(b[SliceAt:], m.Slice)
-	b[StreamAt], b[ProbeAt] = m.Stream, 0
-	if m.Probe {
-		b[ProbeAt] = 1
-	}
+	b[StreamAt], b[FlagsAt] = m.Stream, byte(m.Flags)
 	be.PutUint32(b[SeqAt:], m.Seq)
+}
+
+// flow returns which of so many flows a numbered frame belongs to.
+func (m Marker) flow(flows int) uint64 {
+	if m.Flags&InTrain != 0 {
+		m.Seq >>= trainBits
+	}
+	return uint64(m.Seq) % uint64(flows)
 }
 
 // Parse finds the marker in a frame, which may be cut off after it.
 func Parse(b []byte) (m Marker, ok bool) {
-	kind, at := network(b)
-	var proto byte
-	switch {
-	case len(b) < at+ipv4Len:
-		return m, false
-	case kind == typeIPv4 && be.Uint16(b[at+6:])&0x1fff == 0: // not a later fragment
-		proto, at = b[at+9], at+int(b[at]&15)*4
-	case kind == typeIPv6:
-		proto, at = b[at+6], at+ipv6Len
-	}
-	switch {
-	case proto == protoUDP:
-		at += udpLen
-	case proto == protoTCP && len(b) >= at+tcpLen:
-		at += int(b[at+12]>>4) * 4
-	default:
+	l, ok := layoutIn(b)
+	if !ok {
 		return m, false
 	}
-	if len(b) < at+MarkerLen || be.Uint32(b[at+MagicAt:]) != Magic {
-		return m, false
-	}
-	b = b[at:]
+	b = b[l.payload:]
 	return Marker{
 		Trial: be.Uint32(b[TrialAt:]), Slice: be.Uint16(b[SliceAt:]), Stream: b[StreamAt],
-		Probe: b[ProbeAt] != 0, Seq: be.Uint32(b[SeqAt:]),
+		Flags: Flags(b[FlagsAt]), Seq: be.Uint32(b[SeqAt:]),
 	}, true
+}
+
+// Headers returns the bytes before the marker of a frame that has one.
+func Headers(b []byte) int {
+	l, _ := layoutIn(b)
+	return l.payload
+}
+
+// layoutIn finds the headers of a marked frame.
+func layoutIn(b []byte) (l layout, ok bool) {
+	kind, at := network(b)
+	var proto byte
+	switch l.network = at; {
+	case len(b) < at+ipv4Len:
+		return l, false
+	case kind == typeIPv4 && be.Uint16(b[at+6:])&0x1fff == 0: // not a later fragment
+		proto, l.transport = b[at+9], at+int(b[at]&15)*4
+	case kind == typeIPv6:
+		proto, l.transport = b[at+6], at+ipv6Len
+	}
+	switch at = l.transport; {
+	case proto == protoUDP:
+		l.payload = at + udpLen
+	case proto == protoTCP && len(b) >= at+tcpLen:
+		l.payload = at + int(b[at+12]>>4)*4
+	default:
+		return l, false
+	}
+	return l, len(b) >= l.payload+MarkerLen && be.Uint32(b[l.payload+MagicAt:]) == Magic
 }
 
 // Header is what a router may change in a marked packet.
@@ -87,15 +123,12 @@ func ReadHeader(ip []byte) (h Header, ok bool) {
 	if len(ip) < ipv4Len+udpLen+MarkerLen {
 		return h, false
 	}
-	src, dst, ports, ttl := ip[12:16], ip[16:20], ip[ipv4Len:], ip[8]
-	if ip[0]>>4 == 6 {
-		src, dst, ports, ttl = ip[8:24], ip[24:40], ip[ipv6Len:], ip[7]
+	p := packet{b: ip, ipv4: ip[0]>>4 != 6, layout: layout{transport: ipv6Len}}
+	if p.ipv4 {
+		p.transport = ipv4Len
 	}
-	end := func(address, port []byte) netip.AddrPort {
-		a, _ := netip.AddrFromSlice(address)
-		return netip.AddrPortFrom(a, be.Uint16(port))
-	}
-	return Header{end(src, ports), end(dst, ports[2:]), int(ttl)}, true
+	src, dst := p.ends()
+	return Header{src, dst, p.ttl()}, true
 }
 
 // HeaderOf is ReadHeader for a whole frame of a Writer's.

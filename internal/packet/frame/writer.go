@@ -1,6 +1,7 @@
 package frame
 
 import (
+	"math"
 	"math/bits"
 	"slices"
 
@@ -39,6 +40,8 @@ type Writer struct {
 	marker     Marker
 	first, end uint64 // this writer's flows
 	next       uint64 // the flow at which left runs out
+	// A frame's Seq is its flow plus lap, which grows by stride with each pass.
+	lap, stride uint64
 	// Where flows and sizes would fall into step, the sizes slip by one
 	// after every so many passes over the flows.
 	passes, slipAfter uint64
@@ -49,12 +52,12 @@ type Writer struct {
 func NewWriter(s Stream, trial uint32, part, parts int) *Writer {
 	l := layoutOf(s.IP(), s.TCP, s.VLAN != 0)
 	w := &Writer{
-		space: s.space(), stream: s, layout: l, marker: Marker{Trial: trial, Stream: s.ID},
+		space: s.space(), stream: s, layout: l, marker: Marker{Trial: trial, Stream: s.ID, Flags: Numbered},
 		templates: make([]template, len(s.Sizes)),
 		ipv4:      s.IP() == 4,
 	}
 	at := uint8(l.transport)
-	w.places = places{src: at - 20, rest: at - 4, transport: at + 6, zero: 0xffff} // to UDP, 0 means no checksum
+	w.places = places{src: at - 20, rest: at - 4, seq: uint8(l.payload + SeqAt - 32), transport: at + 6, zero: 0xffff} // to UDP, 0 means no checksum
 	if s.TCP {
 		w.places.transport, w.places.zero = at+16, 0
 	}
@@ -65,8 +68,8 @@ func NewWriter(s Stream, trial uint32, part, parts int) *Writer {
 	for earlier := range part {
 		w.first += Share(flows, earlier, parts)
 	}
-	if w.first == flows { // more parts than flows
-		w.first = uint64(part) % flows
+	if w.stride = flows; uint64(parts) > flows { // parts share flows, so they must not share numbers
+		w.first, w.lap, w.stride = uint64(part)%flows, uint64(part)*flows, uint64(parts)*flows
 	}
 	w.end = w.first + max(1, Share(flows, part, parts))
 	if common := gcd(w.end-w.first, uint64(len(s.Sizes))); common > 1 {
@@ -149,9 +152,26 @@ func (w *Writer) turnIfDue() {
 	} else {
 		w.seek(w.first)
 	}
+	w.nextLap()
 	if w.passes++; w.passes == w.slipAfter {
 		w.passes, w.size = 0, (w.size+1)%len(w.templates)
 	}
+}
+
+func (w *Writer) nextLap() {
+	if w.lap += w.stride; w.lap+w.stride > math.MaxUint32 {
+		w.lap %= w.stride
+	}
+}
+
+// Skip leaves out the next n flows.
+func (w *Writer) Skip(n uint64) {
+	flow := w.next - w.left + n
+	if flow >= w.end {
+		flow = w.first + (flow-w.first)%(w.end-w.first)
+		w.nextLap()
+	}
+	w.seek(flow)
 }
 
 // Next writes the next frame and returns its length without FCS.
@@ -162,15 +182,22 @@ func (w *Writer) Next(b *Head) int {
 }
 
 // Probe is Next for a frame that is marked as latency probe number seq.
-func (w *Writer) Probe(b *Head, seq uint32) int {
+func (w *Writer) Probe(b *Head, seq uint32) int { return w.single(b, Probe|Numbered, seq) }
+
+// single is Next for a frame with flags and a Seq of its own.
+func (w *Writer) single(b *Head, flags Flags, seq uint32) int {
 	t, m := &w.templates[w.size], w.marker
-	load := *t
-	m.Probe, m.Seq = true, seq
-	*t = w.build(int(load.length), m)
-	length := w.Next(b)
-	*t = load
+	usual := *t
+	m.Flags = flags
+	*t = w.build(int(usual.length), m)
+	s := w.take(1)
+	s.renumber(seq)
+	var length [1]uint16
+	w.write(b[:], len(b), length[:], s)
+	w.turnIfDue()
+	*t = usual
 	w.edition++
-	return length
+	return int(length[0])
 }
 
 // Cut tells segmentation offload how to cut a train into frames.
@@ -185,7 +212,7 @@ func (w *Writer) Cut() Cut {
 	return Cut{w.layout.transport, w.layout.payload, int(w.templates[0].length) - w.layout.payload}
 }
 
-// Train writes n frames of the next flow as one long UDP datagram, whose
+// Train writes up to MaxTrain frames of the next flow as one long UDP datagram, whose
 // checksum covers only the pseudo-header, and returns its length. Unlike Next
 // it needs no zeros in b.
 func (w *Writer) Train(b []byte, n int) int {
@@ -193,8 +220,12 @@ func (w *Writer) Train(b []byte, n int) int {
 	length := cut.Headers + n*cut.Data
 	clear(b[:length])
 	w.Next((*Head)(b))
-	for i := 1; i < n; i++ {
-		copy(b[cut.Headers+i*cut.Data:], b[cut.Headers:][:MarkerLen])
+	const numbers = 1 << (32 - trainBits)
+	m, number := w.marker, uint64(be.Uint32(b[cut.Headers+SeqAt:]))
+	m.Flags, m.Seq = Numbered|InTrain, uint32(number%(numbers-numbers%w.stride))<<trainBits
+	for i := range n {
+		m.put(b[cut.Headers+i*cut.Data:])
+		m.Seq++
 	}
 	ip, udp, carried := b[l.network:l.transport], b[l.transport:], length-l.transport
 	addresses := ip[8:]
@@ -212,12 +243,13 @@ func (w *Writer) Train(b []byte, n int) int {
 }
 
 // Sample returns one marked frame, without FCS, of a stream that passed Check.
-// flow counts from 0, and also picks the size from a mix.
+// flow counts from 0, and also picks the size from a mix. The frame is not
+// numbered, so it may be sent again and again.
 func Sample(s Stream, trial uint32, slice uint16, flow int) []byte {
 	w := NewWriter(s, trial, 0, 1)
 	w.SetSlice(slice)
 	w.seek(uint64(flow) % w.end)
 	w.size = flow % len(s.Sizes)
 	b := make([]byte, max(len(Head{}), slices.Max(s.Sizes)))
-	return b[:w.Next((*Head)(b))]
+	return b[:w.single((*Head)(b), 0, 0)]
 }

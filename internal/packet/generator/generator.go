@@ -54,6 +54,9 @@ type Slice struct {
 	Rates []float64
 	// Count, if set, ends each stream after so many frames. Duration is then the deadline.
 	Count uint64
+	// Skip, if set, is the most flows that are left out after each frame, by
+	// chance, so that few frames can stand for many flows.
+	Skip uint64
 	// Probes is how many frames of the first stream that sends are latency
 	// probes. They are spread evenly and numbered from Seq.
 	Probes int

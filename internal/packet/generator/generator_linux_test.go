@@ -131,7 +131,7 @@ func TestTrainsArriveAsSingleFrames(t *testing.T) {
 				flows[d.Flow] = true
 				if m, ok := frame.Parse(b); !ok {
 					t.Fatalf("no marker in %x", b)
-				} else if m.Probe {
+				} else if m.Flags&frame.Probe != 0 {
 					probes++
 				}
 			}

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	trainFrames = 64
+	trainFrames = frame.MaxTrain
 	// trainBatch spreads a system call's cost over several trains.
 	trainBatch = 8 * trainFrames
 	trainBytes = 65000 // of data, so that the datagram's length fits its header

@@ -2,6 +2,7 @@ package generator
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -204,6 +205,9 @@ func (w *worker) fill(s *Slice, out *Sent, round int, elapsed time.Duration, roo
 		}
 		if b.probe = unsent > 0 && (l.left <= unsent || probeDue(s, len(out.Probes), elapsed, out.Frames[i], l.left)); b.probe {
 			n, bytes = 1, w.queue.putProbe(l.writer, s.Seq+uint32(len(out.Probes)))
+		} else if s.Skip > 0 {
+			n, bytes = 1, w.queue.put(l.writer, 1)
+			l.writer.Skip(rand.Uint64N(s.Skip + 1))
 		} else {
 			n = min(n, l.left-unsent)
 			bytes = w.queue.put(l.writer, int(n))

@@ -15,8 +15,10 @@ import (
 const (
 	skbLen         = 0
 	skbVLANPresent = 20
+	skbVLAN        = 24
 	skbData        = 76
 	skbDataEnd     = 80
+	skbSegment     = 176
 
 	tcxNext = -1
 	tcxDrop = 2
@@ -25,9 +27,17 @@ const (
 // The registers that survive a call.
 const (
 	skb    = asm.R6
-	offset = asm.R7 // in the frame; later, the cell
+	offset = asm.R7 // in the frame
+	cell   = asm.R7 // once the marker is found
 	window = asm.R8 // the frame's bytes at offset
 	lane   = asm.R9
+)
+
+// Places on the stack.
+const (
+	windowCopy = -24
+	laneNumber = -32
+	heldBytes  = -40
 )
 
 // program is the BPF version of frame.Parse and table.count.
@@ -44,13 +54,20 @@ func assemble(t *table, fd int, shared bool) asm.Instructions {
 		asm.Mov.Reg(skb, asm.R1),
 		asm.FnGetSmpProcessorId.Call(),
 		asm.And.Imm(asm.R0, int32(t.lanes-1)),
+		asm.StoreMem(asm.RFP, laneNumber, asm.R0, asm.DWord),
 		asm.Mul.Imm(asm.R0, int32(t.laneWords()*8)),
 		asm.LoadMapValue(lane, fd, uint32(t.laneAt(0)*8)),
 		asm.Add.Reg(lane, asm.R0),
 	)
 	p.findMarker()
+	p.measure()
+	p.findCell(t)
+	if t.config.Expected != nil {
+		p.refuseCopy(t, fd)
+	}
 	p.countFrame(t.config)
 	p.logProbe(t, fd)
+	p.sample(t, fd)
 	p.at("consume").emit(asm.Mov.Imm(asm.R0, tcxDrop), asm.Return())
 	if !t.config.AnyTrial {
 		p.at("late").emit(asm.Mov.Imm(asm.R1, 1))
@@ -109,51 +126,140 @@ func (p *program) findMarker() {
 	p.emit(asm.LoadMem(asm.R1, window, frame.MagicAt, asm.Word), asm.JNE.Imm32(asm.R1, wire32(frame.Magic), "foreign"))
 }
 
-func (p *program) countFrame(c Config) {
-	const cell = offset
+// What measure finds. These registers last until the first call.
+const (
+	frames = asm.R0
+	bytes  = asm.R5
+)
+
+// measure counts joined frames one by one, each with its headers.
+func (p *program) measure() {
+	p.emit(
+		asm.Mov.Imm(frames, 1),
+		asm.LoadMem(bytes, skb, skbLen, asm.Word),
+		asm.LoadMem(asm.R1, skb, skbSegment, asm.Word),
+		asm.JEq.Imm(asm.R1, 0, "trailers"),
+		asm.Sub.Reg(bytes, offset),
+		asm.Mov.Reg(frames, bytes),
+		asm.Add.Reg(frames, asm.R1),
+		asm.Sub.Imm(frames, 1),
+		asm.Div.Reg(frames, asm.R1),
+		asm.Mul.Reg(offset, frames),
+		asm.Add.Reg(bytes, offset),
+	)
+	p.at("trailers").emit(
+		// The kernel has moved the outer tag out of the frame.
+		asm.LoadMem(asm.R1, skb, skbVLANPresent, asm.Word),
+		asm.Mul.Imm(asm.R1, tagLen),
+		asm.Add.Imm(asm.R1, ether.FCS),
+		asm.Mul.Reg(asm.R1, frames),
+		asm.Add.Reg(bytes, asm.R1),
+	)
+}
+
+func (p *program) findCell(t *table) {
+	c := t.config
 	if !c.AnyTrial {
 		p.emit(asm.LoadMem(asm.R1, window, frame.TrialAt, asm.Word), asm.JNE.Imm32(asm.R1, wire32(c.Trial), "late"))
 	}
-	p.emit(asm.Mov.Reg(cell, lane), asm.Add.Imm(cell, headerWords*8))
-	if !c.Merge {
-		p.emit(
-			asm.LoadMem(asm.R1, window, frame.SliceAt, asm.Half),
-			asm.HostTo(asm.BE, asm.R1, asm.Half),
-			asm.JGE.Imm(asm.R1, Slices, "foreign"),
-			asm.LoadMem(asm.R2, window, frame.StreamAt, asm.Byte),
-			asm.JGE.Imm(asm.R2, int32(c.Streams), "foreign"),
-			asm.Mul.Imm(asm.R1, int32(c.Streams)),
-			asm.Add.Reg(asm.R1, asm.R2),
-			asm.Mul.Imm(asm.R1, cellWords*8),
-			asm.Add.Reg(cell, asm.R1),
-		)
+	p.emit(asm.Mov.Reg(cell, lane), asm.Add.Imm(cell, int32(t.cellsAt()*8)))
+	if c.Merge {
+		return
 	}
 	p.emit(
-		// The kernel has moved the outer tag out of the frame.
-		asm.LoadMem(asm.R1, skb, skbVLANPresent, asm.Word),
-		asm.LSh.Imm(asm.R1, 2),
-		asm.LoadMem(asm.R2, skb, skbLen, asm.Word),
+		asm.LoadMem(asm.R1, window, frame.SliceAt, asm.Half),
+		asm.HostTo(asm.BE, asm.R1, asm.Half),
+		asm.JGE.Imm(asm.R1, Slices, "foreign"),
+		asm.LoadMem(asm.R2, window, frame.StreamAt, asm.Byte),
+		asm.JGE.Imm(asm.R2, int32(c.Streams), "foreign"),
+		asm.Mul.Imm(asm.R1, int32(c.Streams)),
 		asm.Add.Reg(asm.R1, asm.R2),
-		asm.Add.Imm(asm.R1, ether.FCS),
+		asm.Mul.Imm(asm.R1, cellWords*8),
+		asm.Add.Reg(cell, asm.R1),
 	)
-	p.add(cell, cellBytes, asm.R1)
-	p.emit(asm.Mov.Imm(asm.R1, 1))
-	p.add(cell, cellFrames, asm.R1)
+}
+
+// refuseCopy is table.seenBefore.
+func (p *program) refuseCopy(t *table, fd int) {
+	const seq, label, word, bits = asm.R1, asm.R3, asm.R4, asm.R2
+	const spare = bytes // which waits on the stack
+	p.emit(
+		asm.StoreMem(asm.RFP, heldBytes, bytes, asm.DWord),
+		asm.LoadMem(label, window, frame.StreamAt, asm.Half),
+		asm.HostTo(asm.BE, label, asm.Half),
+		asm.JSet.Imm(label, int32(frame.Numbered), "numbered"),
+		asm.Ja.Label("new"),
+	)
+	p.at("numbered").emit(
+		asm.LoadMem(seq, window, frame.SeqAt, asm.Word),
+		asm.HostTo(asm.BE, seq, asm.Word),
+		asm.Mov.Reg(asm.R2, label),
+		asm.Mul.Imm(asm.R2, seriesApart),
+		asm.Mov.Reg(word, seq),
+		asm.RSh.Imm(word, wordBits),
+		asm.Add.Reg(asm.R2, word),
+		asm.And.Imm(asm.R2, windowWords-1),
+		asm.LoadMem(word, asm.RFP, laneNumber, asm.DWord),
+		asm.LSh.Imm(word, windowBits),
+		asm.Add.Reg(asm.R2, word),
+		asm.LSh.Imm(asm.R2, 3),
+		asm.LoadMapValue(word, fd, uint32(t.windowsAt()*8)),
+		asm.Add.Reg(word, asm.R2),
+
+		asm.LSh.Imm(label, labelShift),
+		asm.Mov.Reg(asm.R2, seq),
+		asm.RSh.Imm(asm.R2, wordBits+windowBits),
+		asm.Or.Reg(label, asm.R2),
+		asm.LSh.Imm(label, 32),
+		asm.And.Imm(seq, 31),
+		asm.Mov.Imm(asm.R2, 1),
+		asm.LSh.Reg(asm.R2, seq),
+		asm.Mov.Reg(seq, asm.R2), // now its bit
+
+		// Without its label, a word of ours has nothing but the bits.
+		asm.LoadMem(bits, word, 0, asm.DWord),
+		asm.Xor.Reg(bits, label),
+		asm.Mov.Reg32(spare, bits),
+		asm.JNE.Reg(spare, bits, "mark"),
+		asm.Or.Reg(label, bits),
+		asm.JSet.Reg(label, seq, "copy"),
+	)
+	p.at("mark").emit(asm.Or.Reg(label, seq), asm.StoreMem(word, 0, label, asm.DWord), asm.Ja.Label("new"))
+	p.at("copy").add(cell, cellDuplicates, frames)
+	p.emit(asm.Ja.Label("consume"))
+	p.at("new").emit(asm.LoadMem(bytes, asm.RFP, heldBytes, asm.DWord))
+}
+
+// countFrame leaves the time in R0, or goes on at "sample" without it.
+func (p *program) countFrame(c Config) {
+	p.add(cell, cellBytes, bytes)
+	p.add(cell, cellFrames, frames)
 	if !c.Merge {
+		const sinceFirst, sinceLast = asm.R1, asm.R2
 		p.emit(
-			asm.LoadMem(asm.R1, window, frame.ProbeAt, asm.Byte),
-			asm.JNE.Imm(asm.R1, 0, "stamp"),
-			asm.LoadMem(asm.R1, cell, cellLast*8, asm.DWord),
+			asm.LoadMem(asm.R1, window, frame.FlagsAt, asm.Byte),
+			asm.JSet.Imm(asm.R1, int32(frame.Probe), "stamp"),
+			asm.LoadMem(asm.R1, cell, cellFirst*8, asm.DWord),
 			asm.JEq.Imm(asm.R1, 0, "stamp"),
-			asm.LoadMem(asm.R1, cell, cellFrames*8, asm.DWord),
-			asm.JSet.Imm(asm.R1, 7, "consume"),
+			asm.LoadMem(sinceFirst, cell, cellFrames*8, asm.DWord),
+			asm.Mov.Reg(sinceLast, sinceFirst),
+			asm.LoadMem(asm.R3, cell, cellAtFirst*8, asm.DWord),
+			asm.Sub.Reg(sinceFirst, asm.R3),
+			asm.LoadMem(asm.R3, cell, cellAtLast*8, asm.DWord),
+			asm.Sub.Reg(sinceLast, asm.R3),
+			asm.JGE.Imm(sinceLast, stampEvery, "stamp"),
+			asm.Mul.Imm(sinceLast, stampEvery),
+			asm.JLT.Reg(sinceLast, sinceFirst, "sample"),
 		)
 	}
 	p.at("stamp").emit(
 		asm.FnKtimeGetNs.Call(),
+		asm.LoadMem(asm.R2, cell, cellFrames*8, asm.DWord),
 		asm.StoreMem(cell, cellLast*8, asm.R0, asm.DWord),
+		asm.StoreMem(cell, cellAtLast*8, asm.R2, asm.DWord),
 		asm.LoadMem(asm.R1, cell, cellFirst*8, asm.DWord),
 		asm.JNE.Imm(asm.R1, 0, "stamped"),
+		asm.StoreMem(cell, cellAtFirst*8, asm.R2, asm.DWord),
 		asm.StoreMem(cell, cellFirst*8, asm.R0, asm.DWord),
 	)
 	p.at("stamped")
@@ -163,8 +269,9 @@ func (p *program) countFrame(c Config) {
 func (p *program) logProbe(t *table, fd int) {
 	const entry, number = asm.R2, asm.R3
 	p.emit(
-		asm.LoadMem(asm.R1, window, frame.ProbeAt, asm.Byte),
-		asm.JEq.Imm(asm.R1, 0, "consume"),
+		asm.LoadMem(asm.R1, window, frame.FlagsAt, asm.Byte),
+		asm.And.Imm(asm.R1, int32(frame.Probe)),
+		asm.JEq.Imm(asm.R1, 0, "sample"),
 		asm.LoadMapValue(entry, fd, 0),
 		asm.Mov.Imm(number, 1),
 		atomically(asm.FetchAdd, entry, number, probeCount),
@@ -180,13 +287,80 @@ func (p *program) logProbe(t *table, fd int) {
 		asm.Or.Reg(number, asm.R1),
 		// An exchange, so that the label can't be seen before the time.
 		atomically(asm.Xchg, entry, number, headerWords+entryLabel),
+		asm.Ja.Label("consume"),
 	)
+}
+
+// sample is table.sample.
+func (p *program) sample(t *table, fd int) {
+	const stream, seen = asm.R7, asm.R8 // once the window has been read
+	const draw, slot = lane, lane
+	if p.at("sample"); t.slots == 0 {
+		p.emit(asm.Ja.Label("consume"))
+		return
+	}
+	slots := int32(t.slots)
+	p.emit(
+		asm.LoadMem(asm.R1, window, frame.FlagsAt, asm.Byte),
+		asm.And.Imm(asm.R1, int32(frame.Numbered)),
+		asm.JEq.Imm(asm.R1, 0, "consume"),
+		asm.LoadMem(stream, window, frame.StreamAt, asm.Byte),
+		asm.JGE.Imm(stream, int32(t.config.Streams), "consume"),
+		asm.Mov.Reg(asm.R1, stream),
+		asm.Mul.Imm(asm.R1, drawWords*8),
+		asm.Add.Reg(draw, asm.R1),
+		asm.LoadMem(seen, draw, (headerWords+drawSeen)*8, asm.DWord),
+		asm.Add.Imm(seen, 1),
+		asm.StoreMem(draw, (headerWords+drawSeen)*8, seen, asm.DWord),
+		asm.LoadMem(asm.R1, draw, (headerWords+drawDue)*8, asm.DWord),
+		asm.JLE.Reg(seen, asm.R1, "consume"),
+
+		asm.Mov.Reg(asm.R0, seen),
+		asm.Sub.Imm(asm.R0, 1),
+		asm.JLE.Imm(seen, slots, "keep"),
+		asm.FnGetPrandomU32.Call(),
+		asm.Mov.Reg(asm.R1, seen),
+		asm.Div.Imm(asm.R1, slots/2),
+		asm.Sub.Imm(asm.R1, 1),
+		asm.Mod.Reg(asm.R0, asm.R1),
+		asm.Add.Reg(asm.R0, seen),
+		asm.StoreMem(draw, (headerWords+drawDue)*8, asm.R0, asm.DWord),
+		asm.FnGetPrandomU32.Call(),
+	)
+	p.at("keep").emit(
+		asm.And.Imm(asm.R0, slots-1),
+		asm.Mul.Imm(stream, slots),
+		asm.Add.Reg(asm.R0, stream),
+		asm.Mul.Imm(asm.R0, int32(t.slotWords*8)),
+		asm.LoadMapValue(slot, fd, uint32(t.samplesAt()*8)),
+		asm.Add.Reg(slot, asm.R0),
+		asm.Mov.Imm(asm.R1, slotBusy),
+		atomically(asm.Xchg, slot, asm.R1, slotState),
+		asm.JEq.Imm(asm.R1, slotBusy, "consume"),
+
+		asm.LoadMem(asm.R1, skb, skbVLAN, asm.Word),
+		asm.StoreMem(slot, slotTag*8, asm.R1, asm.DWord),
+		asm.LoadMem(asm.R1, skb, skbSegment, asm.Word),
+		asm.StoreMem(slot, slotMerged*8, asm.R1, asm.DWord),
+		asm.LoadMem(asm.R4, skb, skbLen, asm.Word),
+		asm.StoreMem(slot, slotLength*8, asm.R4, asm.DWord),
+		asm.JLE.Imm(asm.R4, int32(t.room()), "fits"),
+		asm.Mov.Imm(asm.R4, int32(t.room())),
+	)
+	p.at("fits").emit(
+		asm.JLT.Imm(asm.R4, 1, "kept"), // for the verifier
+		asm.Mov.Reg(asm.R1, skb),
+		asm.Mov.Imm(asm.R2, 0),
+		asm.Mov.Reg(asm.R3, slot),
+		asm.Add.Imm(asm.R3, slotFrame*8),
+		asm.FnSkbLoadBytes.Call(),
+	)
+	p.at("kept").emit(asm.Mov.Imm(asm.R1, slotFull), atomically(asm.Xchg, slot, asm.R1, slotState))
 }
 
 // look points window at n bytes of the frame: in place, or copied to the stack
 // where they are not in the buffer's linear part.
 func (p *program) look(n int32) {
-	const copyAt = -24
 	done := fmt.Sprint("look", len(p.Instructions))
 	p.emit(
 		asm.LoadMem(window, skb, skbData, asm.Word),
@@ -196,7 +370,7 @@ func (p *program) look(n int32) {
 		asm.Add.Imm(asm.R1, n),
 		asm.JLE.Reg(asm.R1, asm.R2, done),
 		asm.Mov.Reg(window, asm.RFP),
-		asm.Add.Imm(window, copyAt),
+		asm.Add.Imm(window, windowCopy),
 		asm.Mov.Reg(asm.R1, skb),
 		asm.Mov.Reg(asm.R2, offset),
 		asm.Mov.Reg(asm.R3, window),

@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -14,14 +15,21 @@ import (
 	"twice/internal/base/clock"
 	"twice/internal/base/sched"
 	"twice/internal/packet/ether"
+	"twice/internal/packet/frame"
 	"twice/internal/packet/port"
 )
 
 const (
-	// A slot holds the kernel's header and enough of a frame to reach its marker.
-	slotSize  = 256
-	ringSlots = 1 << 15
-	blockSize = 1 << 16
+	// A slot holds the kernel's headers, and then at least enough of a frame to reach its marker.
+	slotHeaders   = 96
+	shortSnap     = 160
+	mostRingSlots = 1 << 15
+	mostRingBytes = 32 << 20
+	// wholeEvery is how many long frames come for each that is copied whole, to be inspected.
+	wholeEvery = 16
+	// vnetLen is the size of struct virtio_net_hdr, which tells of joined frames.
+	vnetLen, vnetSegment = 10, 4
+	blockSize            = 1 << 16
 	// The reader polls, as waking it for each frame would cost the core that
 	// delivers. The ring holds one interval at 16 Mpps.
 	busyInterval = 2 * time.Millisecond
@@ -31,10 +39,11 @@ const (
 // ringSink counts the frames in an AF_PACKET ring. The ring is of version 2,
 // which shows each frame at once; version 3 would hold some back.
 type ringSink struct {
-	fd      int
-	ring    []byte
-	stop    atomic.Bool
-	stopped sync.WaitGroup
+	fd              int
+	ring            []byte
+	slotSize, slots int
+	stop            atomic.Bool
+	stopped         sync.WaitGroup
 
 	mu    sync.Mutex
 	table *table
@@ -48,6 +57,8 @@ func openRing(p *port.Port, c Config) (backend, error) {
 		return nil, err
 	}
 	s := &ringSink{fd: fd, table: newTable(c, 1)}
+	s.slotSize = ether.PowerOfTwo(slotHeaders + max(shortSnap, s.table.room()))
+	s.slots = min(mostRingSlots, mostRingBytes/s.slotSize)
 	s.table.words = make([]uint64, s.table.size())
 	if err = s.setUp(p); err == nil {
 		pinned := make(chan error)
@@ -64,16 +75,36 @@ func (s *ringSink) setUp(p *port.Port) error {
 	err := errors.Join(
 		unix.SetsockoptInt(s.fd, unix.SOL_PACKET, unix.PACKET_IGNORE_OUTGOING, 1),
 		unix.SetsockoptInt(s.fd, unix.SOL_PACKET, unix.PACKET_VERSION, unix.TPACKET_V2),
+		unix.SetsockoptInt(s.fd, unix.SOL_PACKET, unix.PACKET_VNET_HDR, 1),
+		s.cutMostFrames(),
 		unix.SetsockoptTpacketReq(s.fd, unix.SOL_PACKET, unix.PACKET_RX_RING, &unix.TpacketReq{
-			Block_size: blockSize, Block_nr: ringSlots * slotSize / blockSize, Frame_size: slotSize, Frame_nr: ringSlots,
+			Block_size: blockSize, Block_nr: uint32(s.slots * s.slotSize / blockSize), Frame_size: uint32(s.slotSize), Frame_nr: uint32(s.slots),
 		}))
 	if err == nil {
-		s.ring, err = unix.Mmap(s.fd, 0, ringSlots*slotSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		s.ring, err = unix.Mmap(s.fd, 0, s.slots*s.slotSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	}
 	if err != nil {
 		return fmt.Errorf("making a receive ring for %s: %w", p.Name, err)
 	}
 	return p.Bind(s.fd, unix.ETH_P_ALL)
+}
+
+// cutMostFrames spares the delivering core most of the copying of long frames.
+func (s *ringSink) cutMostFrames() error {
+	if s.slotSize == slotHeaders+shortSnap {
+		return nil
+	}
+	const random = 1<<32 - 0x1000 + 56 // SKF_AD_OFF + SKF_AD_RANDOM
+	return attachFilter(s.fd, []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: random},
+		{Code: unix.BPF_JMP | unix.BPF_JSET | unix.BPF_K, K: wholeEvery - 1, Jt: 1},
+		{Code: unix.BPF_RET, K: uint32(s.slotSize)},
+		{Code: unix.BPF_RET, K: shortSnap},
+	})
+}
+
+func attachFilter(fd int, filter []unix.SockFilter) error {
+	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})
 }
 
 func (s *ringSink) run(cpus []int, pinned chan<- error) {
@@ -90,7 +121,7 @@ func (s *ringSink) run(cpus []int, pinned chan<- error) {
 		if n == 0 {
 			interval = idleInterval
 		}
-		if n < ringSlots/4 {
+		if n < s.slots/4 {
 			ts := unix.NsecToTimespec(int64(interval))
 			unix.Nanosleep(&ts, nil) // an early end does no harm
 		}
@@ -100,8 +131,8 @@ func (s *ringSink) run(cpus []int, pinned chan<- error) {
 // drain counts the frames in the ring, and stops after one lap.
 func (s *ringSink) drain() (n int) {
 	var wallAhead int64
-	for ; n < ringSlots; n++ {
-		slot := s.ring[s.next*slotSize:][:slotSize]
+	for ; n < s.slots; n++ {
+		slot := s.ring[s.next*s.slotSize:][:s.slotSize]
 		h := (*unix.Tpacket2Hdr)(unsafe.Pointer(&slot[0]))
 		status := atomic.LoadUint32(&h.Status)
 		if status&unix.TP_STATUS_USER == 0 {
@@ -110,13 +141,14 @@ func (s *ringSink) drain() (n int) {
 		if n == 0 {
 			wallAhead = wallClockLead()
 		}
-		size := int(h.Len) + ether.FCS
+		got := frame.Caught{Bytes: slot[h.Mac:][:h.Snaplen], Length: int(h.Len)}
 		if status&unix.TP_STATUS_VLAN_VALID != 0 {
-			size += 4 // the kernel has moved the outer tag out of the frame
+			got.Tag = int(h.Vlan_tci) // the kernel has moved the outer tag out of the frame
 		}
-		s.table.count(slot[h.Mac:][:h.Snaplen], size, clock.Time(int64(h.Sec)*1e9+int64(h.Nsec)-wallAhead))
+		segment := binary.NativeEndian.Uint16(slot[h.Mac-vnetLen+vnetSegment:])
+		s.table.count(got, int(segment), clock.Time(int64(h.Sec)*1e9+int64(h.Nsec)-wallAhead))
 		atomic.StoreUint32(&h.Status, unix.TP_STATUS_KERNEL)
-		s.next = (s.next + 1) % ringSlots
+		s.next = (s.next + 1) % s.slots
 	}
 	return n
 }

@@ -18,14 +18,14 @@ func TestOwnDropsAreCountedApart(t *testing.T) {
 		reader := &s.backend.(*ringSink).mu
 		reader.Lock() // as if it got no CPU
 		defer reader.Unlock()
-		for range ringSlots + excess {
+		for range mostRingSlots + excess {
 			tap.Send(sample)
 		}
 	}()
 	for range 2 {
 		got, err := s.Peek([]uint16{0})
-		if err != nil || got.Slices[0][0].Frames != ringSlots || got.Drops != excess {
-			t.Errorf("got %+v (%v), want %d frames and %d drops", got, err, ringSlots, excess)
+		if err != nil || got.Slices[0][0].Frames != mostRingSlots || got.Drops != excess {
+			t.Errorf("got %+v (%v), want %d frames and %d drops", got, err, mostRingSlots, excess)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"twice/internal/base/clock"
 	"twice/internal/base/fault"
+	"twice/internal/packet/frame"
 )
 
 // Slices bounds the slice ids. An id can be used again after Take.
@@ -27,6 +28,10 @@ type Config struct {
 	Streams int
 	// Merge counts every marked frame as slice 0 and stream 0.
 	Merge bool
+	// Expected, if set, has an entry for each stream, whose generator must stay
+	// open. Copies are then told apart, and frames are sampled and inspected.
+	// The port's own MAC address is always accepted.
+	Expected []frame.Expected
 	// Probes is how many probes may arrive between two calls of Take.
 	Probes int
 	// Backend is "bpf", "af_packet", or "" for the best that works.
@@ -46,10 +51,13 @@ type Config struct {
 
 // Count is what arrived of one stream in one slice.
 type Count struct {
+	// Frames counts those that arrived joined one by one, and copies once.
 	Frames uint64
 	Bytes  uint64 // with FCS and tags
-	// First and Last are when those frames arrived. Unless it merges, the BPF
-	// backend reads the clock only for the first and every eighth.
+	// Duplicates are the copies.
+	Duplicates uint64
+	// First and Last are when those frames arrived. The BPF backend reads the
+	// clock for only some, and may have reckoned Last from those.
 	First, Last clock.Time
 }
 
@@ -64,6 +72,8 @@ type Counts struct {
 	// Config.Probes left no room for their times.
 	Probes     []Arrival
 	ProbesLost uint64
+	// Shapes has, by stream, a fair sample of the frames since the last Take. Peek leaves it out.
+	Shapes []frame.Shapes
 }
 
 // Arrival is the arrival of a latency probe.
@@ -78,6 +88,8 @@ func (c Config) check() error {
 		return fault.Inputf(`the sink has no backend %q; choose "bpf" or "af_packet"`, c.Backend)
 	case c.Streams < 1 || c.Streams > maxStreams:
 		return fault.Inputf("the sink got %d streams; give it 1 to %d", c.Streams, maxStreams)
+	case c.Expected != nil && (len(c.Expected) != c.Streams || c.Merge):
+		return fault.Inputf("the sink can inspect only streams that it tells apart, and needs to know each")
 	case c.Probes < 0 || c.Probes > maxProbes:
 		return fault.Inputf("the sink can't keep %d probes; the most is %d", c.Probes, maxProbes)
 	case c.Learn != 0 && c.Learn < time.Millisecond:

@@ -3,6 +3,7 @@ package sink
 import (
 	"errors"
 	"os"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -36,6 +37,10 @@ func Open(c Config) (*Sink, error) {
 		return nil, err
 	}
 	defer p.Close()
+	c.Expected = slices.Clone(c.Expected)
+	for i, e := range c.Expected {
+		c.Expected[i].MACs = append(slices.Clip(e.MACs), p.MAC)
+	}
 	s := &Sink{mode: "bpf"}
 	if c.Backend != "af_packet" {
 		if s.backend, err = openBPF(p, c); err != nil {

@@ -7,6 +7,7 @@ import (
 
 	"twice/internal/base/clock"
 	"twice/internal/base/fault"
+	"twice/internal/packet/ether"
 	"twice/internal/packet/frame"
 	"twice/internal/packet/port/porttest"
 )
@@ -21,7 +22,7 @@ func TestTableAgreesWithAPlainMap(t *testing.T) {
 		if want[id] == nil {
 			want[id] = make([]Count, len(streams))
 		}
-		table.count(frame.Sample(s, 0, id, 0), s.Sizes[0], at)
+		table.count(frame.Caught{Bytes: frame.Sample(s, 0, id, 0), Length: s.Sizes[0] - ether.FCS}, 0, at)
 		c := &want[id][s.ID]
 		if c.Frames, c.Bytes, c.Last = c.Frames+1, c.Bytes+uint64(s.Sizes[0]), at; c.Frames == 1 {
 			c.First = at

@@ -36,6 +36,13 @@ func Runs(runs []*summary.Summary, margin float64) (*summary.Summary, error) {
 	}
 	j.Notes = slices.Insert(j.Notes, 0, notInterleaved)
 
+	if slices.ContainsFunc(j.Cases, func(c *summary.Case) bool { return c.Doubts.Drifting() }) {
+		j.Notes = slices.Insert(j.Notes, 1, "Trials that other work disturbed are left out of the changes.")
+	}
+	for _, c := range j.Cases { // each has a new baseline
+		c.Doubts = slices.DeleteFunc(c.Doubts, func(d results.Doubt) bool { return d.Code.Traits().Relative })
+	}
+
 	var pairs [][2]*summary.Case
 	for i := 1; i < len(runs); i++ {
 		found := len(pairs)
@@ -48,7 +55,7 @@ func Runs(runs []*summary.Summary, margin float64) (*summary.Summary, error) {
 			if base == nil {
 				continue
 			}
-			if base.Median != nil && own.Median != nil && !alike(&base.Metric, &own.Metric) {
+			if base.Median != nil && own.Median != nil && !base.Alike(&own.Metric) {
 				return nil, fault.Inputf("case %q measures %s in %s, but %s in %s; compare runs of the same measure.kind",
 					c.Name, measures(base), runs[0].Dir, measures(own), runs[i].Dir)
 			}
@@ -77,20 +84,17 @@ func Runs(runs []*summary.Summary, margin float64) (*summary.Summary, error) {
 	return j.Summary, nil
 }
 
-func alike(a, b *summary.Metric) bool {
-	return a.Metric == b.Metric && a.Unit == b.Unit && a.Better == b.Better
-}
-
 func measures(c *summary.Case) string {
 	return fmt.Sprintf("%q (%q, %s is better)", c.Metric.Metric, c.Unit, cmp.Or(string(c.Better), "neither"))
 }
 
 // compareCases treats the further metrics as a family of their own, as a run does.
 func compareCases(base, c *summary.Case, margin float64, comparisons int) {
+	c.Doubts.Merge(summary.Contrast(base, c)...)
 	c.Versus = summary.Unpaired(base, c, margin, comparisons)
 	judged := slices.DeleteFunc(slices.Clone(c.Metrics), func(m *summary.Metric) bool { return m.Better == "" })
 	for _, m := range judged {
-		if i := slices.IndexFunc(base.Metrics, func(x *summary.Metric) bool { return alike(x, m) }); i >= 0 {
+		if i := slices.IndexFunc(base.Metrics, m.Alike); i >= 0 {
 			m.Versus = summary.Unpaired(
 				&summary.Case{Name: base.Name, Limit: base.Limit, Doubts: base.Doubts, Metric: *base.Metrics[i]},
 				&summary.Case{Name: c.Name, Limit: c.Limit, Doubts: c.Doubts, Metric: *m}, margin, comparisons*len(judged))
@@ -208,6 +212,7 @@ func bare(c *summary.Case) *summary.Case {
 	own := *c
 	own.Versus, own.Profile, own.Metrics, own.Settings = nil, nil, nil, map[string]any{}
 	maps.Copy(own.Settings, c.Settings)
+	own.Doubts = slices.Clone(c.Doubts)
 	for _, m := range c.Metrics {
 		copied := *m
 		copied.Versus = nil

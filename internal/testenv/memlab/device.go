@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"time"
+
+	"gonum.org/v1/gonum/stat/distuv"
 
 	"twice/internal/base/clock"
 	"twice/internal/lab/trace"
@@ -29,6 +32,26 @@ type Device struct {
 	// Drops says which streams its rules drop, and Rejects which changes fail.
 	Drops   func(path.Stream) bool
 	Rejects func(device.Change) bool
+
+	// The server stops for Stall once in every StallEvery.
+	Stall, StallEvery time.Duration
+	// Of the frames that it takes, it drops a share by chance and one by their
+	// flows. It sends a share of the others twice.
+	Loss, Blocked, Copies float64
+	Shaper                Shaper
+	// Alter returns a routed frame as it leaves. It is called only for those that the sink samples.
+	Alter func(b []byte, r *rand.Rand) []byte
+}
+
+// stalled returns the time for which the server stands between two of its own times.
+func (d *Device) stalled(from, to time.Duration) time.Duration {
+	if d.StallEvery == 0 {
+		return 0
+	}
+	upTo := func(t time.Duration) time.Duration {
+		return t/d.StallEvery*d.Stall + max(0, t%d.StallEvery-(d.StallEvery-d.Stall))
+	}
+	return upTo(to) - upTo(from)
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
@@ -40,6 +63,9 @@ func (m *machine) send(ctx context.Context, plan []generator.Slice) (all []gener
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now, idleAt := clock.Now(), clock.Time(0)
+	// A load takes no time here, so the device has a clock of its own, which goes on from the last.
+	const pause = 5 * time.Millisecond
+	m.epoch = cmp.Or(plan[0].Start, now).Add(-m.deviceTime - pause)
 	for _, slice := range plan {
 		sent := m.offer(slice, cmp.Or(slice.Start, now))
 		idleAt = m.carry(slice, sent, idleAt)
@@ -89,15 +115,21 @@ func (m *machine) carry(slice generator.Slice, sent generator.Sent, idleAt clock
 	idleAt = sent.End
 	if d.Capacity > 0 && r.path.Device != nil {
 		capacity := d.Capacity * (1 + d.Noise*r.noise.NormFloat64())
-		taken = min(offered, max(0, d.Queue+capacity*sent.End.Sub(begins).Seconds()))
-		idleAt = max(sent.End, begins.Add(seconds(taken/capacity)))
+		stalled := d.stalled(sent.Start.Sub(m.epoch), sent.End.Sub(m.epoch))
+		taken = min(offered, max(0, d.Queue+capacity*(sent.End.Sub(begins)-stalled).Seconds()))
+		if stalled > 0 {
+			taken = min(taken, d.Queue+offered*(1-stalled.Seconds()/sent.End.Sub(sent.Start).Seconds()))
+		}
+		idleAt = max(sent.End, begins.Add(stalled+seconds(taken/capacity)))
 	}
+	admitted, wait := m.bucket.pass(d.Shaper, taken*(1-d.Loss)*(1-d.Blocked), sent.Start.Sub(m.epoch), idleAt.Sub(m.epoch))
+	m.deviceTime = idleAt.Add(wait).Sub(m.epoch)
 	for i, frames := range sent.Frames {
 		id := m.generator.Streams[i].ID
 		stream, in := r.path.Streams[id], uint64(math.Round(float64(frames)*taken/max(offered, 1)))
 		m.counters[m.Port+device.TxPackets] += in
 		m.counters[m.Port+device.TxDropped] += frames - in
-		out := m.forward(stream, in)
+		out, copies := m.forward(stream, in, admitted)
 		if out == 0 {
 			continue
 		}
@@ -105,7 +137,8 @@ func (m *machine) carry(slice generator.Slice, sent generator.Sent, idleAt clock
 		if to.counts[slice.ID] == nil {
 			to.counts[slice.ID] = make([]sink.Count, len(r.path.Streams))
 		}
-		to.counts[slice.ID][id] = sink.Count{Frames: out, Bytes: sent.Bytes[i] / frames * out, Last: idleAt.Add(d.Delay)}
+		to.counts[slice.ID][id] = sink.Count{Frames: out, Bytes: sent.Bytes[i] / frames * out, Duplicates: copies, Last: idleAt.Add(d.Delay + wait)}
+		to.arrived[id] += out
 		if i == 0 {
 			for n, at := range sent.Probes {
 				to.probes = append(to.probes, sink.Arrival{Seq: slice.Seq + uint32(n), At: at.Add(begins.Sub(sent.Start) + d.Delay)})
@@ -116,21 +149,38 @@ func (m *machine) carry(slice generator.Slice, sent generator.Sent, idleAt clock
 }
 
 // forward counts frames from the device's ingress on, and returns how many arrive.
-func (m *machine) forward(stream path.Stream, frames uint64) uint64 {
-	r := m.rig
+// admitted is the share that its shaper has room for.
+func (m *machine) forward(stream path.Stream, frames uint64, admitted float64) (arrive, copies uint64) {
+	r, d := m.rig, m.rig.device
 	if hop := r.path.Device; hop != nil {
 		in, out := stream.Through(hop)
-		r.hosts[hop.Name].counters[in+device.RxPackets] += frames
-		if r.device.Drops != nil && r.device.Drops(stream) {
-			return 0
+		counters := r.hosts[hop.Name].counters
+		counters[in+device.RxPackets] += frames
+		if d.Drops != nil && d.Drops(stream) {
+			return 0, 0
 		}
 		if hop == stream.Receiver {
-			return frames
+			return frames, 0
 		}
-		r.hosts[hop.Name].counters[out+device.TxPackets] += frames
+		frames -= uint64(math.Round(float64(frames) * d.Blocked))
+		frames -= r.byChance(frames, d.Loss)
+		over := uint64(math.Round(float64(frames) * (1 - admitted)))
+		if frames -= over; d.Shaper.Queue > 0 {
+			counters[out+device.QdiscDropped] += over
+		}
+		copies = r.byChance(frames, d.Copies)
+		counters[out+device.TxPackets] += frames + copies
 	}
-	r.hosts[stream.Receiver.Name].counters[stream.Receiver.Port+device.RxPackets] += frames
-	return frames
+	r.hosts[stream.Receiver.Name].counters[stream.Receiver.Port+device.RxPackets] += frames + copies
+	return frames, copies
+}
+
+// byChance returns how many of n frames meet a fate that has this chance.
+func (r *rig) byChance(n uint64, chance float64) uint64 {
+	if n == 0 || chance == 0 || chance == 1 {
+		return n * uint64(chance)
+	}
+	return uint64(distuv.Binomial{N: float64(n), P: chance, Src: r.noise}.Rand())
 }
 
 func (m *machine) read(_ context.Context, r traffic.Reading) (sink.Counts, error) {
@@ -145,6 +195,9 @@ func (m *machine) read(_ context.Context, r traffic.Reading) (sink.Counts, error
 			delete(m.counts, id)
 			m.probes = nil
 		}
+	}
+	if r.Take {
+		counts.Shapes = m.inspect()
 	}
 	return counts, nil
 }

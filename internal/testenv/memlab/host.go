@@ -16,6 +16,7 @@ import (
 	"twice/internal/lab/netconf"
 	"twice/internal/lab/trace"
 	"twice/internal/lab/traffic"
+	"twice/internal/packet/frame"
 	"twice/internal/packet/generator"
 	"twice/internal/packet/sink"
 	"twice/internal/plan/device"
@@ -33,6 +34,13 @@ type machine struct {
 	counts   map[uint16][]sink.Count // by slice
 	probes   []sink.Arrival
 	seen     trace.Seen
+	expected []frame.Expected
+	arrived  []uint64 // by stream, since the last take
+
+	// The device's state in the direction in which this host sends.
+	bucket     bucket
+	deviceTime time.Duration
+	epoch      clock.Time
 
 	generator generator.Config
 	conn      *rpc.Conn
@@ -63,7 +71,10 @@ func (m *machine) services() *rpc.Mux {
 	netconf.ApplyMethod.Handle(mux, m.apply)
 	netconf.PortsMethod.Handle(mux, m.ports)
 	netconf.CountMethod.Handle(mux, m.count)
-	traffic.OpenSinkMethod.Handle(mux, func(context.Context, sink.Config) (traffic.Mode, error) { return mode, nil })
+	traffic.OpenSinkMethod.Handle(mux, func(_ context.Context, c sink.Config) (traffic.Mode, error) {
+		m.expected, m.arrived = c.Expected, make([]uint64, c.Streams)
+		return mode, nil
+	})
 	traffic.OpenSourceMethod.Handle(mux, func(_ context.Context, c generator.Config) (traffic.Mode, error) {
 		m.generator = c
 		return mode, c.Check()

@@ -49,16 +49,7 @@ func (p *Probe) Delivery() *results.Delivery {
 		return nil
 	}
 	got := sightings[i]
-	d := &results.Delivery{Translation: results.Untranslated, Hops: p.Sent.TTL - got.TTL}
-	switch source, destination := got.Src != p.Sent.Src, got.Dst != p.Sent.Dst; {
-	case source && destination:
-		d.Translation = results.BothTranslated
-	case source:
-		d.Translation = results.SourceTranslated
-	case destination:
-		d.Translation = results.DestinationTranslated
-	}
-	return d
+	return &results.Delivery{Translation: results.TranslationOf(got.Src != p.Sent.Src, got.Dst != p.Sent.Dst), Hops: p.Sent.TTL - got.TTL}
 }
 
 // Links returns those of the device's that the probe crossed.

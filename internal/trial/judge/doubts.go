@@ -1,7 +1,9 @@
 package judge
 
 import (
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"twice/internal/base/stats"
@@ -21,7 +23,8 @@ func (e *Evidence) OfferDoubts(tolerance float64) (doubts results.Doubts) {
 		doubts.Raise(results.GeneratorLimited, "the generator offered %.1f%% of the load that was asked for", 100*float64(paced.Offered)/paced.Intended)
 	}
 	switch waited := e.ofLoad(e.Generator.Waited); {
-	case e.Device != nil && e.ofLoad(e.Device.Waited) > disturbance:
+	// A shaper's timer is other work to the device's thread, and the rate hangs on neither.
+	case e.Device != nil && e.ofLoad(e.Device.Waited) > disturbance && (!e.Throttled || e.ofLoad(e.Device.Waited) > 0.5):
 		doubts.Raise(results.BusyCPU, "other work held the device's core for %.0f%% of the load", 100*e.ofLoad(e.Device.Waited))
 	case waited > 2*disturbance || e.SharedCore && waited > disturbance:
 		doubts.Raise(results.BusyCPU, "other work held the generator's core for %.0f%% of the load", 100*waited)
@@ -60,9 +63,9 @@ func (e *Evidence) Doubts() (doubts results.Doubts) {
 	if _, sink, _ := losses(l); sink > 0 {
 		doubts.Raise(results.SinkDrops, "the sink lost %d frames itself", sink)
 	}
-	if n := l.Unexplained; n > l.Offered/10_000 {
+	if n := l.Unexplained; n > l.Slack() {
 		doubts.Raise(results.UnexplainedLoss, "no counter explains the loss of %d of %d frames", n, l.Offered)
-	} else if -n > l.Offered/10_000 {
+	} else if -n > l.Slack() {
 		doubts.Raise(results.UnexplainedLoss, "the counters show %d frames more than the %d offered", -n, l.Offered)
 	}
 	if s := e.State; s.Refused > 0 || s.Limit > 0 && s.Entries >= s.Limit {
@@ -75,6 +78,18 @@ func (e *Evidence) Doubts() (doubts results.Doubts) {
 		if s.Drop && s.Received > 0 {
 			doubts.Raise(results.FirewallLeak, "%d of %d frames of the stream %q got through", s.Received, s.Offered, s.Name)
 		}
+		doubts.Merge(s.deliveryDoubts()...)
+	}
+	return doubts
+}
+
+func (s Stream) deliveryDoubts() (doubts results.Doubts) {
+	if n := s.Shapes.Damaged(); n > 0 && !s.Drop {
+		doubts.Raise(results.DamagedFrames, "%d of %d inspected frames of the stream %q have %s",
+			n, s.Shapes.Inspected, s.Name, strings.Join(slices.Sorted(maps.Keys(s.Shapes.Damage)), " or "))
+	}
+	if s.Duplicates > 0 {
+		doubts.Raise(results.Duplicates, "%d copies came beside the %d frames of the stream %q, which count once", s.Duplicates, s.Received, s.Name)
 	}
 	return doubts
 }

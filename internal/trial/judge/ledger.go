@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"twice/internal/packet/frame"
 	"twice/internal/results"
 )
 
@@ -41,6 +42,11 @@ type Evidence struct {
 	SharedCore bool
 	LineRate   float64 // of the streams that should pass, packets a second, or 0
 
+	// Backlog is set where frames arrived ever later, as behind a queue that fills.
+	Backlog bool
+	// Throttled is set where the device is known to let no more pass, however fast its core.
+	Throttled bool
+
 	Busy        time.Duration // how long frames were on offer
 	Device      *CPU          // the threads that forward, where they can be seen
 	Generator   CPU           // Ran is unused
@@ -58,7 +64,9 @@ type Stream struct {
 	Drop              bool    // the device should drop it
 	Intended          float64 // frames that its rate asked for; 0 for "max"
 	Offered, Received int64
+	Duplicates        int64   // not among Received
 	Rate              float64 // received a second
+	Shapes            frame.Shapes
 }
 
 // Hop has the change in a host's port counters, nil where there are none.
@@ -98,6 +106,7 @@ func (e *Evidence) totals(match func(Stream) bool) (sum Stream) {
 		if match(s) {
 			sum.Offered += s.Offered
 			sum.Received += s.Received
+			sum.Duplicates += s.Duplicates
 			sum.Intended += s.Intended
 		}
 	}
@@ -116,11 +125,12 @@ func (e *Evidence) Meant() int64 {
 	return blocked.Offered - blocked.Received
 }
 
-// Discarded returns the share of the passing streams' frames that the device
-// took in and then dropped, as a filter or a rate limiter does.
+// Discarded returns the share that the device dropped, as a filter or a rate
+// limiter does, of the passing streams' frames that it took in.
 func (e *Evidence) Discarded() float64 {
 	l := e.Ledger()
-	return float64(max(0, l.Dropped[DUT]+l.Dropped[DUTEgress]-e.Meant())) / float64(max(1, e.Passing().Offered))
+	dropped := max(0, l.Dropped[DUT]+l.Dropped[DUTEgress]-e.Meant())
+	return float64(dropped) / float64(max(1, dropped+e.Passing().Received))
 }
 
 // Ledger accounts for the frames of all streams.
@@ -159,7 +169,8 @@ func (e *Evidence) Ledger() results.Ledger {
 		left, known := all.Received+e.SinkDrops, last.Device
 		if dut.Out != nil {
 			drop(DUTEgress, dut.Out.Dropped)
-			left, known = dut.Out.Packets+dut.Out.Dropped-e.Foreign-e.Late, true
+			// A port counts joined frames as one, but all that arrived must have left.
+			left, known = max(left, dut.Out.Packets-e.Foreign-e.Late-all.Duplicates)+dut.Out.Dropped, true
 		}
 		if known {
 			// Frames that others sent to the device can't explain the loss of ours.
@@ -167,7 +178,7 @@ func (e *Evidence) Ledger() results.Ledger {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(e.Counters)) {
-		if lossCounter.MatchString(name[strings.Index(name, ".")+1:]) {
+		if countsLoss(name[strings.Index(name, ".")+1:]) {
 			drop(name, min(e.Counters[name], l.Unexplained))
 		}
 	}
@@ -181,7 +192,18 @@ func (e *Evidence) Ledger() results.Ledger {
 	return l
 }
 
-var lossCounter = regexp.MustCompile(`(?i)drop|discard|miss|lost|loss`)
+var (
+	// A word of loss may be glued to its neighbours, as in "iqdrops" and "dropcount".
+	lossWord    = regexp.MustCompile(`(drop(s|ped)?|discard(s|ed)?|miss(es|ed)?|lost|loss(es)?)(count|cnt|pkts?|packets?|frames?|rx|tx)?( |$)`)
+	notOfFrames = regexp.MustCompile(`dismiss|gloss|backdrop|(^| )no ?(drop|loss)|(cache|tlb|branch|lookup) ?miss`)
+	wordEdge    = regexp.MustCompile(`([a-z])([A-Z])|[^A-Za-z]+`)
+)
+
+// countsLoss reports whether a counter's name says that it counts lost frames.
+func countsLoss(name string) bool {
+	words := strings.ToLower(wordEdge.ReplaceAllString(name, "$1 $2"))
+	return lossWord.MatchString(words) && !notOfFrames.MatchString(words)
+}
 
 // testersAgree reports whether the testers' own ports confirm that the frames
 // left the source and never came to the sink, which convicts a closed device.
@@ -191,7 +213,7 @@ func (e *Evidence) testersAgree(all Stream, sender, receiver *Port) bool {
 		return false
 	}
 	sent := sender.Packets + sender.Dropped
-	uncounted := receiver.Packets - all.Received - e.Foreign - e.Late - e.SinkDrops
+	uncounted := receiver.Packets - all.Received - all.Duplicates - e.Foreign - e.Late - e.SinkDrops
 	return float64(all.Offered-sent) <= slack*float64(all.Offered) && float64(uncounted) <= slack*float64(all.Offered)
 }
 

@@ -78,9 +78,9 @@ func (e *Evidence) Limit() results.Limit {
 		return results.LimitPeer
 	case e.LineRate > 0 && e.Rate() >= (1-overload)*e.LineRate:
 		return results.LimitLink
-	case e.SharedCore && !e.Wire() && !asked:
+	case e.SharedCore && !e.Wire() && !asked && !e.Throttled:
 		return results.LimitSharedCore
-	case share(device-e.Meant()) > overload && !e.Wire():
+	case (share(device-e.Meant()) > overload || e.Backlog) && !e.Wire():
 		return results.LimitDUT
 	case asked:
 		return results.LimitRate

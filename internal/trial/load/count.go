@@ -1,10 +1,10 @@
 package load
 
 import (
+	"math"
 	"time"
 
 	"twice/internal/base/clock"
-	"twice/internal/plan/path"
 	"twice/internal/results"
 	"twice/internal/trial/judge"
 )
@@ -12,73 +12,93 @@ import (
 // count turns what was sent and what was read into a Load.
 func (o *offering) count(after reading) (*Load, error) {
 	load := &Load{}
-	load.Streams = make([]judge.Stream, len(o.Streams))
-	measured := make([]int64, len(o.Streams))
-	var seconds, bytes float64
-	for i, p := range o.plan {
-		start, end, last := o.span(i, after)
-		if load.End = end; i == 0 {
-			load.Start = start
+	spans := o.spans(after)
+	load.Start, load.End = spans[0].start, spans[len(spans)-1].end
+	for i, s := range spans {
+		if load.Busy += s.end.Sub(s.start); o.endsTurn(i) {
+			load.Drain = max(load.Drain, s.drain())
 		}
-		load.Busy += end.Sub(start)
-		slice := results.Slice{At: start.Sub(load.Start).Round(time.Microsecond).Seconds(), Seconds: end.Sub(start).Seconds()}
-		if i+1 == len(o.plan) || !o.plan[i+1].Follows {
-			drain := max(0, last.Sub(end))
-			load.Drain = max(load.Drain, drain)
-			// A device that started empty also had the time of the drain for these
-			// frames. After a lead-in it started as full as it ended.
-			if first := o.turnStart(i); !o.plan[first].LeadIn {
-				slice.Seconds = (end.Sub(start) + drain).Seconds()
-			}
-		}
-		position := map[*path.Hop]int{}
-		for k, s := range o.Streams {
-			var offered int64
-			sent := o.sent[s.Sender.Name]
-			if sent != nil {
-				offered = int64(sent[i].Frames[position[s.Sender]])
-			}
-			position[s.Sender]++
+	}
+	// With a queue of its own for a stream, a slice has a time for each. So the rates are summed.
+	measured, rates := make([]results.Slice, len(o.plan)), make([]float64, len(o.plan))
+	for k, s := range o.Streams {
+		times, backlog := o.times(spans, k)
+		counts := judge.Stream{Name: s.Name, Drop: s.Drop}
+		var frames, bytes, seconds float64
+		for i, p := range o.plan {
+			offered, intended := o.offered(i, k)
 			got := after.sinks[s.Receiver.Name].Slices[i][k]
-			counts := &load.Streams[k]
-			counts.Name, counts.Drop = s.Name, s.Drop
-			counts.Offered, counts.Received = counts.Offered+offered, counts.Received+int64(got.Frames)
-			if rate := p.Rates[k]; rate > 0 {
-				asked := p
-				if s.Sender.Outside() && sent != nil { // one that is behind takes longer
-					asked.Duration = max(p.Duration, sent[i].End.Sub(sent[i].Start))
-				}
-				counts.Intended += intended(asked, rate)
-			}
+			counts.Offered += offered
+			counts.Intended += intended
+			counts.Received += int64(got.Frames)
+			counts.Duplicates += int64(got.Duplicates)
 			if p.LeadIn {
 				continue
 			}
-			if measured[k] += int64(got.Frames); !s.Drop {
-				slice.Offered, slice.Received = slice.Offered+offered, slice.Received+int64(got.Frames)
-				bytes += float64(got.Bytes)
+			frames, bytes, seconds = frames+float64(got.Frames), bytes+float64(got.Bytes), seconds+times[i]
+			if m := &measured[i]; !s.Drop {
+				m.Offered, m.Received, m.Seconds = m.Offered+offered, m.Received+int64(got.Frames), max(m.Seconds, times[i])
+				rates[i] += results.Slice{Received: int64(got.Frames), Seconds: times[i]}.Rate()
 			}
 		}
-		if !p.LeadIn {
-			load.Slices, seconds = append(load.Slices, slice), seconds+slice.Seconds
+		if seconds > 0 {
+			if counts.Rate = frames / seconds; !s.Drop {
+				load.Bits += 8 * bytes / seconds
+			}
 		}
-		if sent := o.sent[o.probeSender(p)]; sent != nil && p.Probes > 0 {
-			times := make([]clock.Time, p.Probes) // 0 for one that was never sent
-			copy(times, sent[i].Probes)
-			load.Sent = append(load.Sent, times...)
+		load.Streams, load.Backlog = append(load.Streams, counts), load.Backlog || backlog && !s.Drop
+	}
+	for i, m := range measured {
+		if rates[i] > 0 {
+			m.Seconds = float64(m.Received) / rates[i]
+		}
+		if m.At = spans[i].start.Sub(load.Start).Round(time.Microsecond).Seconds(); !o.plan[i].LeadIn {
+			m.Seconds = math.Round(m.Seconds*1e9) / 1e9
+			load.Slices = append(load.Slices, m)
 		}
 	}
-	if seconds > 0 {
-		load.Bits = 8 * bytes / seconds
-		for k := range measured {
-			load.Streams[k].Rate = float64(measured[k]) / seconds
+	o.addGenerators(load)
+	o.addProbes(load, after)
+	return load, o.addCounters(load, o.before, after)
+}
+
+// offered returns a stream's frames in a slice, and those that its rate asked for.
+func (o *offering) offered(slice, stream int) (frames int64, asked float64) {
+	p, sender, position := o.plan[slice], o.Streams[stream].Sender, 0
+	for _, earlier := range o.Streams[:stream] {
+		if earlier.Sender == sender {
+			position++
 		}
 	}
+	if sent := o.sent[sender.Name]; sent != nil {
+		frames = int64(sent[slice].Frames[position])
+		if sender.Outside() { // one that is behind takes longer
+			p.Duration = max(p.Duration, sent[slice].End.Sub(sent[slice].Start))
+		}
+	}
+	if rate := p.Rates[stream]; rate > 0 {
+		asked = intended(p, rate)
+	}
+	return frames, asked
+}
+
+func (o *offering) addGenerators(load *Load) {
 	for _, sent := range o.sent {
 		var waited, stalled time.Duration
 		for _, s := range sent {
 			waited, stalled = waited+s.Waited, stalled+s.Stalled
 		}
 		load.Generator.Waited, load.Stalled = max(load.Generator.Waited, waited), max(load.Stalled, stalled)
+	}
+}
+
+func (o *offering) addProbes(load *Load, after reading) {
+	for i, p := range o.plan {
+		if sent := o.sent[o.probeSender(p)]; sent != nil && p.Probes > 0 {
+			times := make([]clock.Time, p.Probes) // 0 for one that was never sent
+			copy(times, sent[i].Probes)
+			load.Sent = append(load.Sent, times...)
+		}
 	}
 	for _, counts := range after.sinks {
 		for _, a := range counts.Probes {
@@ -87,7 +107,6 @@ func (o *offering) count(after reading) (*Load, error) {
 			}
 		}
 	}
-	return load, o.addCounters(load, o.before, after)
 }
 
 func intended(p Slice, rate float64) float64 {
@@ -95,27 +114,4 @@ func intended(p Slice, rate float64) float64 {
 		return min(float64(p.Count), rate*p.Duration.Seconds())
 	}
 	return rate * p.Duration.Seconds()
-}
-
-func (o *offering) turnStart(i int) int {
-	for i > 0 && o.plan[i].Follows {
-		i--
-	}
-	return i
-}
-
-// span returns when a slice was sent, and when its last frame arrived.
-func (o *offering) span(i int, after reading) (start, end, last clock.Time) {
-	for _, sent := range o.sent {
-		if start == 0 || sent[i].Start < start {
-			start = sent[i].Start
-		}
-		end = max(end, sent[i].End)
-	}
-	for _, counts := range after.sinks {
-		for _, c := range counts.Slices[i] {
-			last = max(last, c.Last)
-		}
-	}
-	return start, end, last
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,6 +36,8 @@ func (t *Traffic) read(ctx context.Context, ids []uint16) (reading, error) {
 	if rig, ok := t.Rig.(lab.Scheduled); ok {
 		if ran, waited, err := rig.DeviceTime(); err == nil {
 			r.device = &judge.CPU{Ran: ran, Waited: waited}
+		} else if errors.Is(err, fs.ErrNotExist) { // its threads have ended
+			r.device = &judge.CPU{}
 		} else if !errors.Is(err, errors.ErrUnsupported) {
 			t.Notes = append(t.Notes, "Twice can't see how busy the device's core is: "+err.Error())
 		}
@@ -146,7 +149,7 @@ func (t *Traffic) addCounters(load *Load, before, after reading) error {
 		load.SinkDrops += int64(k.Drops - was.Drops)
 	}
 	if before.device != nil && after.device != nil {
-		load.Device = &judge.CPU{Ran: after.device.Ran - before.device.Ran, Waited: after.device.Waited - before.device.Waited}
+		load.Device = &judge.CPU{Ran: max(0, after.device.Ran-before.device.Ran), Waited: max(0, after.device.Waited-before.device.Waited)}
 	}
 	load.Hops, load.LineRate = t.hops(change, load.Passing().Received), t.LineRate()
 	if t.Device != nil {
@@ -201,11 +204,19 @@ func (t *Traffic) hops(change map[string]device.Counters, received int64) []judg
 	return slices.Concat([]judge.Hop{senders, dut}, make([]judge.Hop, len(t.Peers())), []judge.Hop{receivers})
 }
 
+// bypassed reports whether frames crossed the device without its threads, as they
+// do once a step has turned GRO off. No thread forwards a frame in so little time.
+func bypassed(e *judge.Evidence) bool {
+	const quickest, fewest = 5 * time.Nanosecond, 100
+	frames := e.Passing().Received
+	return e.Device != nil && frames >= fewest && e.Device.Ran < time.Duration(frames)*quickest
+}
+
 func (t *Traffic) addDevice(e *judge.Evidence, counters device.Counters) {
 	// Over veth the device runs on the sender's core, unless it has a queue of its own to overflow.
 	dut, source, sent := t.Device, t.Nodes.Named(t.Streams[0].Sender.Name), e.Hops[0].Out
 	overVeth := !t.Own && source.Ports[source.Spec.Port].Driver == "veth" && sent != nil && sent.Dropped == 0
-	e.SharedCore = t.Info.SharedCore || overVeth
+	e.SharedCore = t.Info.SharedCore || overVeth || bypassed(e)
 	e.State = judge.State{
 		Entries: int64(counters[device.StateEntries]), Limit: int64(counters[device.StateLimit]), Refused: int64(counters[device.StateRefused]),
 	}

@@ -28,6 +28,7 @@ type Slice struct {
 	Duration time.Duration
 	Rates    []float64 // for each of the streams; nil for their own
 	Count    uint64    // if set, the frames of each stream; Duration is then a deadline
+	Skip     uint64    // the most flows to leave out after each frame
 	Probes   int       // latency probes, in the first stream that sends
 	// LeadIn keeps it out of the rates. It still counts in the ledger.
 	LeadIn bool
@@ -108,7 +109,7 @@ func InTurns(ctx context.Context, at clock.Time, paths []*Traffic, plans [][]Sli
 	}
 	var loads []*Load
 	for _, o := range offerings {
-		o.Busy += o.load.Busy
+		o.Busy, o.carried = o.Busy+o.load.Busy, o.load.Rate()
 		loads = append(loads, o.load)
 	}
 	return loads, nil
@@ -137,7 +138,7 @@ func (o *offering) send(ctx context.Context, host string, at clock.Time) (err er
 	var plan []generator.Slice
 	seq, active := o.firstSeq, false
 	for i, p := range o.plan {
-		s := generator.Slice{ID: o.ids[i], Duration: p.Duration, Count: p.Count, Seq: seq}
+		s := generator.Slice{ID: o.ids[i], Duration: p.Duration, Count: p.Count, Skip: p.Skip, Seq: seq}
 		if !p.Follows {
 			s.Start = at.Add(p.At)
 		}
@@ -170,6 +171,9 @@ func (o *offering) send(ctx context.Context, host string, at clock.Time) (err er
 	return err
 }
 
+// longestDrain lets a queue of 10 MB run out at 1 Mb/s.
+const longestDrain = 2 * time.Minute
+
 // drain reads until the counts have come to rest. Counters that are read while
 // frames are in flight would show loss that never happened.
 func (o *offering) drain(ctx context.Context) error {
@@ -180,7 +184,7 @@ func (o *offering) drain(ctx context.Context) error {
 	if err := clock.Sleep(ctx, o.plan[len(o.plan)-1].Linger); err != nil {
 		return err
 	}
-	deadline := time.Now().Add(30 * time.Second)
+	deadline := time.Now().Add(longestDrain)
 	changed, received := time.Now(), int64(-1)
 	for wait := time.Duration(0); ; wait = min(max(pause, 2*wait), patience/4) {
 		if err := clock.Sleep(ctx, wait); err != nil {
@@ -204,8 +208,13 @@ func (o *offering) drain(ctx context.Context) error {
 			break
 		}
 	}
-	return lab.All(slices.Collect(maps.Values(o.sinks)), func(k traffic.Sink) error {
-		_, err := k.Read(ctx, o.ids, true)
+	return lab.All(slices.Collect(maps.Keys(o.sinks)), func(host string) error {
+		counts, err := o.sinks[host].Read(ctx, o.ids, true)
+		for k, s := range o.Streams {
+			if s.Receiver.Name == host && k < len(counts.Shapes) {
+				o.load.Streams[k].Shapes = counts.Shapes[k]
+			}
+		}
 		return err
 	})
 }

@@ -74,8 +74,9 @@ func (t *Traffic) Probe(ctx context.Context) error {
 
 // Warm is what a short load showed about a device.
 type Warm struct {
-	plan.Need
-	Received float64 // packets a second, of the streams that should pass
+	Drain    time.Duration // how long it stays busy after the last frame was offered
+	Held     bool          // it dropped or kept frames that it had taken in
+	Received float64       // packets a second, of the streams that should pass
 }
 
 // WarmUp loads the device for at least so long, and makes sure that every flow
@@ -89,14 +90,14 @@ func (t *Traffic) WarmUp(ctx context.Context, d time.Duration) (Warm, error) {
 	if err != nil {
 		return Warm{}, err
 	}
-	warm := Warm{plan.Need{Drain: load.Drain, Unbroken: load.Discarded() > 0}, load.Rate()}
+	warm := Warm{load.Drain, load.Held(), load.Rate()}
 	if t.Info.Live > 1 { // a hiccup would pass for a slow drain, so ask twice
 		again, err := t.Offer(ctx, 0, Slice{Duration: least / 3})
 		if err != nil {
 			return warm, err
 		}
 		warm.Drain = min(warm.Drain, again.Drain)
-		warm.Unbroken = warm.Unbroken || again.Discarded() > 0
+		warm.Held = warm.Held || again.Held() || warm.Drain > 10*least
 	}
 	for i := 0; err == nil && plan.HoldsState(t.Case) && i < len(t.Streams); i++ {
 		err = t.passFlows(ctx, i, load.Streams[i])

@@ -53,8 +53,9 @@ type Traffic struct {
 	// Busy is how long frames have been on offer.
 	Busy time.Duration
 
-	id     uint32 // in the frames' markers; odd
-	frames []frame.Stream
+	id      uint32 // in the frames' markers; odd
+	frames  []frame.Stream
+	carried float64 // the rate of the last load
 
 	mu        sync.Mutex
 	sources   map[string]traffic.Source // by host
@@ -114,6 +115,9 @@ func (t *Traffic) openSink(ctx context.Context, n *lab.Node) error {
 		Port: cmp.Or(n.Spec.Port, n.Spec.In), CPUs: n.Spec.CPUs, Trial: t.id, Streams: len(t.Streams),
 		Answer: s.Receiver.Answer, Untagged: !t.Tagged(),
 	}
+	if !t.Outside() { // whose frames have no numbers
+		config.Expected = t.expected(s.Receiver)
+	}
 	if t.Kind.Probes {
 		config.Probes = MaxProbes
 	}
@@ -129,6 +133,21 @@ func (t *Traffic) openSink(ctx context.Context, n *lab.Node) error {
 	t.sinks[n.Spec.Name] = traffic.Behind(k, s.Sender.Host)
 	t.opened("sink", n, t.sinks[n.Spec.Name].Mode())
 	return nil
+}
+
+// expected describes each stream to a host's sink.
+func (t *Traffic) expected(receiver *path.Hop) (all []frame.Expected) {
+	for i, s := range t.Streams {
+		e := frame.Expected{Stream: t.frames[i], Tag: t.Tag(s), Offloaded: !t.physical(receiver, receiver.Ports()[0])}
+		if mac, err := frame.ParseMAC(receiver.MAC); err == nil {
+			e.MACs = append(e.MACs, mac)
+		}
+		if !t.Routes(s) { // so it keeps the address that it was sent to
+			e.MACs = append(e.MACs, e.DstMAC)
+		}
+		all = append(all, e)
+	}
+	return all
 }
 
 func (t *Traffic) openSource(ctx context.Context, n *lab.Node) error {

@@ -3,6 +3,8 @@ package measure
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
 	"twice/internal/base/clock"
@@ -22,12 +24,14 @@ const defaultSlice = 10 * time.Millisecond
 // forwarding offers each stream's rate, and counts what arrives.
 type forwarding struct {
 	repeats int // of turns that other work spoilt
+	// memories has the cases that were sounded, with nil for a device that has none.
+	memories map[string]*memory
 }
 
-func init() { kinds["forwarding"] = func() Kind { return &forwarding{} } }
+func init() { kinds["forwarding"] = func() Kind { return &forwarding{memories: map[string]*memory{}} } }
 
 func (*forwarding) Plan(_ *path.Path, m experiment.Measure, _ lab.Info) (Needs, error) {
-	return Needs{Traffic: m.Duration}, nil
+	return Needs{Traffic: m.Duration, Longest: 2 * m.Duration}, nil
 }
 
 func (k *forwarding) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, error) {
@@ -38,66 +42,131 @@ func (k *forwarding) Measure(ctx context.Context, t *Subject, at clock.Time) (*R
 	return all[0], nil
 }
 
+// entrant is a subject while it is being measured.
+type entrant struct {
+	*Subject
+	*Result
+	load *load.Load
+}
+
 func (k *forwarding) MeasureInTurns(ctx context.Context, subjects []*Subject, at clock.Time) (all []*Result, err error) {
-	var needs []plan.Need
+	var entrants []*entrant
 	for _, t := range subjects {
-		needs, all = append(needs, t.Warm.Need), append(all, newResult())
+		e := &entrant{Subject: t, Result: newResult()}
+		entrants, all = append(entrants, e), append(all, e.Result)
 	}
-	var loads []*load.Load
-	for again := true; again; at = 0 {
-		if loads, err = takeTurns(ctx, subjects, needs, at); err != nil {
-			return nil, err
-		}
-		again = len(subjects) > 1 && k.repeat(subjects[0].Round, loads, needs, all[0])
+	if at != 0 { // run steps start with this load, so no other can stand in for it
+		err = takeTurns(ctx, entrants, at)
+	} else {
+		err = k.measure(ctx, entrants)
 	}
-	for i, r := range all {
-		l := loads[i]
-		r.Ledger, r.ByStream, r.Limit = new(l.Ledger()), l.StreamRecords(), l.Limit()
-		r.Doubts, r.Slices, r.Counters = l.Doubts(), l.Slices, l.ByHost
-		// Elsewhere, overload can't be told from intent.
-		if share := l.Discarded(); subjects[i].Info.Namespaces && share > 0.005 {
-			r.Doubts.Raise(results.DeviceDiscards,
-				"the device dropped %.1f%% of the load by a rule or a queue, so the rate shows its policy, not only its speed", 100*share)
-		}
-		r.add(results.Forwarded.Of(l.Rate()))
-		r.addBesideRate(l)
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range entrants {
+		e.keep()
 	}
 	return all, nil
 }
 
-func takeTurns(ctx context.Context, subjects []*Subject, needs []plan.Need, at clock.Time) ([]*load.Load, error) {
-	first := subjects[0]
-	paths, plans := make([]*load.Traffic, len(subjects)), make([][]load.Slice, len(subjects))
-	for _, turn := range plan.Turns(plan.Random(^first.Seed, first.Round), needs, first.Measure.Duration, cmp.Or(first.Measure.Slice, defaultSlice)) {
+// measure lets the entrants take turns, but for those whose device has memory.
+func (k *forwarding) measure(ctx context.Context, entrants []*entrant) error {
+	remembers := func(e *entrant) bool { return k.memories[e.Case.Name] != nil }
+	if err := k.sound(ctx, entrants, func(e *entrant) bool { return e.Warm.Held }); err != nil {
+		return err
+	}
+	together := slices.DeleteFunc(slices.Clone(entrants), remembers)
+	for again := len(together) > 0; again; again = len(together) > 1 && k.repeat(together) {
+		if err := takeTurns(ctx, together, 0); err != nil {
+			return err
+		}
+	}
+	// A sounding may be faster than the user's rate, so it comes last where it can.
+	if err := k.sound(ctx, together, func(e *entrant) bool { return e.load.Held() || plan.MayRemember(e.Case) }); err != nil {
+		return err
+	}
+	for _, e := range entrants {
+		var err error
+		if remembers(e) {
+			err = k.memories[e.Case.Name].outlast(ctx, e)
+		} else if len(together) == 1 && fades(e.load) {
+			err = e.outlastFading(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sound looks for memory in the suspects' devices, once in a run.
+func (k *forwarding) sound(ctx context.Context, entrants []*entrant, suspect func(*entrant) bool) (err error) {
+	for _, e := range entrants {
+		if _, sounded := k.memories[e.Case.Name]; !sounded && canSound(e.Subject) && suspect(e) {
+			if k.memories[e.Case.Name], err = findMemory(ctx, e.Subject); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (e *entrant) keep() {
+	l := e.load
+	e.Loads, e.Ledger, e.ByStream, e.Limit = []*load.Load{l}, new(l.Ledger()), l.StreamRecords(), l.Limit()
+	e.Doubts, e.Slices, e.Counters = append(l.Doubts(), e.Doubts...), l.Slices, l.ByHost
+	// Elsewhere, overload can't be told from intent.
+	if share := l.Discarded(); e.Info.Namespaces && share > 0.005 {
+		e.Doubts.Raise(results.DeviceDiscards,
+			"a rule or a queue dropped %.1f%% of what the device took in, so the rate shows its policy, not only its speed", 100*share)
+	}
+	if e.Limit == results.LimitSharedCore && e.Info.Namespaces && !e.Info.SharedCore {
+		e.Notes = append(e.Notes, fmt.Sprintf("In %q the device's own thread did no work, so it forwarded on the generator's core. "+
+			"Turning GRO off on its port does that.", e.Case.Name))
+	}
+	e.add(results.Forwarded.Of(l.Rate()))
+	e.addBesideRate(l)
+}
+
+func takeTurns(ctx context.Context, entrants []*entrant, at clock.Time) error {
+	var drains []time.Duration
+	var paths []*load.Traffic
+	for _, e := range entrants {
+		drains, paths = append(drains, e.Warm.Drain), append(paths, e.Traffic)
+	}
+	first, plans := entrants[0], make([][]load.Slice, len(entrants))
+	for _, turn := range plan.Turns(plan.Random(^first.Seed, first.Round), drains, first.Measure.Duration, cmp.Or(first.Measure.Slice, defaultSlice)) {
 		cutUp := cut
-		if subjects[turn.Case].Outside() {
+		if entrants[turn.Case].Outside() {
 			cutUp = cutByClock
 		}
-		paths[turn.Case], plans[turn.Case] = subjects[turn.Case].Traffic, append(plans[turn.Case], cutUp(turn)...)
+		plans[turn.Case] = append(plans[turn.Case], cutUp(turn)...)
 	}
-	return load.InTurns(ctx, at, paths, plans)
+	loads, err := load.InTurns(ctx, at, paths, plans)
+	for i, l := range loads {
+		entrants[i].load = l
+	}
+	return err
 }
 
 // repeat leaves out what other work disturbed, and reports whether the turns
-// are better taken again, with the needs as it has left them.
-func (k *forwarding) repeat(round int, loads []*load.Load, needs []plan.Need, r *Result) (again bool) {
-	spoilt := false
-	for i, l := range loads {
-		if !needs[i].Unbroken && l.Discarded() > 0 { // a rate limiter's burst outlasted the warm-up
-			needs[i].Unbroken, again = true, true
+// are better taken again.
+func (k *forwarding) repeat(entrants []*entrant) bool {
+	spoilt, first := false, entrants[0]
+	for _, e := range entrants {
+		if leaveOutDisturbed(e.load) {
+			first.Notes = append(first.Notes, "Some slices in which other work held a core are left out of the samples. The ledgers and the rate over time keep them.")
 		}
-		if leaveOutDisturbed(l) {
-			r.Notes = append(r.Notes, "Some slices in which other work held a core are left out of the samples. The ledgers and the rate over time keep them.")
-		}
-		spoilt = spoilt || l.Spoilt()
+		spoilt = spoilt || e.load.Spoilt()
 	}
 	// What decides is the scheduler's account, never the rates, so repeating
 	// favours no verdict. On a machine that stays busy it would not help.
-	if allowed := 2 + (round-1)/8*2; spoilt && !again && k.repeats < allowed {
-		k.repeats, again = k.repeats+1, true
-		r.Notes = append(r.Notes, "Other work spoilt the turns of a round, and they were measured again.")
+	if allowed := 2 + (first.Round-1)/8*2; !spoilt || k.repeats >= allowed {
+		return false
 	}
-	return again
+	k.repeats++
+	first.Notes = append(first.Notes, "Other work spoilt the turns of a round, and they were measured again.")
+	return true
 }
 
 func leaveOutDisturbed(l *load.Load) bool {
@@ -119,11 +188,16 @@ func cut(turn plan.Turn) []load.Slice {
 	if turn.LeadIn == 0 {
 		return []load.Slice{{At: turn.At, Duration: turn.Duration}}
 	}
+	return unbroken(turn.LeadIn, turn.Duration, 1, nil)
+}
+
+// unbroken is a lead-in, and then at least so many slices without a pause.
+func unbroken(leadIn, duration, fewest time.Duration, rates []float64) []load.Slice {
 	const shortest, most = 50 * time.Millisecond, 200
-	slices := []load.Slice{{At: turn.At, Duration: turn.LeadIn, LeadIn: true}}
-	n := min(max(1, turn.Duration/shortest), most)
+	slices := []load.Slice{{Duration: leadIn, LeadIn: true, Rates: rates}}
+	n := min(max(fewest, duration/shortest), most)
 	for range n {
-		slices = append(slices, load.Slice{Follows: true, Duration: turn.Duration / n})
+		slices = append(slices, load.Slice{Follows: true, Duration: duration / n, Rates: rates})
 	}
 	return slices
 }

@@ -80,5 +80,5 @@ func (loss) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, er
 	planned.add(s.ceiling == results.LimitRate, belowLineRate)
 	met.add(!whole, "the generator missed some of the loads, or no two in a row were lossless")
 	s.conform(planned, met, "frame loss rate of "+s.protocols())
-	return s.Result, nil
+	return s.Result, s.doubtMemory(peak.Load.Rate())
 }

@@ -66,6 +66,8 @@ type Result struct {
 	Facts    map[string]string
 	Notes    []string
 	Files    map[string]string // raw ones, by name
+	// Loads are those that the ledger sums.
+	Loads []*load.Load
 }
 
 func newResult() *Result { return &Result{Facts: map[string]string{}, Files: map[string]string{}} }

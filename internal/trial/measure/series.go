@@ -103,6 +103,7 @@ func (s *series) keep(shown offered, deciding []offered) {
 		r.ByStream[i].Ledger = results.Ledger{}
 	}
 	for _, o := range s.loads {
+		r.Loads = append(r.Loads, o.Load)
 		r.Ledger.Add(o.Ledger())
 		for i, stream := range o.StreamRecords() {
 			r.ByStream[i].Ledger.Add(stream.Ledger)

@@ -191,7 +191,7 @@ func (throughput) Measure(ctx context.Context, t *Subject, at clock.Time) (*Resu
 		map[bool]string{false: "most of five loads", true: "every load"}[first.Exceed == 0], first.Final)
 	planned, met := s.searchGaps(first)
 	s.conform(planned, met, "throughput of "+s.protocols())
-	return s.Result, nil
+	return s.Result, s.doubtMemory(first.Conditional * (1 - first.Loss))
 }
 
 // searchGaps says why a goal's result is not the RFC's throughput.

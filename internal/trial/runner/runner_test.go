@@ -59,27 +59,7 @@ func (b *bench) out() string { return filepath.Join(b.dir, "out") }
 // run starts the experiment, or resumes it if it has a folder.
 func (b *bench) run(ctx context.Context) error {
 	b.Helper()
-	e, err := experiment.Parse("x.toml", b.dir, []byte(b.text))
-	b.check(err)
-	o := b.options
-	o.Experiment, o.Lab = e, b.lab
-	o.RoundsFor = func(_ string, precision float64) (int, error) { return b.summary().RoundsFor(precision), nil }
-	r := runner.New(o)
-	if err := r.Survey(ctx); err != nil {
-		return err
-	}
-	if results.Is(b.out()) {
-		folder, err := results.Reopen(b.out())
-		b.check(err)
-		defer folder.Close()
-		if err := r.Resume(folder); err != nil {
-			return err
-		}
-	} else {
-		b.check(r.Record(b.out(), nil, nil))
-		defer r.Folder.Close()
-	}
-	err = r.Run(ctx, func(int) {})
+	err := b.lab.Run(ctx, b.dir, b.text, b.options)
 	if up, _ := b.lab.Rigs(); up != 0 {
 		b.Errorf("%d rigs are left", up)
 	}

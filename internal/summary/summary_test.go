@@ -61,6 +61,9 @@ func TestVerdicts(t *testing.T) {
 		{"above a lower bound", generator, dut, up, Unclear},
 		{"a lower bound above", dut, generator, up, Faster},
 		{"a lower bound below", dut, generator, down, Unclear},
+		{"a shared core above", dut, shared, up, Unclear},
+		{"below a shared core", shared, dut, down, Unclear},
+		{"an unknown limit above", dut, results.LimitUnknown, up, Unclear},
 		{"nothing forwarded", dut, dut, []float64{0, 0, 0, 0}, Slower},
 	} {
 		v := Of(manifest(2, 0.01), pair(c.base, c.limit, c.ratios...)).Cases[1].Versus

@@ -35,7 +35,9 @@ func damages(t traffic) []edit {
 		{name: "wrong MAC", statement: "ether daddr set 02:00:00:00:99:99", after: func(b []byte) { b[5] ^= 0x80 }},
 		{name: "TTL 0", statement: t.ttl() + " set 0", change: func(h *headers) { h.ip4.TTL, h.ip6.HopLimit = 0, 0 }},
 		{name: "wrong checksum", statement: t.protocol() + " checksum set 0x1234", after: func(b []byte) { b[checksum] ^= 0x10 }},
-		{name: "wrong length", statement: t.family() + " length set 200", after: func(b []byte) { b[map[int]int{4: 16, 6: 18}[t.ip]]++ }},
+	}
+	if !t.tcp {
+		edits = append(edits, edit{name: "wrong length", statement: "udp length set 200", after: func(b []byte) { b[transport+4]++ }})
 	}
 	if t.ip == 4 {
 		edits = append(edits, edit{name: "wrong IP checksum", statement: "ip checksum set 0x1234", after: func(b []byte) { b[24] ^= 1 }})

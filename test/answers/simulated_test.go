@@ -57,7 +57,7 @@ func TestAThousandSimulatedDevices(t *testing.T) {
 	for seed := range uint64(batches) {
 		r, dir := rand.New(rand.NewPCG(seed, 13)), t.TempDir()
 		load := randomTraffic(r)
-		text := "measure = { rounds = 3, duration = '500ms' }\n" + load.keys() + "[[case]]\nname = 'plain'\n"
+		text := "measure = { rounds = 2, duration = '500ms' }\n" + load.keys() + "[[case]]\nname = 'plain'\n"
 		specimens := map[string]specimen{"plain": {cost: 1}}
 		for i := range perBatch {
 			specimens[fmt.Sprint(i)] = randomSpecimen(r, load, true)

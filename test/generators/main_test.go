@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -102,15 +103,18 @@ func (r rig) result(experiment string) *summary.Case {
 // forwards checks that a run loses nothing at the given rate.
 func (r rig) forwards(experiment string, pps float64) {
 	r.Helper()
-	c := r.result(experiment)
-	if l := c.Ledger; l.Offered < int64(pps) || l.Received != l.Offered || l.Unexplained != 0 {
-		r.Errorf("the ledger is %+v", l)
-	}
-	// On a busy machine a stand-in may fall behind, and then that must be said.
-	said := desk.Doubted(c, "generator-limited") || desk.Doubted(c, "stall")
-	if off := *c.Median/pps - 1; (off < -0.1 || off > 0.1 || c.Limit != "rate") && !said {
-		r.Errorf("%v pps with the limit %q and no doubt, want %v", *c.Median, c.Limit, pps)
-	}
+	r.insist(experiment, func(c *summary.Case) string {
+		if l := c.Ledger; l.Offered < int64(pps) || l.Received != l.Offered || l.Unexplained != 0 {
+			r.Errorf("the ledger is %+v", l)
+		}
+		return desk.Unless(math.Abs(*c.Median/pps-1) <= 0.1 && c.Limit == "rate", "%v pps with the limit %q, want %v", *c.Median, c.Limit, pps)
+	})
+}
+
+// insist is for checks that fail on a busy machine, where a stand-in falls behind.
+func (r rig) insist(experiment string, check func(*summary.Case) string) {
+	r.Helper()
+	desk.Insist(r, func() []*summary.Case { return []*summary.Case{r.result(experiment)} }, check)
 }
 
 // record writes the IP frames that arrive at a port to a file, in hexadecimal.

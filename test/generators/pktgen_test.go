@@ -5,6 +5,7 @@ package generators
 import (
 	"testing"
 
+	"twice/internal/summary"
 	"twice/internal/testenv/desk"
 )
 
@@ -33,10 +34,10 @@ func TestPktGenToOwnSink(t *testing.T) {
 func TestOwnSourceToPktGenFindsTheDevicesRate(t *testing.T) {
 	r := newRig(t, ownSource, ownSink+pktGen)
 	r.Write("police.nft", "table ip t { chain f { type filter hook forward priority 0; limit rate over 2000/second burst 50 packets drop; }; }\n")
-	c := r.result(gentle + "flows = 10\n[dut]\nruleset = \"police.nft\"\n")
-	if l := c.Ledger; l.Dropped["dut"] < l.Offered/4 || (*c.Median < 1700 || *c.Median > 2300) && len(c.Doubts) == 0 {
-		t.Errorf("%v pps and the ledger %+v, want 2000 and loss in the device", *c.Median, l)
-	}
+	r.insist(gentle+"flows = 10\n[dut]\nruleset = \"police.nft\"\n", func(c *summary.Case) string {
+		right := c.Ledger.Dropped["dut"] >= c.Ledger.Offered/4 && *c.Median >= 1700 && *c.Median <= 2300
+		return desk.Unless(right, "%v pps and the ledger %+v, want 2000 and loss in the device", *c.Median, c.Ledger)
+	})
 }
 
 func TestPktGenAtMaxIsStoppedInTime(t *testing.T) {

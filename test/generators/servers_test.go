@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"twice/internal/summary"
 	"twice/internal/testenv"
 	"twice/internal/testenv/desk"
 )
@@ -52,10 +53,12 @@ func TestLossBesideATRexThatStallsIsDoubted(t *testing.T) {
 	r := newRig(t, tRex, ownSink)
 	r.misbehave("stalls")
 	r.serve("source", "trex", "s0")
-	// On a busy machine the stand-in may be behind too, and then no rate misses the goal.
-	if c := r.result(limited + "kind = \"throughput\"\n"); c.Limit == "dut" && !desk.Doubted(c, "stall") {
-		t.Errorf("the doubts are %v", c.Doubts)
-	}
+	r.insist(limited+"kind = \"throughput\"\n", func(c *summary.Case) string {
+		if c.Limit == "dut" && !desk.Doubted(c, "stall") {
+			t.Errorf("the doubts are %v", c.Doubts)
+		}
+		return desk.Unless(c.Limit == "dut", "no rate missed the goal, and the limit is %q", c.Limit)
+	})
 }
 
 func TestTRexFaultsAndGuards(t *testing.T) {

@@ -4,11 +4,13 @@ package generators
 
 import (
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"twice/internal/summary"
+	"twice/internal/testenv/desk"
 )
 
 // realTRex, if set, is the program _t-rex-64, which then takes the stand-in's
@@ -77,11 +79,12 @@ func TestTRexFindsADevicesLimit(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			r := newRig(t, tRex, ownSink)
 			r.serveTRex("source", "s0")
-			c := r.result(limited + fmt.Sprintf("kind = %q\n", kind))
-			// On a busy machine bursts overrun the limiter, or the stand-in falls behind.
-			if *c.Median > 2200 || c.Ledger.Unexplained != 0 || len(c.Doubts) == 0 && (c.Limit != "dut" || math.Abs(*c.Median-2000) > 400) {
-				t.Errorf("%v %s with the limit %q, want 2000 pps", *c.Median, c.Unit, c.Limit)
-			}
+			r.insist(limited+fmt.Sprintf("kind = %q\n", kind), func(c *summary.Case) string {
+				if *c.Median > 2200 || c.Ledger.Unexplained != 0 {
+					t.Errorf("%v %s, and the ledger %+v", *c.Median, c.Unit, c.Ledger)
+				}
+				return desk.Unless(c.Limit == "dut" && *c.Median >= 1600, "%v %s with the limit %q, want 2000 pps", *c.Median, c.Unit, c.Limit)
+			})
 		})
 	}
 }

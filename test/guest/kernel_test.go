@@ -110,7 +110,7 @@ traffic = { src = "192.168.1.0/24", dst = "198.51.100.7" }
 dut = { image = "6.1.deb", ruleset = "rules.nft", in = "lan", out = "in0", in_address = "192.168.1.1/24" }
 steps.peer.collect = "true"
 `).Cases[0]
-	if c.Rules == nil || c.Rules.Evaluated != 4 || c.Rules.DecidedBy.Line != 7 || *c.Delivery != (results.Delivery{Translation: "source", Hops: 2}) {
+	if c.Rules == nil || c.Rules.Evaluated != 4 || c.Rules.DecidedBy.Line != 7 || c.Delivery.Translation != results.SourceTranslated || c.Delivery.Hops != 2 {
 		t.Errorf("%+v, %+v", c.Rules, c.Delivery)
 	}
 }

@@ -4,11 +4,13 @@ package kinds
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"strconv"
 	"strings"
 	"testing"
 
+	"twice/internal/summary"
 	"twice/internal/testenv"
 	"twice/internal/testenv/desk"
 )
@@ -39,17 +41,19 @@ func TestEveryTrafficAndDeviceCarriesAllFrames(t *testing.T) {
 	for _, c := range cases {
 		experiment += fmt.Sprintf("[[case]]\nname = %q\n%s\n", c.name, c.settings)
 	}
-	s := measure(t, "", experiment)
-	for _, want := range cases {
-		c := s.Case(want.name)
-		if c.Ledger.Received != c.Ledger.Offered {
-			t.Errorf("%s: %+v", c.Name, c.Ledger)
+	desk.Insist(t, func() []*summary.Case { return measure(t, "", experiment).Cases }, func(c *summary.Case) string {
+		for _, want := range cases {
+			if want.name != c.Name {
+				continue
+			}
+			if c.Ledger.Received != c.Ledger.Offered {
+				t.Errorf("%s: %+v", c.Name, c.Ledger)
+			}
+			near(t, c.Name+"'s frame size", *c.BitsPerSecond/8 / *c.Median, want.size, 0.05)
+			return desk.Unless(math.Abs(*c.Median/want.pps-1) <= 0.3, "%v pps, want %v", *c.Median, want.pps)
 		}
-		near(t, c.Name+"'s frame size", *c.BitsPerSecond/8 / *c.Median, want.size, 0.05)
-		if !desk.Doubted(c, "busy-cpu") && !desk.Doubted(c, "stall") && !desk.Doubted(c, "generator-limited") {
-			near(t, c.Name+"'s rate", *c.Median, want.pps, 0.3)
-		}
-	}
+		return "there is no such case"
+	})
 }
 
 const withProbe = `

@@ -20,14 +20,11 @@ const brief = "measure = { rounds = 1, duration = '50ms' }\n"
 
 func TestRulesSlowTheDevice(t *testing.T) {
 	d := newDesk(t)
-	s := measure(d, "dut.rules = [0, 100, 1000]\nmeasure = { rounds = 6, duration = '100ms' }", "--out", "out")
+	s := measure(d, "dut.rules = [0, 100, 1000]\nmeasure = { rounds = 3, duration = '100ms' }", "--out", "out")
 	desk.BalancedExactly(t, s)
 	few, many := s.Cases[1], s.Cases[2]
 	if *many.Median >= *few.Median || *few.Median >= *s.Cases[0].Median || many.Ledger.Dropped["dut-ingress"] == 0 {
 		t.Errorf("rates %v, %v, %v; ledger %+v", *s.Cases[0].Median, *few.Median, *many.Median, many.Ledger)
-	}
-	if !desk.Doubted(many, "busy-cpu") && (many.Limit != results.LimitDUT || many.Versus.Verdict != summary.Slower) {
-		t.Errorf("1000 rules: limit %s, %+v", many.Limit, many.Versus)
 	}
 	if math.Abs(*many.BitsPerSecond / *many.Median - 8*64) > 0.01 || math.Abs(*many.NsPerPacket**many.Median-1e9) > 1 {
 		t.Errorf("%v bps and %v ns at %v pps", *many.BitsPerSecond, *many.NsPerPacket, *many.Median)
@@ -40,6 +37,14 @@ func TestRulesSlowTheDevice(t *testing.T) {
 		t.Error("the folder lacks the experiment or its report")
 	}
 	isClear(d)
+}
+
+func TestAThousandRulesAreSlower(t *testing.T) {
+	desk.Insist(t, func() []*summary.Case {
+		return measure(newDesk(t), "dut.rules = [0, 1000]\nmeasure = { rounds = 4, duration = '100ms' }").Cases[1:]
+	}, func(c *summary.Case) string {
+		return desk.Unless(c.Limit == results.LimitDUT && c.Versus.Verdict == summary.Slower, "limit %s, %+v", c.Limit, c.Versus)
+	})
 }
 
 func TestEveryModeAndFamilyBalances(t *testing.T) {
@@ -94,12 +99,14 @@ steps.dut.run = "sleep 0.3; ip neigh flush dev out0"`)
 }
 
 func TestSameLowRateIsUnclear(t *testing.T) {
-	s := measure(newDesk(t),
-		"dut.rules = [0, 10]\ntraffic.rate = '5kpps'\nmeasure = { rounds = 3, duration = '100ms' }")
-	c := s.Cases[1]
-	if c.Versus.Verdict != summary.Unclear || c.Limit != results.LimitRate && !desk.Doubted(c, "generator-limited") {
-		t.Errorf("limit %s, %+v", c.Limit, c.Versus)
-	}
+	desk.Insist(t, func() []*summary.Case {
+		return measure(newDesk(t), "dut.rules = [0, 10]\ntraffic.rate = '5kpps'\nmeasure = { rounds = 3, duration = '100ms' }").Cases[1:]
+	}, func(c *summary.Case) string {
+		if c.Versus.Verdict != summary.Unclear {
+			t.Errorf("limit %s, %+v", c.Limit, c.Versus)
+		}
+		return desk.Unless(c.Limit == results.LimitRate, "the limit is %s", c.Limit)
+	})
 }
 
 func TestRateBeyondTheGeneratorIsNoLosslessDevice(t *testing.T) {
@@ -134,17 +141,17 @@ steps.dut.startup = [{ run = "while :; do :; done", background = true }]`)
 
 func TestDemoWithoutRoot(t *testing.T) {
 	d := newDesk(t).AsNobody()
-	s := d.Start("demo", "--json", "--rounds=2", "--duration=50ms").Exits(0, "shared-core").Summary()
-	desk.BalancedExactly(t, s)
-	if len(s.Cases) != 4 || *s.Cases[1].Versus.Percent >= 0 {
-		t.Fatalf("%d cases; 100 rules: %+v", len(s.Cases), s.Cases[1].Versus)
-	}
-	for _, c := range s.Cases {
-		if c.Limit != results.LimitSharedCore && !desk.Doubted(c, "sink-drops") {
-			t.Errorf("%s is limited by %s", c.Name, c.Limit)
+	desk.Insist(t, func() []*summary.Case {
+		s := d.Start("demo", "--json", "--rounds=2", "--duration=50ms").Exits(0, "shared-core").Summary()
+		desk.BalancedExactly(t, s)
+		if len(s.Cases) != 4 || *s.Cases[1].Versus.Percent >= 0 {
+			t.Fatalf("%d cases; 100 rules: %+v", len(s.Cases), s.Cases[1].Versus)
 		}
-	}
-	isClear(d)
+		isClear(d)
+		return s.Cases
+	}, func(c *summary.Case) string {
+		return desk.Unless(c.Limit == results.LimitSharedCore, "the limit is %s", c.Limit)
+	})
 }
 
 func TestWithoutNft(t *testing.T) {

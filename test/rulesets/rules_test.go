@@ -66,8 +66,7 @@ func TestDeliveryShowsWhatTheDeviceDid(t *testing.T) {
 	s := run(d, experiment).Completes()
 	desk.BalancedExactly(t, s)
 	for i, c := range s.Cases {
-		want := &results.Delivery{Translation: cases[i].translation, Hops: cases[i].hops}
-		if !cmp.Equal(c.Delivery, want) || c.Ledger.Dropped["dut"] != 0 {
+		if got := c.Delivery; got.Translation != cases[i].translation || got.Hops != cases[i].hops || got.Damaged > 0 || c.Ledger.Dropped["dut"] != 0 {
 			t.Errorf("%s\ngives %+v, and drops %v", cases[i].keys, c.Delivery, c.Ledger.Dropped)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"twice/internal/experiment"
 	"twice/internal/experiment/study"
 	"twice/internal/report"
+	"twice/internal/results"
 	"twice/internal/summary"
 	"twice/internal/testenv"
 	"twice/internal/testenv/desk"
@@ -81,6 +82,11 @@ func TestEveryStudyRunsInItsShortForm(t *testing.T) {
 					t.Errorf("%s ran in the local lab", c.Name)
 				case e.Measure.Kind.Frames && ran.Ledger.Received == 0, *ran.Median <= 0 && len(ran.Doubts) == 0:
 					t.Errorf("%s: %v, with %+v", c.Name, *ran.Median, ran.Ledger)
+				}
+			}
+			for _, c := range s.Cases {
+				if wrong := c.Doubts.Tripping(); wrong != nil || c.Doubts.Voiding() != nil || c.Doubts.Has(results.DeviceMemory) {
+					t.Errorf("%s has the doubts %v", c.Name, c.Doubts)
 				}
 			}
 			if check := checks[name]; check != nil {

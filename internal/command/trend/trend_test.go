@@ -249,3 +249,43 @@ func FuzzSummary(f *testing.F) {
 		}
 	})
 }
+
+func TestAStepThatADoubtOrALimitExplainsIsUnclear(t *testing.T) {
+	for name, change := range map[string]func(*results.Trial){
+		"":               func(*results.Trial) {},
+		"busy-cpu":       func(t *results.Trial) { t.Doubts.Raise(results.BusyCPU, "other work") },
+		"damaged-frames": func(t *results.Trial) { t.Doubts.Raise(results.DamagedFrames, "TTL 0") },
+		"shared core":    func(t *results.Trial) { t.Limit = results.LimitSharedCore },
+	} {
+		var nights []string
+		for night := range 8 {
+			dir := filepath.Join(t.TempDir(), fmt.Sprint("night", night))
+			folder, err := results.Create(dir, results.Manifest{Complete: true, Cases: []results.Case{{Name: "a"}}})
+			for round := 1; round <= 4 && err == nil; round++ {
+				trial := &results.Trial{Case: "a", Round: round, Limit: results.LimitDUT, Metrics: []results.Metric{results.Forwarded.Of(1000 + float64(round))}}
+				if night >= 4 {
+					trial.Metrics[0].Value /= 2
+					change(trial)
+				}
+				err = folder.Append(trial)
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+			folder.Close()
+			nights = append(nights, dir)
+		}
+		r, err := Load(nights, Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		r.Analyze(0.01)
+		s := r.Series[0]
+		if len(s.Changes) != 1 || (s.Changes[0].Verdict == "slower") != (name == "") || !strings.Contains(s.Changes[0].Settle, name) {
+			t.Errorf("%q: %+v", name, s.Changes)
+		}
+		if lasting := strings.Contains(s.Answer(), "1 lasting change"); lasting != (name == "") {
+			t.Errorf("%q: %s", name, s.Answer())
+		}
+	}
+}

@@ -122,7 +122,7 @@ func canGain(base, c *summary.Case) (why string, ok bool) {
 	for range base.Samples {
 		flat.Samples, ideal.Samples = append(flat.Samples, 1), append(ideal.Samples, 2)
 	}
-	ideal.Better = results.Higher
+	flat.Better, ideal.Better = results.Higher, results.Higher
 	v := summary.Paired(&flat, &ideal, 0, 1)
 	return v.Settle, v.Verdict == summary.Faster
 }

@@ -19,9 +19,10 @@ const (
 	// growth is room for the tags and options that a device may add.
 	growth = 64
 
-	// A draw has how many frames came, and up to which they are passed over.
-	drawWords         = 2
-	drawSeen, drawDue = 0, 1
+	// A draw has how many frames a lane is to pass over, and how many of those are
+	// left. That of the first lane also has the frames of all, up to their last samples.
+	drawWords                   = 4
+	drawGap, drawLeft, drawSeen = 0, 1, 2
 
 	// A slot's state keeps two CPUs from writing it at once.
 	slotState, slotLength, slotTag, slotMerged, slotFrame = 0, 1, 2, 3, 4
@@ -70,14 +71,16 @@ func (t *table) sample(stream int, got frame.Caught) {
 	if draw[drawSeen] >= slots && len(got.Bytes) < got.Length && !got.Merged {
 		return
 	}
-	draw[drawSeen]++
-	seen := draw[drawSeen]
-	if seen <= draw[drawDue] {
+	if draw[drawLeft] > 0 {
+		draw[drawLeft]--
 		return
 	}
+	draw[drawSeen] += draw[drawGap] + 1
+	seen := draw[drawSeen]
 	n := seen - 1
 	if seen > slots {
-		n, draw[drawDue] = rand.Uint64N(slots), seen+rand.Uint64N(2*seen/slots-1)
+		n, draw[drawGap] = rand.Uint64N(slots), rand.Uint64N(2*seen/slots-1)
+		draw[drawLeft] = draw[drawGap]
 	}
 	words, bytes := t.slot(stream, int(n))
 	clear(bytes[copy(bytes, got.Bytes):])
@@ -104,8 +107,9 @@ func (t *table) takeSamples() (shapes []frame.Shapes) {
 			atomic.StoreUint64(&words[slotState], slotEmpty)
 		}
 		for lane := range t.lanes {
-			atomic.StoreUint64(&t.draw(lane, stream)[drawSeen], 0)
-			atomic.StoreUint64(&t.draw(lane, stream)[drawDue], 0)
+			for i := range drawWords {
+				atomic.StoreUint64(&t.draw(lane, stream)[i], 0)
+			}
 		}
 		shapes = append(shapes, tally)
 	}

@@ -143,3 +143,16 @@ func TestStreamsGetOnlyThePlacesThatAreKnown(t *testing.T) {
 		t.Errorf("two streams at two places: %v", a)
 	}
 }
+
+func TestOnlyANameThatSaysLossExplainsIt(t *testing.T) {
+	for want, names := range map[bool]string{
+		true:  "drops rx_dropped iqdrops dropcount ifInDiscards imissed rx-missed-errors port1.lost PacketLoss drop.tail rx_fifo_misses",
+		false: "transmissions retransmissions permissions dismissed cache_misses lookupMiss lossless dropbear_logins no_drop emissions rx_packets",
+	} {
+		for name := range strings.FieldsSeq(names) {
+			if countsLoss(name) != want {
+				t.Errorf("%s counts as loss: %v", name, !want)
+			}
+		}
+	}
+}

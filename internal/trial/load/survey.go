@@ -62,7 +62,9 @@ func (t *Traffic) gently(ctx context.Context, stream int, rate, most float64) (r
 	if flows := uint64(t.Streams[stream].Flows); flows > slice.Count {
 		slice.Skip = 2*flows/slice.Count - 1
 	}
+	carried := t.carried // of which so gentle a load says nothing
 	load, err := t.Offer(ctx, 0, slice)
+	t.carried = carried
 	if err != nil {
 		return results.Survey{}, err
 	}

@@ -13,6 +13,7 @@ import (
 
 	"twice/internal/base/fault"
 	"twice/internal/base/shell"
+	"twice/internal/base/wording"
 	"twice/internal/experiment/study"
 	"twice/internal/results"
 	"twice/internal/summary"
@@ -139,7 +140,7 @@ func (s *session) run(gate *gate) error {
 		}
 		started = true
 		took := estimate.Time / time.Duration(max(1, estimate.Trials)) * time.Duration(left)
-		fmt.Fprintf(s.progress, "Running %d trials, about %v.\n", left, took.Round(time.Second))
+		fmt.Fprintf(s.progress, "Running %s, about %v.\n", wording.Count(left, "trial"), took.Round(time.Second))
 		s.progress.start(left, took)
 	})
 	sum, err := s.summarize()

@@ -17,12 +17,15 @@ import (
 	"twice/internal/trial/runner"
 )
 
-const plainCapacity = 600_000
+const (
+	plainCapacity = 600_000
+	ring          = 256
+	stallEvery    = 170 * time.Millisecond
+)
 
 func (s specimen) simulated(t traffic) memlab.Device {
-	const stallEvery = 170 * time.Millisecond
 	return memlab.Device{
-		Capacity: plainCapacity / s.cost, Noise: 0.03, Queue: 256,
+		Capacity: plainCapacity / s.cost, Noise: 0.03, Queue: ring,
 		Stall: time.Duration(s.stalled * float64(stallEvery)), StallEvery: stallEvery,
 		Loss: s.loss, Blocked: s.blocked, Copies: s.copies,
 		Shaper: memlab.Shaper{Rate: s.limit, Bucket: s.bucket / t.length(), Queue: s.queue / t.length()},
@@ -43,7 +46,12 @@ func (s specimen) simulatedRate(t traffic) float64 {
 	if s.stalled > 0 && s.limit > 0 {
 		return 0
 	}
-	return min(cmp.Or(s.limit, plainCapacity), plainCapacity/s.cost, cmp.Or(t.rate, plainCapacity)) * (1 - s.stalled)
+	rate := min(cmp.Or(s.limit, plainCapacity), plainCapacity/s.cost) * (1 - s.stalled)
+	if t.rate == 0 {
+		return rate
+	}
+	// The ring keeps some frames through each stall.
+	return min(rate, t.rate, t.rate*(1-s.stalled)+ring/stallEvery.Seconds())
 }
 
 func TestAThousandSimulatedDevices(t *testing.T) {

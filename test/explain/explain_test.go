@@ -110,8 +110,8 @@ dut.nat = true` + brief})
 		browser.Eval[bool](tab, `document.activeElement.value = "nft_do_chain"; document.activeElement.dispatchEvent(new Event("input"))`)
 		browser.Eval[string](tab, `[...document.querySelectorAll(".match")].sort((a, b) => b.dataset.weight - a.dataset.weight)[0].id = "found"`)
 		tab.Click("#found rect")
-		if width := browser.Eval[string](tab, `document.querySelector("#found").getAttribute("width")`); !strings.HasPrefix(width, "100") {
-			t.Errorf("the frame that was found and clicked is %s wide", width)
+		if width := browser.Eval[float64](tab, `parseFloat(document.querySelector("#found").getAttribute("width"))`); math.Round(width) != 100 {
+			t.Errorf("the frame that was found and clicked is %v%% wide", width)
 		}
 	})
 }

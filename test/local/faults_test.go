@@ -31,7 +31,7 @@ func TestBadInputGivesOneErrorBeforeAnyLoad(t *testing.T) {
 		"dut.sysctl.'vm.swappiness' = 1":         {2, []string{"x.toml:1", "--host-wide"}},
 		"steps.dutt.run = 'true'":                {2, []string{"x.toml:1", `"dut"`}},
 		"dut.firewall = 'pf'":                    {2, []string{"x.toml:1", "pf", "nftables"}},
-		"dut.mode = 'custom'":                    {1, []string{"no probe crossed", "did not come out"}},
+		"dut.mode = 'custom'":                    {1, []string{"no probe crossed", "did not route it"}},
 		"steps.dut.startup = 'ip link del out0'": {2, []string{"no port", "sink0"}},
 	} {
 		d := newDesk(t)

@@ -46,12 +46,12 @@ func (e *Evidence) Doubts() (doubts results.Doubts) {
 	switch stalled := e.stalledSlices(); {
 	case pass.Received == 0:
 		doubts.Raise(results.NoTraffic, "none of %d frames arrived", pass.Offered)
-	case stalled > 0:
-		d := doubts.Raise(results.Stall, "the rate fell below a quarter of its median in %d of %d slices", stalled, len(e.Slices))
-		d.Remedy = "look at the rate over time in report.html, and at what else ran then"
 	case e.Silence > 0:
 		d := doubts.Raise(results.Stall, "the device did not answer for %v under load", e.Silence.Round(100*time.Millisecond))
 		d.Remedy = "expect its management and routing daemons to starve under such load"
+	case stalled > 0:
+		d := doubts.Raise(results.Stall, "the rate fell below a quarter of its median in %d of %d slices", stalled, len(e.Slices))
+		d.Remedy = "look at the rate over time in report.html, and at what else ran then"
 	case e.ofLoad(e.Stalled) > 2*paceError:
 		d := doubts.Raise(results.Stall, "the generator stalled for %.1f%% of the load", 100*e.ofLoad(e.Stalled))
 		d.Remedy = results.BusyCPU.Traits().Remedy

@@ -3,6 +3,7 @@
 package explain_test
 
 import (
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"twice/internal/base/stats"
 	"twice/internal/results"
 	"twice/internal/summary"
 	"twice/internal/testenv"
@@ -205,4 +207,23 @@ func BenchmarkProfileAddsUp(b *testing.B) {
 		b.ReportMetric(base.Profile.SamplingCost.Percent, "sampling-cost-%")
 		b.ReportMetric(base.Profile.TracingCost.Percent, "tracing-cost-%")
 	}
+}
+
+// BenchmarkLabShare gives the lab's own part of the device's core in plain routing. Give it -benchtime 9x.
+func BenchmarkLabShare(b *testing.B) {
+	var shares []float64
+	for b.Loop() {
+		d := folder(b, map[string]string{"e.toml": "measure.rounds = 2"})
+		var lab, all float64
+		for _, f := range explain(d).Cases[0].Profile.Functions {
+			if all += f.NsPerPacket; f.Lab {
+				lab += f.NsPerPacket
+			}
+		}
+		fmt.Printf("  %.0f of %.0f ns\n", lab, all)
+		shares = append(shares, 100*lab/all)
+	}
+	b.ReportMetric(slices.Min(shares), "least-%")
+	b.ReportMetric(stats.Median(shares), "median-%")
+	b.ReportMetric(slices.Max(shares), "most-%")
 }

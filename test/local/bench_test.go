@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -28,6 +29,7 @@ func BenchmarkVerdict(b *testing.B) {
 	for _, c := range []struct{ name, experiment string }{
 		{"12-against-10", "dut.rules = [10, 12]"},
 		{"10-against-10", "dut.rules = [10, 10]"},
+		{"0-against-0", "dut.rules = [0, 0]\nmeasure.rounds = 12"},
 		{"11-against-10", "dut.rules = [10, 11]\nmeasure = { margin = '0.5%', rounds = 10 }"},
 		// Under 2% also on processors where one rule in ten costs more.
 		{"31-against-30", "dut.rules = [30, 31]\nmeasure = { margin = '0.5%', rounds = 10 }"},
@@ -54,6 +56,8 @@ func BenchmarkVerdict(b *testing.B) {
 			b.ReportMetric(longest.Seconds(), "longest-s")
 			b.ReportMetric(stats.Median(changes), "change-%")
 			b.ReportMetric(stats.Median(widths), "half-width-%")
+			slices.Sort(widths)
+			b.ReportMetric(widths[(9*len(widths)-1)/10], "half-width-of-9-in-10-%")
 			b.ReportMetric(stats.Median(shares), "traffic-%")
 		})
 	}

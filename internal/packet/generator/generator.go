@@ -28,6 +28,8 @@ type Config struct {
 	// Trains sends up to 64 frames of one flow at a time, through UDP
 	// segmentation offload. That is faster, and different traffic.
 	Trains bool
+	// Ease lets streams at Max offer only a little more than a veth's far end takes.
+	Ease bool
 	// AnyDestination allows destinations outside the benchmark ranges.
 	AnyDestination bool
 	// DefaultRouteOK allows a port that carries a default route.

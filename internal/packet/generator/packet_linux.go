@@ -34,6 +34,7 @@ type packetQueue struct {
 	vectors  []unix.Iovec
 	messages []mmsghdr // one for each frame of a batch, as even a train may be that short
 	pending  int
+	drops    uint64
 }
 
 func openPacket(p *port.Port, longest int) (queue, error) {
@@ -118,6 +119,7 @@ func (q *packetQueue) flush() error {
 			// A virtual port has dropped and counted that frame; a card will take it later.
 			if taken < offered && q.virtual {
 				taken++
+				q.drops++
 			}
 		case unix.EAGAIN, unix.EINTR:
 		default:
@@ -130,6 +132,8 @@ func (q *packetQueue) flush() error {
 	}
 	return nil
 }
+
+func (q *packetQueue) dropped() uint64 { return q.drops }
 
 func (q *packetQueue) drain() error {
 	var wait patience

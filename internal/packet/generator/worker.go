@@ -19,6 +19,8 @@ type queue interface {
 	putProbe(w *frame.Writer, seq uint32) (bytes uint64)
 	// flush hands the frames to the port, and waits for room for the next batch.
 	flush() error
+	// dropped counts the sends since Open that a virtual port had no room for.
+	dropped() uint64
 	// drain waits until the frames have left the port.
 	drain() error
 	close() error
@@ -37,6 +39,7 @@ type worker struct {
 	queue       queue
 	part, parts int
 	lanes       []lane
+	eases       bool
 	// frames and bytes are the totals since Open, for other threads to read.
 	frames, bytes atomic.Uint64
 }
@@ -55,7 +58,7 @@ type lane struct {
 }
 
 func newWorker(c Config, q queue, part, parts int) *worker {
-	w := &worker{queue: q, part: part, parts: parts}
+	w := &worker{queue: q, part: part, parts: parts, eases: c.Ease}
 	for _, s := range c.Streams {
 		// With nearly a whole frame in hand, even the lowest rate sends one.
 		w.lanes = append(w.lanes, lane{writer: frame.NewWriter(s, c.Trial, part, parts), fraction: 0.999})
@@ -120,6 +123,8 @@ type batch struct {
 func (w *worker) send(s *Slice, t timer, out *Sent) error {
 	paced, unpaced := w.arm(s)
 	alone := paced == 0 && unpaced == 1 && s.Probes == 0
+	eased := w.eases && paced == 0 && s.Probes == 0
+	ease := newEase(w.queue.dropped())
 	out.Start = t.now()
 	origin := out.Start
 	if s.Start != 0 && s.Count == 0 {
@@ -136,6 +141,8 @@ func (w *worker) send(s *Slice, t timer, out *Sent) error {
 		var share uint64
 		switch short := min(shortBatch, (room+1)/2); {
 		case over && round > 0 || unpaced == 0 || b.paced >= short:
+		case alone && eased:
+			share = min(room, easeBatch)
 		case alone:
 			share = room
 		default:
@@ -162,6 +169,10 @@ func (w *worker) send(s *Slice, t timer, out *Sent) error {
 		cost = max(1, now.Sub(before)/time.Duration(b.frames))
 		if over && now.Sub(origin) >= s.Duration+grace {
 			break
+		}
+		if rest := ease.after(b.frames, w.queue.dropped(), cost); eased && rest > 0 {
+			t.wait(min(now.Add(rest), origin.Add(s.Duration)))
+			now = t.now()
 		}
 	}
 	err := w.queue.drain()

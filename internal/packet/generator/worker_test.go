@@ -21,11 +21,17 @@ type simulation struct {
 	stall   time.Duration
 	pending int
 	left    []clock.Time // when each frame left
+
+	// A device that takes so long for a frame stands behind a veth's ring.
+	device time.Duration
+	idleAt clock.Time
+	idle   time.Duration
+	drops  uint64
 }
 
 func simulate(streams int, cost time.Duration) (*simulation, func(Slice) Sent) {
 	sim := &simulation{cost: cost, random: rand.New(rand.NewPCG(1, 2))}
-	w := newWorker(Config{Streams: porttest.Kinds()[:streams]}, sim, 0, 1)
+	w := newWorker(Config{Streams: porttest.Kinds()[:streams], Ease: true}, sim, 0, 1)
 	return sim, func(s Slice) Sent {
 		out := emptySent(streams, s.Probes)
 		w.send(&s, sim, &out)
@@ -45,6 +51,7 @@ func (s *simulation) wait(t clock.Time) { s.time = max(s.time, t) }
 func (s *simulation) stopped() bool     { return false }
 func (s *simulation) batch() int        { return 512 }
 func (s *simulation) drain() error      { return nil }
+func (s *simulation) dropped() uint64   { return s.drops }
 func (s *simulation) close() error      { return nil }
 
 func (s *simulation) put(_ *frame.Writer, n int) uint64 {
@@ -58,6 +65,12 @@ func (s *simulation) flush() error {
 	for ; s.pending > 0; s.pending-- {
 		s.time = s.time.Add(s.cost)
 		s.left = append(s.left, s.time)
+		if s.idleAt.Sub(s.time) > 256*s.device {
+			s.drops++
+			continue
+		}
+		s.idle += max(0, s.time.Sub(s.idleAt))
+		s.idleAt = max(s.idleAt, s.time).Add(s.device)
 	}
 	return nil
 }
@@ -163,6 +176,33 @@ func TestSlicesEndOnTimeWhateverAFrameCosts(t *testing.T) {
 					t.Errorf("%v a frame, rates %v, %v late: ended %v over: %+v", cost, rates, late, over, sent)
 				}
 			}
+		}
+	}
+}
+
+func TestEasingKeepsTheDeviceBusyAndTheOverloadInSight(t *testing.T) {
+	const cost = time.Microsecond
+	for device, loss := range map[time.Duration]struct{ least, most float64 }{
+		900: {0, 0}, 1030: {0.015, 0.03}, 1300: {0.03, 0.06}, 2000: {0.03, 0.1}, 50_000: {0.5, 1},
+	} {
+		for _, rates := range [][]float64{{Max, 0}, {Max, Max}} {
+			sim, send := simulate(2, cost)
+			sim.device = device
+			sent := send(Slice{Duration: 100 * time.Millisecond, Rates: rates})
+			share := float64(sim.drops) / float64(sent.Frames[0]+sent.Frames[1])
+			if share < loss.least || share > loss.most || device > cost && sim.idle > 5*cost {
+				t.Errorf("a device of %v at %v lost %.3f, and was idle for %v", device, rates, share, sim.idle)
+			}
+		}
+	}
+}
+
+func TestAPauseOfTheThreadDoesNotLengthenItsRest(t *testing.T) {
+	for at := clock.Time(2e6); at < 3e6; at += 10_000 {
+		sim, send := simulate(1, time.Microsecond)
+		sim.device, sim.stallAt, sim.stall = 1500, at, time.Millisecond
+		if send(Slice{Duration: 10 * time.Millisecond, Rates: []float64{Max}}); sim.idle > time.Millisecond {
+			t.Fatalf("a pause of 1ms at %d left the device idle for %v", at, sim.idle)
 		}
 	}
 }

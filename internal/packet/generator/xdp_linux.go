@@ -52,6 +52,7 @@ type xdpQueue struct {
 	tx      ring[unix.XDPDesc]
 	done    ring[uint64]
 	head    uint32 // frames put
+	drops   uint64
 	lengths [xdpBatch]uint16
 	mapped  [][]byte
 	// The last alike slots hold frames of one writer's edition. Once all do,
@@ -198,8 +199,11 @@ func (q *xdpQueue) kick() (untaken, incomplete uint32, err error) {
 		_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(q.fd), 0, 0, unix.MSG_DONTWAIT, 0, 0)
 		// Each frame that the port drops ends the call. Go straight on: the
 		// completion ring's cache line belongs to the device's core just now.
-		if errno == unix.EBUSY && calls < xdpBatch && q.tx.consumer.Load() != q.head {
-			continue
+		if errno == unix.EBUSY {
+			q.drops++
+			if calls < xdpBatch && q.tx.consumer.Load() != q.head {
+				continue
+			}
 		}
 		if errno != 0 && errno != unix.EBUSY && errno != unix.EAGAIN && errno != unix.ENOBUFS && errno != unix.EINTR {
 			return 0, 0, errno
@@ -229,6 +233,8 @@ func (q *xdpQueue) flush() error {
 		before = untaken + incomplete
 	}
 }
+
+func (q *xdpQueue) dropped() uint64 { return q.drops }
 
 func (q *xdpQueue) drain() error {
 	if !q.lent {

@@ -153,6 +153,8 @@ func (t *Traffic) expected(receiver *path.Hop) (all []frame.Expected) {
 func (t *Traffic) openSource(ctx context.Context, n *lab.Node) error {
 	config := generator.Config{
 		Port: n.Spec.Port, CPUs: n.Spec.CPUs, Trial: t.id,
+		// A search learns from a load at "max" what the generator can do.
+		Ease:           t.Info.Namespaces && t.Kind.Steady,
 		AnyDestination: t.AnyDestination, DefaultRouteOK: t.DefaultRouteOK,
 	}
 	args := ""

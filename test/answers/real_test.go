@@ -30,7 +30,7 @@ func run(d *desk.Desk, experiment string, flags ...string) *desk.Job {
 // real writes the device's rules, and returns its case.
 func (s specimen) real(d *desk.Desk, name string, t traffic) string {
 	chance := func(share float64) string {
-		return fmt.Sprintf("meta mark 0 meta l4proto %s numgen random mod 1000 < %.0f ", t.protocol(), 1000*share)
+		return fmt.Sprintf("meta mark 0 meta l4proto %s numgen random mod 1000 <= %.0f ", t.protocol(), 1000*share-1)
 	}
 	var forward, egress []string
 	for i := range int(40 * (s.cost - 1)) {

@@ -133,6 +133,7 @@ func (s specimen) mistake(c *summary.Case, rate float64) string {
 		return fmt.Sprintf("it reads %.0f pps, not %.0f", *c.Median, rate)
 	case s.limit > 0 && c.Limit != results.LimitDUT:
 		return fmt.Sprintf("its limit is %s", c.Limit)
+	case verdict == summary.Unclear && c.Doubts.Has(results.Stall): // of the machine's
 	case s.limit > 0 && verdict != summary.Slower, verdict == summary.Faster && s.cost > 1:
 		return fmt.Sprintf("it is %s", verdict)
 	}

@@ -15,7 +15,7 @@ const MainStream = "main"
 
 // blank returns a case with every default.
 func (e *Experiment) blank() *Case {
-	main := Stream{Name: MainStream, Flows: 2000, From: Source}
+	main := Stream{Name: MainStream, From: Source, State: Unreplied, Weight: 1}
 	if !e.Measure.Kind.Frames {
 		main.Flows, main.TCP = 1, true
 	}
@@ -126,7 +126,7 @@ func (d draft) finishStreams(m Measure) {
 	if len(d.Streams) > MaxStreams {
 		d.check.errorf(d.streamLine(d.Streams[MaxStreams]), "more than %d streams; merge some, with ranges of addresses or ports", MaxStreams)
 	}
-	if len(d.Streams) > 1 && !m.Kind.Frames {
+	if len(d.Streams) > 1 && (!m.Kind.Frames || m.Kind.Opens) {
 		d.check.errorf(d.streamLine(d.Streams[1]), "the kind %q sends no further streams; remove them, or measure forwarding", m.Kind)
 	}
 	if !slices.ContainsFunc(d.Streams, func(s Stream) bool { return !s.Drop }) {
@@ -139,11 +139,21 @@ func (d draft) finishStreams(m Measure) {
 		if s.Drop && d.lines["traffic.streams."+s.Name+".direction"] == 0 {
 			s.Both = false
 		}
-		s.IP = cmp.Or(s.IP, Family(s.Src, s.Dst), Family(d.Device.InAddress...), Family(d.Device.OutAddress...), 4)
+		d.finishState(s, m.Kind)
+		var routed int
+		if s.ToRoutes && d.Device.RouteFile != nil {
+			routed = Family(d.Device.RouteFile.Prefixes[0])
+		}
+		s.IP = cmp.Or(s.IP, Family(s.Src, s.Dst), routed, Family(d.Device.InAddress...), Family(d.Device.OutAddress...), 4)
 		if !s.SizeSet {
 			s.Sizes = ether.Sizes{frame.MinSize(s.IP, s.TCP, s.VLAN != 0)}
 		}
 		d.checkStream(*s, m)
+	}
+	for i, s := range slices.Backward(d.Streams) {
+		if s.Capture != nil {
+			d.Streams = slices.Replace(d.Streams, i, i+1, s.replayed()...)
+		}
 	}
 	for key, addresses := range map[string][]netip.Prefix{"dut.in_address": d.Device.InAddress, "dut.out_address": d.Device.OutAddress} {
 		met := func(s Stream) bool {
@@ -170,7 +180,7 @@ func Family(prefixes ...netip.Prefix) int {
 // streamLine returns the line of the first of a stream's keys that is set, or of any.
 func (d draft) streamLine(s Stream, names ...string) int {
 	if len(names) == 0 {
-		for _, k := range streamKeys() {
+		for _, k := range streamKeys("") {
 			names = append(names, k.pattern)
 		}
 	}
@@ -201,12 +211,17 @@ func (d draft) checkStream(s Stream, m Measure) {
 		return
 	}
 	src, dst := DefaultRanges(s.IP)
-	if err := s.Frames(cmp.Or(s.Src, src), cmp.Or(s.Dst, dst)).Check(); err != nil {
+	frames := s.Frames(cmp.Or(s.Src, src), cmp.Or(s.Dst, dst))
+	if s.FlowsFit || s.ToRoutes || s.Capture != nil { // whose room shows later
+		frames.Flows = 1
+	}
+	if err := frames.Check(); err != nil {
 		d.check.errorf(d.streamLine(s, "flows", "dst_port", "src_port", "dst", "src", "size"), "stream %q: %v", s.Name, err)
 	}
-	if s.Both && d.Device.NAT {
-		d.check.errorf(d.streamLine(s, "direction"), `direction = "both" can't cross NAT, which hides the source's addresses; use "one-way"`)
+	if s.ToRoutes && d.Device.RouteFile == nil && d.Device.Mode != Wire {
+		d.check.errorf(d.streamLine(s, "dst"), `dst = "routes" needs routes to send to; name a file of prefixes in dut.route_file`)
 	}
+	d.checkState(s, m.Kind)
 	if s.Both && d.Device.Mode == Receive {
 		d.check.errorf(d.streamLine(s, "direction"), `direction = "both" needs a sink, and in dut.mode = "receive" the device is the sink; use "one-way"`)
 	}
@@ -225,7 +240,8 @@ func DefaultRanges(ip int) (src, dst netip.Prefix) {
 // Frames describes the stream's frames between the given addresses.
 func (s Stream) Frames(src, dst netip.Prefix) frame.Stream {
 	return frame.Stream{
-		Sizes: s.Sizes, Flows: s.Flows, TCP: s.TCP, Src: src, Dst: dst,
+		Sizes: s.Sizes, Flows: cmp.Or(len(s.Replay), s.Flows), TCP: s.TCP, Src: src, Dst: dst,
 		SrcPort: s.SrcPort, DstPort: s.DstPort, VLAN: s.VLAN,
+		Established: s.State == Established, DSCP: s.DSCP, Replay: s.Replay,
 	}
 }

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"twice/internal/packet/capture"
 	"twice/internal/packet/ether"
+	"twice/internal/packet/frame"
 )
 
 // The roles of a lab's hosts.
@@ -75,6 +77,17 @@ type Stream struct {
 	Args             string
 	From             string // the host that sends it
 	Drop             bool   // expect = "drop"
+
+	State State
+	// FlowsFit lets Flows, which is a default, shrink to what the addresses and ports hold.
+	FlowsFit bool
+	Random   bool // spread = "random"
+	DSCP     int
+	Weight   float64
+	ToRoutes bool // dst = "routes"
+	// Capture is what traffic.pcap holds. Replay then has a packet for each of Sizes.
+	Capture *capture.Mix
+	Replay  []frame.Replayed
 }
 
 // Mode is how the device forwards.
@@ -106,6 +119,7 @@ type Device struct {
 	Ruleset       string // path on the controller
 	Cores         int    // 0 where unset
 	Routes        int
+	RouteFile     *RouteFile
 	Jail          bool
 	Image         string // path on the controller
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"twice/internal/packet/capture"
 	"twice/internal/packet/ether"
 )
 
@@ -27,8 +28,8 @@ const (
 // caseKeys are the settings that may differ between cases.
 func caseKeys(dir string) []key[Case] {
 	return slices.Concat(
-		nest("traffic", streamKeys(), func(c *Case, _ []string) *Stream { return &c.Streams[0] }),
-		nest("traffic.streams.*", streamKeys(), func(c *Case, names []string) *Stream { return c.stream(names[0]) }),
+		nest("traffic", streamKeys(dir), func(c *Case, _ []string) *Stream { return &c.Streams[0] }),
+		nest("traffic.streams.*", streamKeys(dir), func(c *Case, names []string) *Stream { return c.stream(names[0]) }),
 		nest("dut", deviceKeys(dir), func(c *Case, _ []string) *Device { return &c.Device }),
 		tuningKeys("dut", dir),
 		tuningKeys("host.*", dir),
@@ -42,14 +43,22 @@ func (c *Case) stream(name string) *Stream {
 	i := slices.IndexFunc(c.Streams, func(s Stream) bool { return s.Name == name })
 	if i < 0 {
 		s := c.Streams[0]
-		s.Name, s.Drop = name, false
+		s.Name, s.Drop, s.Weight, s.Capture = name, false, 1, nil
 		i, c.Streams = len(c.Streams), append(c.Streams, s)
 	}
 	return &c.Streams[i]
 }
 
-func streamKeys() []key[Stream] {
+func streamKeys(dir string) []key[Stream] {
 	prefix := worded("198.18.1.0/24", func(s string) (netip.Prefix, error) {
+		p, err := ParsePrefix(s)
+		return p.Masked(), err
+	})
+	// The zero prefix stands for the routes.
+	destination := worded("198.18.1.0/24", func(s string) (netip.Prefix, error) {
+		if strings.EqualFold(strings.TrimSpace(s), "routes") {
+			return netip.Prefix{}, nil
+		}
 		p, err := ParsePrefix(s)
 		return p.Masked(), err
 	})
@@ -65,10 +74,11 @@ func streamKeys() []key[Stream] {
 			func(s *Stream, _ []string, v ether.Sizes) { s.Sizes, s.SizeSet = v, true }),
 		plain("flows", "Distinct flows; connections for iperf3 and netperf", whole(1, MaxFlows), func(s *Stream) *int { return &s.Flows }),
 		plain("ip", "The IP version", family, func(s *Stream) *int { return &s.IP }),
-		field("protocol", "UDP, or TCP SYN frames; real TCP for iperf3 and netperf", oneOf("udp", "tcp"),
+		field("protocol", "UDP or TCP frames; real TCP for iperf3 and netperf", oneOf("udp", "tcp"),
 			func(s *Stream, _ []string, v string) { s.TCP = v == "tcp" }),
 		plain("src", "Source address or prefix", prefix, func(s *Stream) *netip.Prefix { return &s.Src }),
-		plain("dst", "Destination address or prefix", prefix, func(s *Stream) *netip.Prefix { return &s.Dst }),
+		field("dst", `Destination address or prefix, or "routes" for those of dut.route_file`, destination,
+			func(s *Stream, _ []string, v netip.Prefix) { s.Dst, s.ToRoutes = v, !v.IsValid() }),
 		plain("src_port", "Source port or range", ports, func(s *Stream) *[2]uint16 { return &s.SrcPort }),
 		plain("dst_port", "Destination port or range", ports, func(s *Stream) *[2]uint16 { return &s.DstPort }),
 		plain("vlan", "VLAN id before the device; 0 for none", whole(0, 4094), func(s *Stream) *int { return &s.VLAN }),
@@ -83,6 +93,14 @@ func streamKeys() []key[Stream] {
 		plain("from", "The host that sends the stream", matching(hostName, "host's name", Source), func(s *Stream) *string { return &s.From }),
 		field("expect", "Whether the device should pass or drop the stream", oneOf("pass", "drop"),
 			func(s *Stream, _ []string, v string) { s.Drop = v == "drop" }),
+		field("state", "Whether flows are never answered, are opened and answered before the load, or are new with every frame",
+			oneOf("unreplied", "established", "new"), func(s *Stream, _ []string, v string) { s.State = State(v) }),
+		field("spread", "Whether flows count up through their prefixes and ranges, or are drawn from all over them",
+			oneOf("sequential", "random"), func(s *Stream, _ []string, v string) { s.Random = v == "random" }),
+		plain("dscp", `The code point: a number, or a name like "ef"`, orNumber(worded("ef", ParseDSCP)), func(s *Stream) *int { return &s.DSCP }),
+		plain("weight", `The stream's share among those at "max"`, positive(1_000_000), func(s *Stream) *float64 { return &s.Weight }),
+		plain("pcap", "A capture whose mix of sizes, protocols, ports and flows is sent", contents(dir, "office.pcap", capture.Read),
+			func(s *Stream) **capture.Mix { return &s.Capture }),
 	}
 }
 
@@ -105,6 +123,8 @@ func deviceKeys(dir string) []key[Device] {
 		plain("ruleset", "Your own rule file", existing(dir, "rules.nft"), func(d *Device) *string { return &d.Ruleset }).needs(Filter),
 		plain("cores", "Cores and queues that forward", whole(1, 1024), func(d *Device) *int { return &d.Cores }).needs(SetUp),
 		plain("routes", "Extra routes", whole(0, 1_000_000), func(d *Device) *int { return &d.Routes }).needs(SetUp),
+		plain("route_file", "A file of further routes: prefixes, one a line", contents(dir, "routes.txt", ReadRoutes),
+			func(d *Device) **RouteFile { return &d.RouteFile }).needs(SetUp),
 		plain("jail", "Forward inside a namespace or vnet jail", boolean(), func(d *Device) *bool { return &d.Jail }).needs(SetUp),
 		plain("image", "The kernel or system image to boot; a glob is an axis", existing(dir, "kernels/*"), func(d *Device) *string { return &d.Image }),
 	}
@@ -222,7 +242,7 @@ func measureKeys() []key[Measure] {
 		plain("slice", "How long a case has the cores before the next takes its turn", duration(2*time.Millisecond), func(m *Measure) *time.Duration { return &m.Slice }),
 		plain("alone", "Run each case alone, as its steps change what cases share", boolean(), func(m *Measure) *bool { return &m.Alone }),
 		plain("margin", "Differences inside it count as the same", percent(), func(m *Measure) *float64 { return &m.Margin }),
-		plain("loss", "The loss that throughput tolerates, or a list of such goals", listOf(percent()), func(m *Measure) *[]float64 { return &m.Loss }),
+		plain("loss", "The loss that throughput or connections tolerates, or a list of such goals", listOf(percent()), func(m *Measure) *[]float64 { return &m.Loss }),
 		plain("rfc2544", "Use the full durations of RFC 2544", boolean(), func(m *Measure) *bool { return &m.RFC2544 }),
 		plain("compare", `The axis that is compared, or "case"`, text("dut.rules"), func(m *Measure) *string { return &m.Compare }),
 		field("command.host", "Where the command runs", matching(hostName, "host's name", DUT), func(m *Measure, _ []string, v string) { m.Command.Host = roleName(v) }),

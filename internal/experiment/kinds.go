@@ -14,6 +14,10 @@ type Kind struct {
 	Outside bool
 	// Probes is set where the sink must time latency probes.
 	Probes bool
+	// Opens is set where the kind opens connections of its own, and has the far side answer them.
+	Opens bool
+	// Fills is set where it measures the device's table, which Twice then leaves at its size.
+	Fills bool
 	// Keys are those of [measure] that only some kinds read.
 	Keys []string
 }
@@ -25,6 +29,8 @@ var Kinds = []Kind{
 	{Name: "loss", Frames: true, Outside: true, Keys: []string{"warmup", "rfc2544"}},
 	{Name: "latency", Frames: true, Probes: true, Keys: []string{"warmup", "rfc2544", "loss"}},
 	{Name: "burst", Frames: true, Keys: []string{"warmup", "rfc2544"}},
+	{Name: "connections", Frames: true, Opens: true, Keys: []string{"warmup", "loss"}},
+	{Name: "capacity", Frames: true, Opens: true, Fills: true},
 	{Name: "iperf3", Sockets: true, Keys: []string{"warmup"}},
 	{Name: "netperf", Sockets: true},
 	{Name: "syscall"},

@@ -52,8 +52,12 @@ func (d draft) misleads(key string, m Measure) string {
 		return `has no effect, as with dut.mode = "custom" Twice configures nothing; do it in steps.dut.startup, or use "route" and add your steps to that`
 	case filter && dev.Firewall == "none":
 		return fmt.Sprintf(`needs a firewall, and dut.firewall is "none"; name one, or make "none" a [[case]] of its own without %s`, key)
-	case dev.Mode == Receive && m.Kind.Frames && (filter || setUp && (key == "dut.firewall" || key == "dut.routes")):
+	case dev.Mode == Receive && m.Kind.Frames && (filter || setUp && (key == "dut.firewall" || key == "dut.routes" || key == "dut.route_file")):
 		return `has no effect, as with dut.mode = "receive" frames are counted before any rule or route sees them; use "route", or the kind "iperf3"`
+	case shapesFrames(key) && !m.Kind.Frames:
+		return fmt.Sprintf("has no effect, as the kind %q sends no frames of Twice's; remove it, or measure forwarding", m.Kind)
+	case key == "traffic.state" && m.Kind.Opens && d.Streams[0].State != New:
+		return fmt.Sprintf("has no effect, as the kind %q opens and answers connections of its own; remove it", m.Kind)
 	case varies && shapesLoad(key) && !m.Kind.Frames && !m.Kind.Sockets:
 		return fmt.Sprintf("never reaches the kind %q, so its cases would be alike; use [vars]", m.Kind)
 	}
@@ -66,6 +70,24 @@ func shapesLoad(key string) bool {
 	return slices.Contains([]string{"size", "flows", "rate", "protocol", "src_port", "dst_port", "direction", "args", "trains"}, name)
 }
 
+// shapesFrames reports whether it is about frames that only Twice's generators send.
+func shapesFrames(key string) bool {
+	return slices.Contains([]string{"traffic.state", "traffic.spread", "traffic.dscp", "traffic.weight", "traffic.pcap"}, key)
+}
+
+// streamOf returns the stream that a key of [traffic] sets, and the key's last word.
+func (d draft) streamOf(key string) (s Stream, word string) {
+	for _, s := range slices.Backward(d.Streams) {
+		if word, ok := strings.CutPrefix(key, "traffic.streams."+s.Name+"."); ok {
+			return s, word
+		}
+	}
+	if word, ok := strings.CutPrefix(key, "traffic."); ok {
+		return d.Streams[0], word
+	}
+	return Stream{}, ""
+}
+
 // passesBy says why a key has no effect in a case, or returns "".
 func (d draft) passesBy(name string, m Measure) string {
 	mode := d.Device.Mode
@@ -74,7 +96,13 @@ func (d draft) passesBy(name string, m Measure) string {
 	// One that needs a device is refused if it is on, and may be turned off.
 	switchable := slices.ContainsFunc(dutKeys, func(k key[Device]) bool { return k.need > 0 && "dut."+k.pattern == name })
 	ofDevice := name == "steps.dut" || strings.HasPrefix(name, "dut.") && name != "dut.mode" && !switchable
+	s, word := d.streamOf(name)
+	inherited := s.Name == MainStream && len(d.Streams) > 1
 	switch {
+	case word == "weight" && !d.weighs(s):
+		return `it shares the load among one host's streams at "max", and this one has no other beside it; remove it, or add a stream`
+	case s.Capture != nil && !inherited && slices.Contains([]string{"size", "flows", "protocol", "src_port", "dst_port"}, word):
+		return "the capture in pcap gives the sizes, protocols, ports and flows; remove one of the two"
 	case mode == Wire && (ofDevice || vlanOut && !d.BothWays()):
 		return `dut.mode = "wire" has no device; remove it, or add a case with one`
 	case mode == Receive && (name == "dut.out" || name == "dut.out_address" || vlanOut):
@@ -106,6 +134,7 @@ func (p *parser) checkMeasure() {
 		only(k.pattern, allowed, `remove it, or set measure.kind = "`+strings.Join(readers, `" or "`)+`"`)
 	}
 	only("loss", !m.Kind.Probes || len(m.Loss) < 2, "latency is measured at one rate, so keep one goal")
+	only("loss", !m.Kind.Opens || len(m.Loss) < 2, "connections are searched for one goal, so keep one")
 	if m.Kind.Reads("command") && m.Command.Run == "" {
 		p.errorf(p.lines["measure.kind"], `the kind "command" needs measure.command = { host, run, pattern, unit, better }`)
 	}

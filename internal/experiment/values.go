@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"twice/internal/packet/ether"
+	"twice/internal/packet/frame"
 )
 
 // valueType is one kind of value: how it is read, and its JSON Schema.
@@ -171,6 +172,21 @@ func whole(least, most int) valueType[int] {
 	}}
 }
 
+// positive is a number that need not be whole.
+func positive(most float64) valueType[float64] {
+	schema := map[string]any{"type": "number", "minimum": 1 / most, "maximum": most}
+	return valueType[float64]{schema, func(n *node) (float64, error) {
+		v, _ := n.scalar.(float64)
+		if i, isInt := n.scalar.(int64); isInt {
+			v = float64(i)
+		}
+		if !(v >= 1/most && v <= most) {
+			return 0, fmt.Errorf("needs a number above 0 and up to %.0f, without quotes, not %s", most, n.describe())
+		}
+		return v, nil
+	}}
+}
+
 func boolean() valueType[bool] {
 	return valueType[bool]{typed("boolean"), func(n *node) (bool, error) {
 		v, ok := n.scalar.(bool)
@@ -268,6 +284,26 @@ func ParsePorts(s string) ([2]uint16, error) {
 		return [2]uint16{}, fmt.Errorf(`%q is no port or range of ports from 1 to 65535; write it like 53 or "1000-1999"`, clip(s))
 	}
 	return [2]uint16{uint16(first), uint16(last)}, nil
+}
+
+// ParseDSCP reads a code point, or its name in IANA's registry.
+func ParseDSCP(s string) (int, error) {
+	names := map[string]int{"be": 0, "df": 0, "le": 1, "va": 44, "ef": 46}
+	for class := range 8 {
+		names[fmt.Sprint("cs", class)] = 8 * class
+		for drop := 1; drop <= 3 && class >= 1 && class <= 4; drop++ {
+			names[fmt.Sprintf("af%d%d", class, drop)] = 8*class + 2*drop
+		}
+	}
+	word := strings.ToLower(strings.TrimSpace(s))
+	if n, named := names[word]; named {
+		return n, nil
+	}
+	n, err := strconv.Atoi(word)
+	if err != nil || n < 0 || n > frame.MaxDSCP {
+		return 0, fmt.Errorf(`%q is no DSCP; give 0 to 63, or a name like "ef", "af41" or "cs1"`, clip(s))
+	}
+	return n, nil
 }
 
 // ParseCPUs reads a list like "0,2-5".

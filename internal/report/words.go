@@ -109,6 +109,7 @@ var limitMeanings = map[results.Limit]string{
 	results.LimitLink:       "The link was full, so the device may be faster.",
 	results.LimitPeer:       "The hosts at the ends could do no more, so the device may be faster.",
 	results.LimitRate:       "The device kept up with the load that was asked for, and may be faster.",
+	results.LimitLab:        "The search was stopped short of what the device can do.",
 	results.LimitSharedCore: "The device shared one core with the generator and the sink. Alone it is faster, and its changes are larger than they show here.",
 	results.LimitUnknown:    "Nothing shows that the device held the rate down, so it may be faster.",
 }

@@ -23,6 +23,8 @@ type Traits struct {
 	Remedy string // unless the place that raises it knows a better one
 	// Voids is why a comparison with such a case has no verdict, or "".
 	Voids string
+	// Blurs is why one that finds no difference has none, or "".
+	Blurs string
 	// Trips is what the gate says of such a case, or "" where it passes.
 	Trips string
 	// Headline is what an answer adds, where the doubt leaves a verdict that could mislead.
@@ -53,6 +55,7 @@ var (
 	FewProbes        = declare("few-probes", Traits{Remedy: "raise measure.duration"})
 	GeneratorLimited = declare("generator-limited", Traits{Remedy: "give the generator more CPUs or the device fewer, or use a faster generator"})
 	Incomplete       = declare("incomplete", Traits{Remedy: "allow it more time"})
+	NATFull          = declare("nat-full", Traits{Remedy: "use fewer flows, spread them over more destinations or destination ports, or give NAT more addresses or ports", Lasting: true})
 	NoThroughput     = declare("no-throughput", Traits{Remedy: "see the ledger for where frames are lost, or tolerate more in measure.loss"})
 	NoTraffic        = declare("no-traffic", Traits{Remedy: "see the ledger for where the frames were lost"})
 	NotInterleaved   = declare("not-interleaved", Traits{Remedy: "run the experiment again, without an interruption"})
@@ -62,6 +65,7 @@ var (
 	SeveralModes     = declare("several-modes", Traits{Remedy: "quote both bands, not their mean; look for what differs between restarts, such as queue balance or CPU frequency"})
 	SinkDrops        = declare("sink-drops", Traits{Remedy: "give the sink more CPUs or larger rings, or run it as root so that it counts in the kernel"})
 	Stall            = declare("stall", Traits{Remedy: "find out what held up the device or the tester, and repeat the run"})
+	StoppedShort     = declare("stopped-short", Traits{Remedy: "measure in a guest or on real hosts, with --lab"})
 	StateTableFull   = declare("state-table-full", Traits{Remedy: "use fewer flows, or raise the table's limit (net.netfilter.nf_conntrack_max on Linux)", Lasting: true})
 	Unconfirmed      = declare("unconfirmed", Traits{Remedy: "the device meets the goal in most loads, not in all; leave a margin, or set measure.rfc2544 = true to forgive none"})
 	UnevenQueues     = declare("uneven-queues", Traits{Remedy: queues.Remedy})
@@ -71,6 +75,10 @@ var (
 
 // The doubts about which packets a number is of.
 var (
+	ConnectionsLost = declare("connections-lost", Traits{
+		Remedy: "use fewer flows or a higher rate, or raise the device's time-outs and the size of its table",
+		Voids:  "connections did not stay established",
+	})
 	DamagedFrames = declare("damaged-frames", Traits{
 		Remedy: "mend what the device does to the frames; a capture on the sink's port shows them",
 		Voids:  "frames arrive that a host would discard", Trips: "delivers damaged frames", Lasting: true,
@@ -91,6 +99,10 @@ var (
 	NegativeLedger = declare("negative-ledger", Traits{
 		Remedy: "keep other traffic off the path, and look for what copies frames",
 		Voids:  "more frames were counted than were offered",
+	})
+	NeverEstablished = declare("never-established", Traits{
+		Remedy: `set traffic.state = "established" for the traffic that a firewall mostly carries, or "new" for what opens it`,
+		Blurs:  "no frame belonged to an established connection, so the rules for those made no difference",
 	})
 	OverBlocking = declare("over-blocking", Traits{
 		Remedy: `mend the rules, or send what they are meant to block as a stream with expect = "drop"`,

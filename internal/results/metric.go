@@ -1,5 +1,7 @@
 package results
 
+import "slices"
+
 // Metric is one number of a trial.
 type Metric struct {
 	Name   string  `json:"name"`
@@ -19,16 +21,20 @@ const (
 
 // The units that Twice knows.
 const (
-	PPS     = "pps"
-	BPS     = "bps"
-	Frames  = "frames"
-	Nanos   = "ns"
-	Percent = "%"
-	Bytes   = "bytes"
+	PPS         = "pps"
+	BPS         = "bps"
+	Frames      = "frames"
+	Nanos       = "ns"
+	Percent     = "%"
+	Bytes       = "bytes"
+	Connections = "connections"
+	ConnRate    = "conn/s"
 )
 
 // Limited reports whether a number in this unit is only as high as its Limit lets it be.
-func Limited(unit string) bool { return unit == PPS || unit == BPS || unit == Frames }
+func Limited(unit string) bool {
+	return slices.Contains([]string{PPS, BPS, Frames, Connections, ConnRate}, unit)
+}
 
 // The metrics that several kinds give, or that reports know.
 var (

@@ -119,6 +119,7 @@ const (
 	LimitLink       Limit = "link"
 	LimitPeer       Limit = "peer"
 	LimitRate       Limit = "rate"
+	LimitLab        Limit = "lab" // a search was stopped short
 	LimitSharedCore Limit = "shared-core"
 	LimitUnknown    Limit = "unknown"
 )

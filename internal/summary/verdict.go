@@ -117,8 +117,13 @@ func (v *Comparison) heedDoubts(base, c *Case, paired bool) {
 		v.Verdict, v.Bound = Unclear, ""
 		v.Settle = fmt.Sprintf("in %q %s (%s); %s", c.Name, why, d.Code, d.Remedy)
 	}
+	// More rounds would not settle that, but a limit comes first.
+	alike := v.Verdict == Same || v.Verdict == Unclear && v.Percent != nil && base.Limit == c.Limit && (c.Limit == results.LimitDUT || c.Limit == results.LimitSharedCore)
 	for _, side := range []*Case{base, c} {
 		for _, d := range side.Doubts {
+			if blurs := d.Code.Traits().Blurs; blurs != "" && alike {
+				withdraw(side, blurs, d)
+			}
 			if d.Code.Traits().Drifts && !paired && side.Swamped() {
 				withdraw(side, "too few trials were undisturbed", d)
 			}
@@ -238,6 +243,7 @@ var unbound = map[results.Limit]string{
 	results.LimitLink:       "the link was full, so the device may be able to do more; use smaller frames or a faster link",
 	results.LimitPeer:       "another host on the path held the rate down, not the device; use a faster peer",
 	results.LimitRate:       `the device carried all that was asked for; raise traffic.rate, or set it to "max"`,
+	results.LimitLab:        "the search was stopped short; the doubt stopped-short says what would let it go on",
 	results.LimitSharedCore: "a rate on a shared core can't be compared with one under another limit; run as root on two cores, and leave GRO on",
 }
 

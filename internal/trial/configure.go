@@ -146,8 +146,11 @@ func (t *Trial) deviceChanges(info host.Info) ([]device.Change, error) {
 	if err := device.CheckCase(info.System, t.Case); err != nil {
 		return nil, err
 	}
+	listed, note := t.Listed()
+	t.note(note)
 	return device.Plan(device.Setup{
-		System: info.System, Device: t.Case.Device, Rules: t.RuleFile,
+		System: info.System, Listed: listed, Answered: len(t.Answers) > 0 || t.Case.Has(experiment.Established), Fills: t.Kind.Fills,
+		Device: t.Case.Device, Rules: t.RuleFile,
 		In: t.Device.Before, Out: t.Device.After, MTU: t.MTU, Flows: t.Case.Flows(),
 		CPUs: t.Device.CPUs, Built: t.Own, Disposable: info.Disposable, Namespace: t.Info.Namespaces,
 	})

@@ -24,9 +24,17 @@ func (t *Trial) probe(ctx context.Context) (crossed []string, err error) {
 		}
 		return nil, SetUpError{fault.As(fault.Device, blocked), fault.Device}
 	}
+	if err == nil {
+		err = t.establish(ctx)
+	}
+	if err == nil {
+		err = t.Traffic.Forget(ctx) // so that a new connection's probe is one
+	}
 	if err != nil {
 		return nil, err
 	}
+	t.describeTraffic()
+	t.doubtState()
 	watch := load.Arrival
 	if t.RuleFile != nil {
 		watch = load.Rules

@@ -93,7 +93,7 @@ func (g Group) Run(ctx context.Context) error {
 		}
 	}
 	live := slices.Clone(g.Trials)
-	for _, run := range []stage{each(g.setUp), warmUp, g.runPhase, checkDelivery, g.lookInto, each(collect)} {
+	for _, run := range []stage{each(g.setUp), warmUp, g.runPhase, checkConnections, checkDelivery, g.lookInto, each(ripen), each(collect)} {
 		err := run(ctx, live)
 		for _, t := range live {
 			t.fail(err)

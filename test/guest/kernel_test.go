@@ -133,3 +133,13 @@ $TWICE_INPUT run tunnel --rounds 1 --duration 20ms --out /tmp/out --json >$TWICE
 		}
 	}
 }
+
+func TestCapacityFindsTheSizeOfAGuestsTable(t *testing.T) {
+	d := newRig(t)
+	// This device accepts anything, so only its counters show that it forgot a connection.
+	c := d.ends(d.run(`measure.kind = "capacity"
+dut = { stateful = true, sysctl."net.netfilter.nf_conntrack_max" = 3000 }`), 0).Completes().Cases[0]
+	if *c.Median < 2940 || *c.Median > 3000 || c.Limit != results.LimitDUT || c.Facts["ran out"] != "the table" {
+		t.Errorf("%.0f, limit %s, %v, %v", *c.Median, c.Limit, c.Facts, c.Doubts)
+	}
+}

@@ -226,3 +226,28 @@ func TestARealHostsRulesAreTracedAndItsGuardsStay(t *testing.T) {
 	}
 	awaitClean()
 }
+
+func TestConnectionsOnRealHostsLeaveOthersAlone(t *testing.T) {
+	t.Parallel()
+	l := sshlab.Router(t, "")
+	awaitClean := watchHosts(t, l, roles...)
+	s := measured(t, run(l, `measure = { rounds = 1, duration = "200ms" }
+dut = { stateful = true, nat = true }
+steps.dut.startup = "conntrack -I -p udp -s 192.0.2.200 -d 192.0.2.201 --sport 1 --dport 2 -t 100 || :"
+steps.dut.collect = "conntrack -L >$TWICE_FILES/table; conntrack -D -s 192.0.2.200"
+traffic = { protocol = "tcp", flows = 400, rate = "5kpps" }
+[[case]]
+name = "established"
+traffic = { state = "established", direction = "both" }
+[[case]]
+name = "new"
+traffic.state = "new"`), 1)
+	established, fresh := l.ReadOne("out/trials/01-*/*/files/dut/table"), l.ReadOne("out/trials/02-*/*/files/dut/table")
+	if n := strings.Count(established, "ESTABLISHED src=198.18."); n != 400 || s.Cases[0].Delivery.Translation != results.SourceTranslated {
+		t.Errorf("%d are established, and arrive as %+v", n, s.Cases[0].Delivery)
+	}
+	if n := strings.Count(fresh, "SYN_SENT"); n > 400 || s.Cases[1].Ledger.Received < 500 || !strings.Contains(fresh, "src=192.0.2.200") {
+		t.Errorf("after %d new connections the table has %d, in\n%.300s", s.Cases[1].Ledger.Received, n, fresh)
+	}
+	awaitClean()
+}

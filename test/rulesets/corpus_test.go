@@ -145,3 +145,25 @@ func TestPublicRuleSetsThatCannotLoadSayWhy(t *testing.T) {
 		run(d, fmt.Sprintf("dut.ruleset = %q", row["file"])).Exits(2, words...)
 	}
 }
+
+func TestPublicRuleSetsKeepConnectionsEstablished(t *testing.T) {
+	const flows = 200
+	d := newDesk(t)
+	testenv.Tool(t, "conntrack")
+	names := []string{"nft-wireless-router", "nft-podman-dump", "ipt-ferm-dsl", "ipt-company", "nft-r2s-ipv6"}
+	rows := slices.DeleteFunc(corpus(t), func(row map[string]string) bool { return !slices.Contains(names, row["name"]) })
+	experiment := fmt.Sprintf("traffic = { state = 'established', direction = 'both', flows = %d }\n", flows)
+	experiment += "steps.dut.collect = '{ conntrack -L -f ipv4; conntrack -L -f ipv6; conntrack -S; } >$TWICE_FILES/table'\n"
+	for _, row := range rows {
+		experiment += flow(row, "pass")
+	}
+	s := run(d, experiment).Completes()
+	desk.Balanced(t, s)
+	for i, c := range s.Cases {
+		table := d.ReadOne(fmt.Sprintf("out/trials/%02d-*/*/files/dut/table", i+1))
+		assured, invalid := strings.Count(table, "[ASSURED]"), regexp.MustCompile(`invalid=[1-9]\d*`).FindString(table)
+		if assured != flows || invalid != "" || c.Ledger.Dropped["dut"] > 0 || string(c.Delivery.Translation) != rows[i]["pass_translation"] {
+			t.Errorf("%s: %d assured, %s, %+v, %+v", c.Name, assured, invalid, c.Ledger, c.Delivery)
+		}
+	}
+}

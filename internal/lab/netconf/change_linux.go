@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"twice/internal/base/shell"
@@ -77,6 +78,8 @@ func (s *service) change(ctx context.Context, c device.Change, result *Applied) 
 		return s.makeJail(c.Ports)
 	case device.FastPath:
 		return s.attach(c.Ports, result)
+	case device.Forget:
+		return forget(c.Spare)
 	case device.VLAN:
 		return addVLAN(c)
 	case device.Idle:
@@ -195,6 +198,21 @@ func addRoutes(ctx context.Context, link netlink.Link, c device.Change) error {
 		if err := errors.Join(handle.RouteAdd(&route), ctx.Err()); err != nil {
 			return fmt.Errorf("%s: %w", prefix, err)
 		}
+	}
+	return nil
+}
+
+// forget empties the whole table, which on a disposable host has only the trial's connections.
+func forget(spareAnswered bool) error {
+	const status, statusMask, seenReply = 3, 26, 1 << 1 // from nfnetlink_conntrack.h and nf_conntrack_common.h
+	req := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK)
+	req.AddData(new(nl.Nfgenmsg))
+	if spareAnswered {
+		req.AddData(nl.NewRtAttr(status, nl.BEUint32Attr(0)))
+		req.AddData(nl.NewRtAttr(statusMask, nl.BEUint32Attr(seenReply)))
+	}
+	if _, err := req.Execute(unix.NETLINK_NETFILTER, 0); err != nil {
+		return fmt.Errorf("%w; the kernel needs nf_conntrack_netlink", err)
 	}
 	return nil
 }

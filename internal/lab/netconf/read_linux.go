@@ -131,7 +131,8 @@ func readPort(c device.Counters, tool *ethtool.Tool, name string) error {
 // conntrackStats asks by netlink, for kernels without the file in /proc. It
 // answers in the words of 'conntrack -S', or with nothing.
 func conntrackStats() string {
-	const getStatsCPU, drop, earlyDrop = 4, 10, 11 // from nfnetlink_conntrack.h
+	const getStatsCPU = 4 // from nfnetlink_conntrack.h, like the names
+	names := map[uint16]string{9: "insert_failed", 10: "drop", 11: "early_drop"}
 	req := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|getStatsCPU, unix.NLM_F_DUMP)
 	req.AddData(new(nl.Nfgenmsg))
 	messages, _ := req.Execute(unix.NETLINK_NETFILTER, 0)
@@ -139,8 +140,8 @@ func conntrackStats() string {
 	for _, message := range messages {
 		attrs, _ := nl.ParseRouteAttr(message[min(nl.SizeofNfgenmsg, len(message)):])
 		for _, a := range attrs {
-			if (a.Attr.Type == drop || a.Attr.Type == earlyDrop) && len(a.Value) == 4 {
-				fmt.Fprintf(&b, "drop=%d\n", binary.BigEndian.Uint32(a.Value))
+			if name := names[a.Attr.Type]; name != "" && len(a.Value) == 4 {
+				fmt.Fprintf(&b, "%s=%d\n", name, binary.BigEndian.Uint32(a.Value))
 			}
 		}
 	}

@@ -44,7 +44,7 @@ func TestBothReadersAgree(t *testing.T) {
 		}
 	}
 	r.dut.within(t, func() error {
-		if stats := conntrackStats(); !strings.HasPrefix(stats, "drop=0\n") {
+		if stats := conntrackStats(); !strings.HasPrefix(stats, "insert_failed=0\ndrop=0\nearly_drop=0\n") {
 			t.Errorf("by netlink: %q", stats)
 		}
 		return nil

@@ -70,8 +70,12 @@ func (k check) shape() error {
 			return k.refuse(h, `serves the kinds "forwarding", "throughput" and "loss", not %q; %s on both testers`, k.measure.Kind, useOwn)
 		case h.SSH == "" && len(h.Exec) == 0 || h.Name == experiment.DUT:
 			return k.refuse(h, "needs a tester of your own, with ssh or exec; give it one, or %s", useOwn)
+		case k.stream.Capture != nil:
+			return k.refuse(h, "replays no capture for Twice; remove %s, or %s on both testers", k.Case.At("traffic.pcap"), useOwn)
 		case len(k.Case.Streams) > 1 || k.stream.Drop:
 			return k.refuse(h, "can't tell streams apart; send only the main stream, or %s on all testers", useOwn)
+		case k.stream.State != experiment.Unreplied:
+			return k.refuse(h, `opens and answers no connections for Twice; set %s to "unreplied", or %s on both testers`, k.Case.At("traffic.state"), useOwn)
 		case k.stream.Both && !p.duplex:
 			return k.refuse(h, `can't send and count on one port; set %s to "one-way", or %s or %q`, k.Case.At("traffic.direction"), useOwn, experiment.TRex)
 		case k.measure.Duration != 0 && k.measure.Duration < shortest:
@@ -127,6 +131,12 @@ func (k check) sends() error {
 		return k.refuse(h, "sends frames of at most %d bytes; lower %s, or %s", p.maxSize, at("traffic.size"), useOwn)
 	case s.Flows > p.maxFlows:
 		return k.refuse(h, "sends at most %d flows; lower %s, or %s or %q", p.maxFlows, at("traffic.flows"), useOwn, experiment.TRex)
+	case s.Random:
+		return k.refuse(h, `only counts through its ranges; set %s to "sequential", or %s`, at("traffic.spread"), useOwn)
+	case s.ToRoutes:
+		return k.refuse(h, "sends to one range of addresses; set %s to a prefix, or %s", at("traffic.dst"), useOwn)
+	case s.DSCP != 0:
+		return k.refuse(h, "sets no DSCP for Twice; remove %s, or %s", at("traffic.dscp"), useOwn)
 	case s.Trains:
 		return k.refuse(h, "sends no trains; remove %s, or %s", at("traffic.trains"), useOwn)
 	case s.Args != "" && h.Generator != experiment.PktGen:

@@ -8,9 +8,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"twice/internal/lab"
 	"twice/internal/lab/host"
 	"twice/internal/lab/host/agent"
 	"twice/internal/lab/host/rpc"
+	"twice/internal/packet/frame"
 	"twice/internal/packet/generator"
 	"twice/internal/packet/sink"
 )
@@ -21,6 +23,7 @@ var (
 	SendMethod       = rpc.Method[[]generator.Slice, []generator.Sent]("source/send")
 	OpenSinkMethod   = rpc.Method[sink.Config, Mode]("sink/open")
 	ReadMethod       = rpc.Method[Reading, sink.Counts]("sink/read")
+	CallMethod       = rpc.Method[frame.RollCall, frame.Roll]("sink/call")
 )
 
 // Reading asks a sink for the counts of slices.
@@ -76,6 +79,15 @@ func (s ownSink) Read(ctx context.Context, ids []uint16, take bool) (sink.Counts
 	return counts, err
 }
 
+// Call asks the sink of Twice's own on a host which flows have arrived.
+func Call(ctx context.Context, n *lab.Node, c frame.RollCall) (frame.Roll, error) {
+	a, err := agentOf(n)
+	if err != nil {
+		return frame.Roll{}, err
+	}
+	return CallMethod.Call(ctx, a.Conn(), c)
+}
+
 // Service is the agent's end: one generator and one sink for a trial.
 func Service() agent.Service { return &service{} }
 
@@ -103,10 +115,13 @@ func (s *service) Register(mux *rpc.Mux) {
 		if s.generator != nil {
 			return Mode{}, errNotOpen
 		}
+		if s.sink != nil {
+			c.Notes = s.sink.Notes()
+		}
 		if s.generator, err = generator.Open(c); err != nil {
 			return Mode{}, err
 		}
-		return Mode{s.generator.Mode(), s.generator.Fallback()}, nil
+		return Mode{Name: s.generator.Mode(), Fallback: s.generator.Fallback()}, nil
 	})
 	OpenSinkMethod.Handle(mux, func(_ context.Context, c sink.Config) (_ Mode, err error) {
 		s.mu.Lock()
@@ -117,13 +132,19 @@ func (s *service) Register(mux *rpc.Mux) {
 		if s.sink, err = sink.Open(c); err != nil {
 			return Mode{}, err
 		}
-		return Mode{s.sink.Mode(), s.sink.Fallback()}, nil
+		return Mode{s.sink.Mode(), s.sink.Fallback(), s.sink.Mode() == "bpf"}, nil
 	})
 	SendMethod.Handle(mux, func(ctx context.Context, plan []generator.Slice) ([]generator.Sent, error) {
 		if g, _ := s.parts(); g != nil {
 			return g.Send(ctx, plan)
 		}
 		return nil, errNotOpen
+	})
+	CallMethod.Handle(mux, func(_ context.Context, c frame.RollCall) (frame.Roll, error) {
+		if _, k := s.parts(); k != nil {
+			return k.Call(c)
+		}
+		return frame.Roll{}, errNotOpen
 	})
 	ReadMethod.Handle(mux, func(_ context.Context, r Reading) (sink.Counts, error) {
 		switch _, k := s.parts(); {
@@ -146,6 +167,9 @@ func (s *service) Reset() error {
 		closing.Go(s.generator.Close)
 	}
 	if s.sink != nil {
+		if len(s.sink.Notes()) > 0 { // which the generator reads
+			closing.Wait() // its error comes again below
+		}
 		closing.Go(s.sink.Close)
 	}
 	s.generator, s.sink = nil, nil

@@ -78,7 +78,7 @@ func openPktGenSource(ctx context.Context, n *lab.Node, what sending) (sender, e
 
 func (s *pktGenSource) Mode() Mode {
 	if !netmap.SumsHold(s.Stream.IP(), s.Grid) {
-		return Mode{experiment.PktGen, "it gets UDP checksums wrong in IPv6 and where ports vary, which matters only to a device that checks them"}
+		return Mode{Name: experiment.PktGen, Fallback: "it gets UDP checksums wrong in IPv6 and where ports vary, which matters only to a device that checks them"}
 	}
 	return Mode{Name: experiment.PktGen}
 }
@@ -170,7 +170,7 @@ func openPktGenSink(ctx context.Context, n *lab.Node, c sink.Config) (Sink, erro
 	if _, err := report(ctx, pktGenStart); err != nil {
 		return nil, err
 	}
-	return &timedSink{mode: Mode{experiment.PktGen, countsAll}, streams: c.Streams, count: func(ctx context.Context) (arrived, error) {
+	return &timedSink{mode: Mode{Name: experiment.PktGen, Fallback: countsAll}, streams: c.Streams, count: func(ctx context.Context) (arrived, error) {
 		return report(ctx, pktGenSilence)
 	}}, nil
 }

@@ -87,7 +87,7 @@ func openServerSink(ctx context.Context, n *lab.Node, c sink.Config) (Sink, erro
 	if err != nil {
 		return nil, err
 	}
-	return countedSink{&timedSink{mode: Mode{n.Spec.Generator, countsAll}, streams: c.Streams, count: func(ctx context.Context) (arrived, error) {
+	return countedSink{&timedSink{mode: Mode{Name: n.Spec.Generator, Fallback: countsAll}, streams: c.Streams, count: func(ctx context.Context) (arrived, error) {
 		c, err := countServer.Call(ctx, s.agent.Conn(), struct{}{})
 		return arrived{Point: tally.Point{At: s.agent.FromHost(c.At), Frames: c.Received}}, err
 	}}, s}, nil

@@ -32,6 +32,8 @@ type Sink interface {
 type Mode struct {
 	Name     string
 	Fallback string // why it is not the best, or what it does otherwise than asked, or ""
+	// Consumes is set for a sink that keeps the frames from its host's stack.
+	Consumes bool
 }
 
 // OpenSource starts the node's generator.

@@ -8,6 +8,12 @@ import (
 // Fill writes a frame for each element of lengths, the first at the start of b
 // and the others stride bytes apart, and notes their lengths without FCS.
 func (w *Writer) Fill(b []byte, stride int, lengths []uint16) {
+	if w.irregular {
+		for i := range lengths {
+			lengths[i] = w.composeNext(headAt(b, i*stride), usual)
+		}
+		return
+	}
 	for done := 0; done < len(lengths); {
 		s := w.take(len(lengths) - done)
 		w.write(b[done*stride:], stride, lengths[done:][:s.frames], s)
@@ -17,9 +23,9 @@ func (w *Writer) Fill(b []byte, stride int, lengths []uint16) {
 }
 
 // Edition changes whenever a frame to come may differ from the last in more than
-// its flow and number. It is 0 for a mix of sizes.
+// its flow and number. It is 0 for a mix of sizes, and for flows that are not regular.
 func (w *Writer) Edition() uint64 {
-	if len(w.templates) > 1 {
+	if len(w.templates) > 1 || w.irregular {
 		return 0
 	}
 	return w.edition

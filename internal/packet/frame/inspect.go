@@ -45,10 +45,13 @@ const (
 type Inspector struct {
 	Expected
 	writer *Writer
+	sizes  []int // each once
 }
 
 // NewInspector returns one for a stream that passed Check.
-func NewInspector(e Expected) *Inspector { return &Inspector{e, NewWriter(e.Stream, 0, 0, 1)} }
+func NewInspector(e Expected) *Inspector {
+	return &Inspector{e, NewWriter(e.Stream, 0, 0, 1), slices.Compact(slices.Sorted(slices.Values(e.Sizes)))}
+}
 
 // Inspect adds a numbered frame that is no probe to a tally.
 func (in *Inspector) Inspect(c Caught, tally *Shapes) {
@@ -65,7 +68,11 @@ func (in *Inspector) Inspect(c Caught, tally *Shapes) {
 	var head Head
 	in.writer.seek(m.flow(in.Flows))
 	in.writer.Next(&head)
-	in.compare(dissect(head[:]), got, c.Tag, func(a Aspect, value string) { tally.note(a, value, 1) })
+	sent := dissect(head[:])
+	if sent.tcp {
+		head[sent.transport+tcpFlagsAt] = in.tcpFlags(m.Flags)
+	}
+	in.compare(sent, got, c.Tag, func(a Aspect, value string) { tally.note(a, value, 1) })
 }
 
 // packet is a marked frame in its parts.
@@ -148,7 +155,7 @@ func (in *Inspector) fault(c Caught, p packet) string {
 	}
 	sentSize := p.end() - p.payload + in.writer.layout.payload + ether.FCS
 	data := p.b[p.payload+MarkerLen : min(p.end(), len(p.b))]
-	if !slices.Contains(in.Sizes, sentSize) || slices.ContainsFunc(data, func(b byte) bool { return b != 0 }) {
+	if !slices.Contains(in.sizes, sentSize) || slices.ContainsFunc(data, func(b byte) bool { return b != 0 }) {
 		return wrongData
 	}
 	return ""
@@ -195,11 +202,10 @@ func (in *Inspector) compare(sent, got packet, tag int, note func(Aspect, string
 	if tag != in.Tag {
 		note(VLAN, strconv.Itoa(tag))
 	}
-	const flagsAt = 13
 	if got.ipv4 != sent.ipv4 || got.tcp != sent.tcp {
 		note(Protocol, Stream{Dst: netip.PrefixFrom(dst.Addr(), 0), TCP: got.tcp}.kind())
-	} else if got.tcp && got.b[got.transport+flagsAt] != sent.b[sent.transport+flagsAt] {
-		note(TCPFlags, fmt.Sprintf("%#02x", got.b[got.transport+flagsAt]))
+	} else if got.tcp && got.b[got.transport+tcpFlagsAt] != sent.b[sent.transport+tcpFlagsAt] {
+		note(TCPFlags, fmt.Sprintf("%#02x", got.b[got.transport+tcpFlagsAt]))
 	}
 	if got.fragment() {
 		note(Fragmented, "yes")

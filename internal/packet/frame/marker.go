@@ -32,6 +32,10 @@ const (
 	Numbered
 	// InTrain shifts that number by trainBits, which give the frame's place in its train.
 	InTrain
+	// Noted asks the sink to note the addresses and ports with which the frame arrives.
+	Noted
+	// Open marks a frame that follows its connection's handshake.
+	Open
 )
 
 const (
@@ -150,8 +154,11 @@ func network(b []byte) (kind uint16, at int) {
 
 // sum adds up b as 16-bit words, for the Internet checksum.
 func sum(b []byte) (total uint64) {
-	for ; len(b) >= 2; b = b[2:] {
-		total += uint64(be.Uint16(b))
+	for ; len(b) >= 4; b = b[4:] { // folding makes two words of each
+		total += uint64(be.Uint32(b))
+	}
+	if len(b) >= 2 {
+		total, b = total+uint64(be.Uint16(b)), b[2:]
 	}
 	if len(b) == 1 {
 		total += uint64(b[0]) << 8

@@ -14,6 +14,9 @@ import (
 // MaxFlows is the most flows of one stream.
 const MaxFlows = 10_000_000
 
+// MaxDSCP is the highest code point.
+const MaxDSCP = 63
+
 const (
 	tagLen  = 4
 	ipv4Len = 20
@@ -58,15 +61,29 @@ type Stream struct {
 	ID    uint8
 	Sizes ether.Sizes
 	Flows int
-	// TCP sends SYN segments, with the marker as their data, in place of UDP.
-	TCP      bool
-	Src, Dst netip.Prefix
+	// TCP sends segments, with the marker as their data, in place of UDP. They are
+	// SYNs, unless the stream is Established.
+	TCP, Established bool
+	DSCP             int
+	Src, Dst         netip.Prefix
 	// Except has addresses that a prefix leaves out while it has others. A Grid can't.
 	Except []netip.Addr
 	// SrcPort and DstPort hold the first and the last port, or zeros for the default.
 	SrcPort, DstPort [2]uint16
 	VLAN             int // 0 for no tag
 	SrcMAC, DstMAC   MAC
+
+	// Seed, if set, draws the flows at random from their whole prefixes and ranges.
+	Seed uint64 `json:",omitzero"`
+	// Offset is how many flows, which other streams use, come before this one's first.
+	Offset int `json:",omitzero"`
+	// Targets, if set, has the destinations one after another, in place of Dst.
+	Targets []byte `json:",omitzero"`
+	// Replay, if set, has a packet for each of the Flows, whose size is that of Sizes at its place.
+	Replay []Replayed `json:",omitzero"`
+	// Reply turns each flow round. The rest then describes the stream ReplyTo.
+	Reply   bool  `json:",omitzero"`
+	ReplyTo uint8 `json:",omitzero"`
 }
 
 // The ranges of RFC 4814, less the destination ports up to 10080, among which
@@ -95,6 +112,10 @@ func (s Stream) Check() error {
 		return fault.Inputf("there is no VLAN %d; ids run from 1 to 4094", s.VLAN)
 	case s.Flows < 1 || s.Flows > MaxFlows:
 		return fault.Inputf("%d flows is out of range; give 1 to %d", s.Flows, MaxFlows)
+	case s.DSCP < 0 || s.DSCP > MaxDSCP:
+		return fault.Inputf("there is no DSCP %d; they run from 0 to %d", s.DSCP, MaxDSCP)
+	case s.Replay != nil && (len(s.Replay) != s.Flows || len(s.Sizes) != s.Flows):
+		return fault.Inputf("a replay needs a size and a flow for each of its packets")
 	case len(s.Sizes) == 0:
 		return fault.Inputf("the stream has no frame size; give one")
 	}
@@ -113,10 +134,16 @@ func (s Stream) Check() error {
 		}
 		return fault.Inputf("a frame of %d bytes can't hold the headers of %s, the marker and the FCS; %s", size, s.kind(), remedy)
 	}
-	if room := s.space().size(); room < s.Flows {
+	if room := s.Room(); room < s.Flows && s.Replay == nil {
 		return fault.Inputf("the addresses and ports hold only %d of the %d flows; widen a prefix or a port range, or ask for fewer flows", room, s.Flows)
 	}
 	return nil
+}
+
+// Room returns the most flows that the stream could have.
+func (s Stream) Room() int {
+	room := min(uint64(s.space().size())*uint64(max(1, s.targets())), MaxFlows)
+	return max(0, int(room)-s.Offset)
 }
 
 func (s Stream) kind() string {

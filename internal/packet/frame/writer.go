@@ -28,23 +28,30 @@ type Writer struct {
 	space
 	offsets [fields]uint64
 	left    uint64 // flows before the next turn
-	size    int    // index into templates
+	size    int    // index into the stream's sizes
 
 	templates []template
 	edition   uint64
 	ipv4      bool
 	places    places
 
-	stream     Stream
-	layout     layout
-	marker     Marker
-	first, end uint64 // this writer's flows
-	next       uint64 // the flow at which left runs out
+	stream      Stream
+	layout      layout
+	marker      Marker
+	part, parts int
+	covers      Span   // the flows of all parts
+	first, end  uint64 // this writer's flows
+	next        uint64 // the flow at which left runs out
 	// A frame's Seq is its flow plus lap, which grows by stride with each pass.
 	lap, stride uint64
 	// Where flows and sizes would fall into step, the sizes slip by one
 	// after every so many passes over the flows.
 	passes, slipAfter uint64
+
+	// Flows that are not regular are picked one by one. A Reply may have them from notes.
+	irregular bool
+	picker    picker
+	notes     *Notes
 }
 
 // NewWriter returns a writer for one of so many parts of a stream that passed
@@ -52,9 +59,13 @@ type Writer struct {
 func NewWriter(s Stream, trial uint32, part, parts int) *Writer {
 	l := layoutOf(s.IP(), s.TCP, s.VLAN != 0)
 	w := &Writer{
-		space: s.space(), stream: s, layout: l, marker: Marker{Trial: trial, Stream: s.ID, Flags: Numbered},
+		space: s.space(), stream: s, layout: l, marker: Marker{Trial: trial, Stream: s.ID, Flags: Numbered | s.flags(Load)},
 		templates: make([]template, len(s.Sizes)),
 		ipv4:      s.IP() == 4,
+		part:      part, parts: parts, irregular: !s.regular(), picker: newPicker(s),
+	}
+	if w.irregular {
+		w.templates = make([]template, 1)
 	}
 	at := uint8(l.transport)
 	w.places = places{src: at - 20, rest: at - 4, seq: uint8(l.payload + SeqAt - 32), transport: at + 6, zero: 0xffff} // to UDP, 0 means no checksum
@@ -65,27 +76,69 @@ func NewWriter(s Stream, trial uint32, part, parts int) *Writer {
 		w.places.src, w.places.network = at-8, at-10
 	}
 	flows := uint64(s.Flows)
-	for earlier := range part {
-		w.first += Share(flows, earlier, parts)
-	}
 	if w.stride = flows; uint64(parts) > flows { // parts share flows, so they must not share numbers
-		w.first, w.lap, w.stride = uint64(part)%flows, uint64(part)*flows, uint64(parts)*flows
+		w.lap, w.stride = uint64(part)*flows, uint64(parts)*flows
 	}
-	w.end = w.first + max(1, Share(flows, part, parts))
-	if common := gcd(w.end-w.first, uint64(len(s.Sizes))); common > 1 {
-		w.slipAfter = uint64(len(s.Sizes)) / common
-	}
-	w.seek(w.first)
+	w.cover(Span{0, flows})
 	w.SetSlice(0)
 	return w
 }
+
+func (w *Writer) cover(flows Span) {
+	w.covers, w.first = flows, 0
+	for earlier := range w.part {
+		w.first += Share(flows.Count, earlier, w.parts)
+	}
+	if uint64(w.parts) > flows.Count {
+		w.first = uint64(w.part) % flows.Count
+	}
+	w.first += flows.First
+	w.end = w.first + max(1, Share(flows.Count, w.part, w.parts))
+	w.passes, w.slipAfter = 0, 0
+	sizes := uint64(len(w.stream.Sizes))
+	if common := gcd(w.end-w.first, sizes); common > 1 {
+		w.slipAfter = sizes / common
+	}
+	w.seek(w.first)
+}
+
+// Cover starts a pass over some of the flows, and returns this part's frames in it.
+func (w *Writer) Cover(flows Span) uint64 {
+	if all := uint64(w.stream.Flows); w.stride == all && w.parts > 1 { // from now on parts may send one another's flows
+		w.stride *= uint64(w.parts)
+		w.lap += w.stride - w.lap%w.stride + uint64(w.part)*all
+	}
+	w.nextLap()
+	w.cover(flows)
+	frames := Share(flows.Count, w.part, w.parts)
+	for flow := w.first; w.notes != nil && flow < w.end && frames > 0; flow++ {
+		if !w.notes.Has(flow) {
+			frames--
+		}
+	}
+	return frames
+}
+
+// CoverAll goes back to all flows, after Cover.
+func (w *Writer) CoverAll() {
+	if all := (Span{0, uint64(w.stream.Flows)}); w.covers != all {
+		w.nextLap()
+		w.cover(all)
+	}
+}
+
+// Answer has a Reply answer the flows as they arrived, and pass over those that did not.
+func (w *Writer) Answer(notes *Notes) { w.notes = notes }
+
+// SetStep takes effect with the next SetSlice.
+func (w *Writer) SetStep(step Step) { w.marker.Flags = Numbered | w.stream.flags(step) }
 
 // SetSlice sets the slice id of the frames to come.
 func (w *Writer) SetSlice(id uint16) {
 	w.marker.Slice = id
 	w.edition++
-	for i, size := range w.stream.Sizes {
-		w.templates[i] = w.build(size-ether.FCS, w.marker)
+	for i := range w.templates {
+		w.templates[i] = w.build(w.stream.Sizes[i]-ether.FCS, w.marker)
 	}
 }
 
@@ -102,9 +155,7 @@ func (w *Writer) build(length int, m Marker) template {
 	proto := byte(protoUDP)
 	if s.TCP {
 		proto = protoTCP
-		be.PutUint32(transport[4:], 1) // sequence number
-		transport[12], transport[13] = tcpLen/4<<4, 0x02
-		be.PutUint16(transport[14:], 0xffff) // window
+		s.putTCP(transport, m.Flags)
 	} else {
 		be.PutUint16(transport[4:], uint16(carried))
 	}
@@ -116,11 +167,13 @@ func (w *Writer) build(length int, m Marker) template {
 	if w.ipv4 {
 		be.PutUint16(b[l.network-2:], typeIPv4)
 		ip[0], ip[6], ip[8], ip[9] = 0x45, 0x40, hops, proto // don't fragment, so the id may stay 0
+		ip[1] = byte(s.DSCP << 2)
 		be.PutUint16(ip[2:], uint16(length-l.network))
 		t.network = bits.ReverseBytes16(fold(sum(ip)))
 	} else {
 		be.PutUint16(b[l.network-2:], typeIPv6)
-		ip[0], ip[6], ip[7] = 0x60, proto, hops
+		be.PutUint16(ip, uint16(6<<12|s.DSCP<<6))
+		ip[6], ip[7] = proto, hops
 		be.PutUint16(ip[4:], uint16(carried))
 		src, dst := s.Src.Masked().Addr().As16(), s.Dst.Masked().Addr().As16()
 		copy(ip[8:], src[:12])
@@ -132,8 +185,12 @@ func (w *Writer) build(length int, m Marker) template {
 }
 
 func (w *Writer) seek(flow uint64) {
-	w.offsets, w.left = w.locate(flow)
-	w.left = min(w.left, w.end-flow)
+	w.left = w.end - flow
+	if !w.irregular {
+		var run uint64
+		w.offsets, run = w.locate(flow + uint64(w.stream.Offset))
+		w.left = min(w.left, run)
+	}
 	w.next = flow + w.left
 }
 
@@ -146,7 +203,7 @@ func (w *Writer) turnIfDue() {
 		w.seek(w.next)
 		return
 	}
-	if w.first == 0 { // spare a short cycle the divisions
+	if w.first == 0 && w.stream.Offset == 0 && !w.irregular { // spare a short cycle the divisions
 		w.offsets, w.left = [fields]uint64{}, min(w.end, w.spans[w.widest].count)
 		w.next = w.left
 	} else {
@@ -154,7 +211,7 @@ func (w *Writer) turnIfDue() {
 	}
 	w.nextLap()
 	if w.passes++; w.passes == w.slipAfter {
-		w.passes, w.size = 0, (w.size+1)%len(w.templates)
+		w.passes, w.size = 0, (w.size+1)%len(w.stream.Sizes)
 	}
 }
 
@@ -186,16 +243,20 @@ func (w *Writer) Probe(b *Head, seq uint32) int { return w.single(b, Probe|Numbe
 
 // single is Next for a frame with flags and a Seq of its own.
 func (w *Writer) single(b *Head, flags Flags, seq uint32) int {
-	t, m := &w.templates[w.size], w.marker
-	usual := *t
-	m.Flags = flags
-	*t = w.build(int(usual.length), m)
-	s := w.take(1)
-	s.renumber(seq)
+	t, m := &w.templates[w.size%len(w.templates)], w.marker
+	before := *t
+	m.Flags = flags | m.Flags&Open
+	*t = w.build(int(before.length), m)
 	var length [1]uint16
-	w.write(b[:], len(b), length[:], s)
-	w.turnIfDue()
-	*t = usual
+	if w.irregular {
+		length[0] = w.composeNext(b, func(uint32) uint32 { return seq })
+	} else {
+		s := w.take(1)
+		s.renumber(seq)
+		w.write(b[:], len(b), length[:], s)
+		w.turnIfDue()
+	}
+	*t = before
 	w.edition++
 	return int(length[0])
 }
@@ -252,4 +313,14 @@ func Sample(s Stream, trial uint32, slice uint16, flow int) []byte {
 	w.size = flow % len(s.Sizes)
 	b := make([]byte, max(len(Head{}), slices.Max(s.Sizes)))
 	return b[:w.single((*Head)(b), 0, 0)]
+}
+
+// SampleOf is Sample for a frame with the given addresses and ports.
+func SampleOf(s Stream, trial uint32, f Flow) []byte {
+	b := Sample(s, trial, 0, 0)
+	w := NewWriter(s, trial, 0, 1)
+	w.marker.Flags &= Open
+	w.SetSlice(0)
+	w.compose((*Head)(b[:len(Head{})]), f, len(b), 0)
+	return b
 }

@@ -27,6 +27,26 @@ func BenchmarkFlows(b *testing.B) {
 	b.ReportMetric(float64(status.VmHWM)/1e6, "peak-MB")
 }
 
+// BenchmarkEstablished races TCP on open connections, and the answers to them, against SYNs.
+func BenchmarkEstablished(b *testing.B) {
+	tr, stream := newTrack(b), porttest.Stream(4, true, 0)
+	stream.Flows = 2000
+	established, random := stream, stream
+	established.Established, random.Seed = true, 1
+	replies, notes := established, &frame.Notes{IP: 4, Bytes: make([]byte, frame.NotesLen(stream))}
+	replies.Reply = true
+	for flow := range stream.Flows {
+		notes.Take(frame.Sample(stream, 0, 0, flow), frame.Marker{Seq: uint32(flow)})
+	}
+	of := func(name string, s frame.Stream) racer {
+		return tr.twice(name, s.Flows, Config{Streams: []frame.Stream{s}, Notes: map[int]*frame.Notes{int(s.ReplyTo): notes}})
+	}
+	ratio := tr.race(of("unreplied", stream), of("established", established), of("replies", replies), of("random", random))
+	for _, name := range []string{"established", "replies", "random"} {
+		b.ReportMetric(ratio(name, "unreplied"), name+"-x-unreplied")
+	}
+}
+
 // BenchmarkPacing measures the rate of arrivals, from 1 kpps to half the ceiling.
 func BenchmarkPacing(b *testing.B) {
 	tr := newTrack(b)

@@ -23,6 +23,10 @@ type Config struct {
 	Trial uint32
 	// Streams with no SrcMAC get the port's own.
 	Streams []frame.Stream
+	// Weights, if set, has each stream's share among those at Max.
+	Weights []float64
+	// Notes has, by stream, what this host's sink has noted. A Reply answers those.
+	Notes map[int]*frame.Notes `json:"-"`
 	// Backend is "af_xdp", "af_packet", or "" for the best that works.
 	Backend string
 	// Trains sends up to 64 frames of one flow at a time, through UDP
@@ -59,6 +63,13 @@ type Slice struct {
 	// Skip, if set, is the most flows that are left out after each frame, by
 	// chance, so that few frames can stand for many flows.
 	Skip uint64
+	// Step says what the frames are to their connections.
+	Step frame.Step `json:",omitzero"`
+	// Flows, if set, has each stream send only these, once each.
+	Flows frame.Span `json:",omitzero"`
+	// Allowed, if set, has the most frames of each stream since Send began, or 0
+	// for no bound. A stream that reaches it ends the slice.
+	Allowed []uint64 `json:",omitzero"`
 	// Probes is how many frames of the first stream that sends are latency
 	// probes. They are spread evenly and numbered from Seq.
 	Probes int
@@ -78,6 +89,8 @@ type Sent struct {
 	// Waited is how long a thread waited for its CPU, or 0 if unknown. Like
 	// Stalled, it is that of the thread which fared worst.
 	Waited time.Duration
+	// Spent is set where Allowed ended the slice.
+	Spent bool `json:",omitzero"`
 	// Probes has the time at which each probe was sent.
 	Probes []clock.Time
 }
@@ -94,7 +107,7 @@ func (s *Sent) merge(part Sent) {
 		s.Frames[i] += part.Frames[i]
 		s.Bytes[i] += part.Bytes[i]
 	}
-	s.Stalls += part.Stalls
+	s.Stalls, s.Spent = s.Stalls+part.Stalls, s.Spent || part.Spent
 	s.Stalled, s.Waited = max(s.Stalled, part.Stalled), max(s.Waited, part.Waited)
 }
 
@@ -105,6 +118,8 @@ func (c Config) Check() error {
 		return fault.Inputf(`the generator has no backend %q; choose "af_xdp" or "af_packet"`, c.Backend)
 	case c.Trains && c.Backend == "af_xdp":
 		return fault.Inputf("AF_XDP can't send trains; leave out one of the two")
+	case c.Weights != nil && (len(c.Weights) != len(c.Streams) || !(slices.Min(c.Weights) > 0)):
+		return fault.Inputf("the generator needs a weight above zero for each stream")
 	case len(c.Streams) == 0 || len(c.Streams) > maxStreams:
 		return fault.Inputf("the generator got %d streams; give it 1 to %d", len(c.Streams), maxStreams)
 	}
@@ -147,16 +162,20 @@ func (c Config) longest() (length int) {
 	return length
 }
 
-func (s Slice) check(streams int) error {
+func (s Slice) check(of []frame.Stream) error {
+	streams := len(of)
 	switch {
-	case len(s.Rates) != streams:
+	case len(s.Rates) != streams, s.Allowed != nil && len(s.Allowed) != streams:
 		return fault.Inputf("slice %d has %d rates for %d streams", s.ID, len(s.Rates), streams)
 	case s.Duration <= 0:
 		return fault.Inputf("a duration of %v sends nothing; give one above zero", s.Duration)
 	case s.Probes < 0 || s.Probes > maxProbes:
 		return fault.Inputf("slice %d has %d probes; the most is %d", s.ID, s.Probes, maxProbes)
 	}
-	for _, rate := range s.Rates {
+	for i, rate := range s.Rates {
+		if rate != 0 && s.Flows.First+s.Flows.Count > uint64(of[i].Flows) {
+			return fault.Inputf("slice %d names flows that its stream lacks", s.ID)
+		}
 		if math.IsNaN(rate) || rate > maxRate || rate < 0 && rate != Max {
 			return fault.Inputf("%g frames a second is no rate that a port can send; the most is %g", rate, maxRate)
 		}

@@ -197,7 +197,7 @@ func (g *Generator) Progress() (frames, bytes uint64) {
 // returns what it has sent so far along with the cause.
 func (g *Generator) Send(ctx context.Context, plan []Slice) ([]Sent, error) {
 	for _, s := range plan {
-		if err := s.check(len(g.config.Streams)); err != nil {
+		if err := s.check(g.config.Streams); err != nil {
 			return nil, err
 		}
 	}
@@ -266,6 +266,7 @@ func (g *Generator) run(w *worker, plan []Slice) ([]Sent, error) {
 		}
 		sent[i] = emptySent(len(w.lanes), s.Probes)
 	}
+	w.begin()
 	t := threadTimer{&g.stop}
 	for i := range plan {
 		if t.sleep(plan[i].Start); t.stopped() {

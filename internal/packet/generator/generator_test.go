@@ -8,6 +8,7 @@ import (
 	"twice/internal/base/clock"
 	"twice/internal/base/fault"
 	"twice/internal/packet/ether"
+	"twice/internal/packet/frame"
 	"twice/internal/packet/port/porttest"
 )
 
@@ -26,7 +27,7 @@ func TestImpossibleSlicesAreRefused(t *testing.T) {
 		{Duration: 1}, {Rates: []float64{1}}, {Duration: 1, Rates: []float64{1}, Probes: -1},
 		{Duration: 1, Rates: []float64{math.NaN()}}, {Duration: 1, Rates: []float64{math.Inf(1)}}, {Duration: 1, Rates: []float64{-2}},
 	} {
-		if err := s.check(1); fault.Of(err) != fault.Input {
+		if err := s.check(make([]frame.Stream, 1)); fault.Of(err) != fault.Input {
 			t.Errorf("%+v: %v", s, err)
 		}
 	}

@@ -73,7 +73,9 @@ func (tr *track) twice(name string, flows int, c Config) racer {
 	near, arrived := tr.pair()
 	s := porttest.Stream(4, false, 0)
 	s.Flows = flows
-	c.Port, c.CPUs, c.Streams = near, []int{0}, []frame.Stream{s}
+	if c.Port, c.CPUs = near, []int{0}; c.Streams == nil {
+		c.Streams = []frame.Stream{s}
+	}
 	g := open(tr, c)
 	return racer{name, func() float64 {
 		before := arrived()

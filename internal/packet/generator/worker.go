@@ -50,34 +50,64 @@ type lane struct {
 	// fraction is the part of a frame that earlier slices left over, so that
 	// short slices at a low rate still keep the mean.
 	fraction float64
+	weight   float64
+	used     uint64 // frames since Send began
 
 	// In the current slice:
-	left  uint64
-	paced bool
-	pacer pacer
+	left          uint64
+	allowed       uint64  // frames before the slice is spent
+	share, credit float64 // its weight against the mean, and the frames that this owes it
+	paced         bool
+	pacer         pacer
 }
 
 func newWorker(c Config, q queue, part, parts int) *worker {
 	w := &worker{queue: q, part: part, parts: parts, eases: c.Ease}
-	for _, s := range c.Streams {
+	for i, s := range c.Streams {
 		// With nearly a whole frame in hand, even the lowest rate sends one.
-		w.lanes = append(w.lanes, lane{writer: frame.NewWriter(s, c.Trial, part, parts), fraction: 0.999})
+		l := lane{writer: frame.NewWriter(s, c.Trial, part, parts), fraction: 0.999, weight: 1}
+		if c.Weights != nil {
+			l.weight = c.Weights[i]
+		}
+		if s.Reply {
+			l.writer.Answer(c.Notes[int(s.ReplyTo)])
+		}
+		w.lanes = append(w.lanes, l)
 	}
 	return w
 }
 
+// begin starts a Send.
+func (w *worker) begin() {
+	for i := range w.lanes {
+		w.lanes[i].used = 0
+	}
+}
+
+func (w *worker) spent() bool {
+	for i := range w.lanes {
+		if w.lanes[i].allowed == 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // arm prepares the lanes for a slice, and counts those that are paced and not.
 func (w *worker) arm(s *Slice) (paced, unpaced int) {
-	for _, rate := range s.Rates {
+	weights := 0.0
+	for i, rate := range s.Rates {
 		if rate > 0 {
 			paced++
 		} else if rate == Max {
-			unpaced++
+			unpaced, weights = unpaced+1, weights+w.lanes[i].weight
 		}
 	}
 	for i, rate := range s.Rates {
 		l := &w.lanes[i]
+		l.writer.SetStep(s.Step)
 		l.writer.SetSlice(s.ID)
+		l.share = l.weight * float64(unpaced) / weights
 		l.paced, rate = rate > 0, rate/float64(w.parts)
 		switch {
 		case rate == 0:
@@ -89,6 +119,16 @@ func (w *worker) arm(s *Slice) (paced, unpaced int) {
 			l.left, l.fraction = uint64(whole), fraction
 		default:
 			l.left = math.MaxUint64
+		}
+		if s.Flows.Count > 0 && rate != 0 {
+			l.left = min(l.left, l.writer.Cover(s.Flows))
+		} else {
+			l.writer.CoverAll()
+		}
+		l.allowed = math.MaxUint64
+		if s.Allowed != nil && s.Allowed[i] > 0 && rate != 0 {
+			all := max(1, frame.Share(s.Allowed[i], w.part, w.parts))
+			l.allowed = all - min(all, l.used)
 		}
 		if l.paced {
 			l.pacer = newPacer(rate, l.left, s.Count > 0, max(maxBurst/paced, maxBurst/4))
@@ -132,7 +172,7 @@ func (w *worker) send(s *Slice, t timer, out *Sent) error {
 	}
 	var b batch
 	cost := firstCost // of a frame, lately
-	for round, now := 0, out.Start; !t.stopped(); round++ {
+	for round, now := 0, out.Start; !t.stopped() && !w.spent(); round++ {
 		elapsed := now.Sub(origin)
 		over := elapsed >= s.Duration
 		// Batches shrink towards the end, so that the last one ends with the slice.
@@ -176,10 +216,10 @@ func (w *worker) send(s *Slice, t timer, out *Sent) error {
 		}
 	}
 	err := w.queue.drain()
-	out.End = t.now()
+	out.End, out.Spent = t.now(), w.spent()
 	for i := range w.lanes {
 		if l := &w.lanes[i]; l.paced {
-			if !t.stopped() {
+			if !t.stopped() && !out.Spent {
 				l.pacer.finish()
 			}
 			out.Stalls, out.Stalled = max(out.Stalls, l.pacer.stalls), max(out.Stalled, l.pacer.stalled)
@@ -200,14 +240,15 @@ func (w *worker) fill(s *Slice, out *Sent, round int, elapsed time.Duration, roo
 			continue
 		}
 		b.open = true
-		n := share
+		var n uint64
 		if l.paced {
 			n = l.pacer.due(elapsed)
 			b.wake = min(b.wake, l.pacer.next())
 		} else {
-			b.wake = 0
+			l.credit = min(l.credit, shortBatch) + float64(share)*l.share
+			n, b.wake = uint64(l.credit), 0
 		}
-		if n = min(n, l.left, room-b.frames); n == 0 {
+		if n = min(n, l.left, l.allowed, room-b.frames); n == 0 {
 			continue
 		}
 		var unsent, bytes uint64
@@ -223,9 +264,12 @@ func (w *worker) fill(s *Slice, out *Sent, round int, elapsed time.Duration, roo
 			n = min(n, l.left-unsent)
 			bytes = w.queue.put(l.writer, int(n))
 		}
-		if l.left -= n; l.paced {
+		l.left, l.allowed, l.used = l.left-n, l.allowed-n, l.used+n
+		if l.paced {
 			l.pacer.sent(n)
 			b.paced += n
+		} else {
+			l.credit -= float64(n)
 		}
 		out.Frames[i], out.Bytes[i] = out.Frames[i]+n, out.Bytes[i]+bytes
 		b.frames, b.bytes = b.frames+n, b.bytes+bytes

@@ -29,9 +29,9 @@ type simulation struct {
 	drops  uint64
 }
 
-func simulate(streams int, cost time.Duration) (*simulation, func(Slice) Sent) {
+func simulate(streams int, cost time.Duration, weights ...float64) (*simulation, func(Slice) Sent) {
 	sim := &simulation{cost: cost, random: rand.New(rand.NewPCG(1, 2))}
-	w := newWorker(Config{Streams: porttest.Kinds()[:streams], Ease: true}, sim, 0, 1)
+	w := newWorker(Config{Streams: porttest.Kinds()[:streams], Ease: true, Weights: weights}, sim, 0, 1)
 	return sim, func(s Slice) Sent {
 		out := emptySent(streams, s.Probes)
 		w.send(&s, sim, &out)
@@ -204,5 +204,29 @@ func TestAPauseOfTheThreadDoesNotLengthenItsRest(t *testing.T) {
 		if send(Slice{Duration: 10 * time.Millisecond, Rates: []float64{Max}}); sim.idle > time.Millisecond {
 			t.Fatalf("a pause of 1ms at %d left the device idle for %v", at, sim.idle)
 		}
+	}
+}
+
+func TestWeightsShareWhatPacedStreamsLeave(t *testing.T) {
+	for _, weights := range [][]float64{{1, 3, 1}, {0.999, 0.001, 1}, {1, 1000, 5}} {
+		_, send := simulate(3, time.Microsecond, weights...)
+		f := send(Slice{Duration: time.Second, Rates: []float64{Max, Max, 50_000}}).Frames
+		if ratio := float64(f[0]) / float64(f[1]) * weights[1] / weights[0]; math.Abs(ratio-1) > 0.01 || f[2] != 50_000 || f[0]+f[1] < 900_000 {
+			t.Errorf("the weights %v gave %v", weights, f)
+		}
+	}
+}
+
+func TestAnAllowanceEndsSlicesWithoutAStall(t *testing.T) {
+	_, send := simulate(2, time.Microsecond)
+	var frames uint64
+	for i, spent := range []bool{false, true, true} {
+		sent := send(Slice{Duration: 10 * time.Millisecond, Rates: []float64{1e5, Max}, Allowed: []uint64{1500, 0}})
+		if frames += sent.Frames[0]; sent.Spent != spent || sent.Stalls > 0 || i == 2 && sent.Frames[1] > 0 {
+			t.Errorf("slice %d: %+v", i, sent)
+		}
+	}
+	if frames != 1500 {
+		t.Errorf("%d frames", frames)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
+	"twice/internal/packet/frame"
 	"twice/internal/packet/port"
 )
 
@@ -17,45 +18,82 @@ import (
 // into this process. An XDP program would change how a veth delivers frames.
 type bpfSink struct {
 	*table
-	mapped []byte
+	mapped [][]byte
 	link   link.Link
 }
 
-func openBPF(p *port.Port, c Config) (backend, error) {
+func openBPF(p *port.Port, c Config) (_ backend, err error) {
 	cpus, err := ebpf.PossibleCPU()
 	if err != nil {
 		cpus = 0 // unknown without /sys
 	}
-	t := newTable(c, max(1, cpus))
-	array, err := ebpf.NewMap(&ebpf.MapSpec{
-		Name: "twice_counts", Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE,
-		KeySize: 4, ValueSize: uint32(t.size() * 8), MaxEntries: 1,
-	})
-	if errors.Is(err, os.ErrPermission) {
-		return nil, errors.New("it needs root")
-	} else if err != nil {
+	s := &bpfSink{table: newTable(c, max(1, cpus))}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.close())
+		}
+	}()
+	counts, mapped, err := s.share("twice_counts", s.size()*8, 1)
+	if err != nil {
 		return nil, err
 	}
-	defer array.Close()
+	defer counts.Close()
+	s.words = unsafe.Slice((*uint64)(unsafe.Pointer(&mapped[0])), s.size())
+	var books []notebook
+	for _, stream := range c.Noted {
+		e := c.Expected[stream]
+		_, size := frame.NoteLayout(e.IP())
+		array, mapped, err := s.share("twice_notes", size, e.Flows)
+		if err != nil {
+			return nil, err
+		}
+		defer array.Close()
+		s.notes[stream], books = &frame.Notes{IP: e.IP(), Bytes: mapped}, append(books, notebook{stream, array.FD()})
+	}
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
 		Name: "twice_sink", Type: ebpf.SchedCLS, License: "Dual BSD/GPL",
-		Instructions: assemble(t, array.FD(), cpus == 0 || cpus > t.lanes),
+		Instructions: assemble(s.table, counts.FD(), books, cpus == 0 || cpus > s.lanes),
 	})
 	if err != nil {
 		return nil, err
 	}
 	defer program.Close()
-	mapped, err := unix.Mmap(array.FD(), 0, t.size()*8, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return nil, fmt.Errorf("mapping the counts: %w", err)
-	}
-	t.words = unsafe.Slice((*uint64)(unsafe.Pointer(&mapped[0])), t.size())
 	// First in line, as another sink on the port would leave it nothing.
-	attached, err := link.AttachTCX(link.TCXOptions{Interface: p.Index, Program: program, Attach: ebpf.AttachTCXIngress, Anchor: link.Head()})
+	s.link, err = link.AttachTCX(link.TCXOptions{Interface: p.Index, Program: program, Attach: ebpf.AttachTCXIngress, Anchor: link.Head()})
 	if err != nil {
-		return nil, errors.Join(err, unix.Munmap(mapped))
+		return nil, err
 	}
-	return &bpfSink{t, mapped, attached}, nil
+	return s, nil
 }
 
-func (s *bpfSink) close() error { return errors.Join(s.link.Close(), unix.Munmap(s.mapped)) }
+// share makes an array that the program and this process both see.
+func (s *bpfSink) share(name string, size, entries int) (*ebpf.Map, []byte, error) {
+	array, err := ebpf.NewMap(&ebpf.MapSpec{
+		Name: name, Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE,
+		KeySize: 4, ValueSize: uint32(size), MaxEntries: uint32(entries),
+	})
+	if errors.Is(err, os.ErrPermission) {
+		return nil, nil, errors.New("it needs root")
+	} else if err != nil {
+		return nil, nil, err
+	}
+	mapped, err := unix.Mmap(array.FD(), 0, size*entries, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		array.Close()
+		return nil, nil, fmt.Errorf("mapping %s: %w", name, err)
+	}
+	s.mapped = append(s.mapped, mapped)
+	return array, mapped, nil
+}
+
+func (s *bpfSink) noted() map[int]*frame.Notes { return s.notes }
+
+func (s *bpfSink) close() (err error) {
+	if s.link != nil {
+		err = s.link.Close()
+	}
+	for _, mapped := range s.mapped {
+		err = errors.Join(err, unix.Munmap(mapped))
+	}
+	return err
+}

@@ -1,6 +1,7 @@
 package sink_test
 
 import (
+	"reflect"
 	"slices"
 	"testing"
 	"time"
@@ -115,6 +116,33 @@ func TestJoinedFramesCountOneByOne(t *testing.T) {
 		counts, packets := take(t, s, 0), porttest.Link(t, porttest.Far).Attrs().Statistics.RxPackets
 		if c := counts.Slices[0][0]; c.Frames != 1000 || c.Bytes != sent[0].Bytes[0] || packets > 500 || counts.Shapes[0].Damaged() > 0 {
 			t.Errorf("%d packets gave %+v", packets, counts)
+		}
+	})
+}
+
+func TestNotesHoldFlowsAsTheyArrived(t *testing.T) {
+	eachBackend(t, func(t *testing.T, open func(sink.Config) *sink.Sink) {
+		streams := porttest.Kinds()
+		config := expecting(streams...)
+		for i := range streams {
+			config.Noted = append(config.Noted, i)
+		}
+		s, tap := open(config), porttest.Listen(t, porttest.Near)
+		for i, stream := range streams {
+			stream.SrcPort = [2]uint16{50_000, 59_999} // as NAT might make them
+			w := frame.NewWriter(stream, trial, 0, 1)
+			tap.Send(numbered(w, 3)...) // a load leaves no notes
+			w.SetStep(frame.Opening)
+			w.SetSlice(0)
+			frames := numbered(w, 5)
+			tap.Send(frames...)
+			take(t, s, 0)
+			roll, err := s.Call(frame.RollCall{Stream: i, Flows: frame.Span{Count: 10}})
+			first := porttest.Decode(t, frames[0])
+			want := frame.Roll{Present: 5, Absent: []frame.Span{{First: 0, Count: 3}, {First: 8, Count: 2}}, Example: frame.Flow{Src: first.Src, Dst: first.Dst}}
+			if err != nil || !reflect.DeepEqual(roll, want) {
+				t.Errorf("stream %d: %+v, %v; want %+v", i, roll, err, want)
+			}
 		}
 	})
 }

@@ -38,6 +38,10 @@ const (
 	windowCopy = -24
 	laneNumber = -32
 	heldBytes  = -40
+	heldFrames = -48
+	heldNote   = -56
+	// Where the frame has its addresses and ports. They are kept only for notes.
+	addressesAt, addressesLen, portsAt = -64, -72, -80
 )
 
 // program is the BPF version of frame.Parse and table.count.
@@ -45,11 +49,12 @@ type program struct {
 	asm.Instructions
 	label  string // of the next instruction
 	shared bool   // CPUs share lanes
+	noting bool
 }
 
 // assemble returns the program that counts into t, which lives in the map fd.
-func assemble(t *table, fd int, shared bool) asm.Instructions {
-	p := &program{shared: shared}
+func assemble(t *table, fd int, books []notebook, shared bool) asm.Instructions {
+	p := &program{shared: shared, noting: len(books) > 0}
 	p.emit(
 		asm.Mov.Reg(skb, asm.R1),
 		asm.FnGetSmpProcessorId.Call(),
@@ -62,6 +67,7 @@ func assemble(t *table, fd int, shared bool) asm.Instructions {
 	p.findMarker()
 	p.measure()
 	p.findCell(t)
+	p.note(t.config, books)
 	if t.config.Expected != nil {
 		p.refuseCopy(t, fd)
 	}
@@ -99,12 +105,14 @@ func (p *program) findMarker() {
 		p.at(tagged).emit(asm.Add.Imm(offset, 4))
 	}
 	p.emit(asm.Ja.Label("foreign"))
-	p.at("ipv6").emit(
+	p.at("ipv6").keepAddresses(ip+8, 32)
+	p.emit(
 		asm.LoadMem(asm.R1, window, ip+6, asm.Byte),
 		asm.Add.Imm(offset, ip+40),
 		asm.Ja.Label("transport"),
 	)
-	p.at("ipv4").emit(
+	p.at("ipv4").keepAddresses(ip+12, 8)
+	p.emit(
 		asm.LoadMem(asm.R1, window, ip+6, asm.Half),
 		asm.JSet.Imm(asm.R1, wire16(0x1fff), "foreign"), // a later fragment
 		asm.LoadMem(asm.R1, window, ip, asm.Byte),
@@ -114,7 +122,10 @@ func (p *program) findMarker() {
 		asm.Add.Imm(offset, ip),
 		asm.LoadMem(asm.R1, window, ip+9, asm.Byte),
 	)
-	p.at("transport").emit(
+	if p.at("transport"); p.noting {
+		p.emit(asm.StoreMem(asm.RFP, portsAt, offset, asm.DWord))
+	}
+	p.emit(
 		asm.Mov.Imm(asm.R2, 8),
 		asm.JEq.Imm(asm.R1, unix.IPPROTO_UDP, "data"),
 		asm.JNE.Imm(asm.R1, unix.IPPROTO_TCP, "foreign"),

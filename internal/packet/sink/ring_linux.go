@@ -60,6 +60,10 @@ func openRing(p *port.Port, c Config) (backend, error) {
 	s.slotSize = ether.PowerOfTwo(slotHeaders + max(shortSnap, s.table.room()))
 	s.slots = min(mostRingSlots, mostRingBytes/s.slotSize)
 	s.table.words = make([]uint64, s.table.size())
+	for _, stream := range c.Noted {
+		e := c.Expected[stream]
+		s.table.notes[stream] = &frame.Notes{IP: e.IP(), Bytes: make([]byte, frame.NotesLen(e.Stream))}
+	}
 	if err = s.setUp(p); err == nil {
 		pinned := make(chan error)
 		s.stopped.Go(func() { s.run(c.CPUs, pinned) })
@@ -179,6 +183,15 @@ func (s *ringSink) read(ids []uint16, take bool) (Counts, error) {
 	counts.Drops = s.drops
 	return counts, err
 }
+
+func (s *ringSink) call(c frame.RollCall) (frame.Roll, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.drain()
+	return s.table.call(c)
+}
+
+func (s *ringSink) noted() map[int]*frame.Notes { return s.table.notes }
 
 func (s *ringSink) close() (err error) {
 	s.stop.Store(true)

@@ -3,6 +3,7 @@ package sink
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"twice/internal/base/clock"
@@ -32,6 +33,8 @@ type Config struct {
 	// open. Copies are then told apart, and frames are sampled and inspected.
 	// The port's own MAC address is always accepted.
 	Expected []frame.Expected
+	// Noted has those of the Expected streams whose frames may ask to be noted.
+	Noted []int
 	// Probes is how many probes may arrive between two calls of Take.
 	Probes int
 	// Backend is "bpf", "af_packet", or "" for the best that works.
@@ -90,6 +93,8 @@ func (c Config) check() error {
 		return fault.Inputf("the sink got %d streams; give it 1 to %d", c.Streams, maxStreams)
 	case c.Expected != nil && (len(c.Expected) != c.Streams || c.Merge):
 		return fault.Inputf("the sink can inspect only streams that it tells apart, and needs to know each")
+	case slices.ContainsFunc(c.Noted, func(stream int) bool { return stream < 0 || stream >= len(c.Expected) }):
+		return fault.Inputf("the sink can take notes only of streams that it expects")
 	case c.Probes < 0 || c.Probes > maxProbes:
 		return fault.Inputf("the sink can't keep %d probes; the most is %d", c.Probes, maxProbes)
 	case c.Learn != 0 && c.Learn < time.Millisecond:

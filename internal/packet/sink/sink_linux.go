@@ -9,12 +9,15 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"twice/internal/base/fault"
+	"twice/internal/packet/frame"
 	"twice/internal/packet/port"
 )
 
 // backend counts frames into a table.
 type backend interface {
 	read(ids []uint16, take bool) (Counts, error)
+	call(frame.RollCall) (frame.Roll, error)
+	noted() map[int]*frame.Notes
 	close() error
 }
 
@@ -25,6 +28,7 @@ type Sink struct {
 	mu         sync.Mutex
 	backend    backend // nil once closed
 	responders []*responder
+	notes      map[int]*frame.Notes
 }
 
 // Open starts to count at a port of the calling thread's network namespace.
@@ -56,6 +60,7 @@ func Open(c Config) (*Sink, error) {
 			return nil, err
 		}
 	}
+	s.notes = s.backend.noted()
 	for _, kind := range listenFor(c) {
 		r, err := openResponder(p, c, kind)
 		if err != nil {
@@ -88,6 +93,19 @@ func (s *Sink) read(ids []uint16, take bool) (Counts, error) {
 	}
 	return s.backend.read(ids, take)
 }
+
+// Call says which flows have arrived.
+func (s *Sink) Call(c frame.RollCall) (frame.Roll, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.backend == nil {
+		return frame.Roll{}, os.ErrClosed
+	}
+	return s.backend.call(c)
+}
+
+// Notes returns them by stream. They last until Close.
+func (s *Sink) Notes() map[int]*frame.Notes { return s.notes }
 
 // Close stops counting and answering.
 func (s *Sink) Close() error {

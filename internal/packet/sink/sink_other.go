@@ -6,6 +6,7 @@ import (
 	"runtime"
 
 	"twice/internal/base/fault"
+	"twice/internal/packet/frame"
 )
 
 // Sink exists only on Linux.
@@ -28,3 +29,6 @@ func (*Sink) Take([]uint16) (Counts, error) { return Counts{}, unsupported() }
 func (*Sink) Mode() string                  { return "" }
 func (*Sink) Fallback() string              { return "" }
 func (*Sink) Close() error                  { return nil }
+
+func (*Sink) Call(frame.RollCall) (frame.Roll, error) { return frame.Roll{}, unsupported() }
+func (*Sink) Notes() map[int]*frame.Notes             { return nil }

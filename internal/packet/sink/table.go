@@ -44,6 +44,7 @@ type table struct {
 	entries int // a power of two
 	words   []uint64
 	sampler
+	notes map[int]*frame.Notes // by stream
 
 	taken       map[uint16][]Count
 	probesTaken uint64
@@ -52,7 +53,7 @@ type table struct {
 func newTable(c Config, cpus int) *table {
 	t := &table{
 		config: c, lanes: ether.PowerOfTwo(cpus), entries: ether.PowerOfTwo(max(c.Probes, 64)),
-		sampler: newSampler(c.Expected), taken: map[uint16][]Count{},
+		sampler: newSampler(c.Expected), taken: map[uint16][]Count{}, notes: map[int]*frame.Notes{},
 	}
 	// On a large machine, CPUs share lanes.
 	for t.lanes > 1 && t.lanes*t.laneWords()*8 > 32<<20 {
@@ -104,6 +105,9 @@ func (t *table) count(got frame.Caught, segment int, at clock.Time) {
 	}
 	if bytes += frames * ether.FCS; got.Tag != 0 {
 		bytes += frames * tagLen
+	}
+	if m.Flags&frame.Noted != 0 && t.notes[int(m.Stream)] != nil {
+		t.notes[int(m.Stream)].Take(got.Bytes, m)
 	}
 	cell := t.cell(0, m.Slice, int(m.Stream))
 	if c.Expected != nil && m.Flags&frame.Numbered != 0 && t.seenBefore(m) {
@@ -235,4 +239,12 @@ func (t *table) readProbes(take bool) (probes []Arrival, lost uint64) {
 	}
 	slices.SortStableFunc(probes, func(a, b Arrival) int { return cmp.Compare(a.At, b.At) })
 	return probes, lost
+}
+
+func (t *table) call(c frame.RollCall) (frame.Roll, error) {
+	notes := t.notes[c.Stream]
+	if notes == nil || c.Flows.First+c.Flows.Count > uint64(t.config.Expected[c.Stream].Flows) {
+		return frame.Roll{}, fault.Inputf("the sink has no notes of those flows of stream %d", c.Stream)
+	}
+	return notes.Call(c), nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"twice/internal/plan/rulefile"
@@ -32,7 +33,8 @@ const (
 	Address   Kind = "address"   // Link, Prefix
 	Neighbour Kind = "neighbour" // Link, Via, Value (the MAC address)
 	Route     Kind = "route"     // Link, Prefix, Via, Last
-	Routes    Kind = "routes"    // as Route, for Number prefixes in a row
+	Routes    Kind = "routes"    // as Route, for Number prefixes in a row, or those Listed
+	Forget    Kind = "forget"    // Listed (the connections' sources), Spare
 	Sysctl    Kind = "sysctl"    // Name, Value
 	NIC       Kind = "nic"       // Link, Name (a key of dut.nic), Value
 	Jail      Kind = "jail"      // Ports move there, and all later changes follow them
@@ -50,6 +52,9 @@ type Change struct {
 	Via    netip.Addr   `json:",omitzero"`
 	Name   string       `json:",omitzero"`
 	Value  string       `json:",omitzero"`
+
+	Listed []netip.Prefix `json:",omitzero"`
+	Spare  bool           `json:",omitzero"`
 
 	Argv   []string `json:",omitzero"`
 	Script string   `json:",omitzero"`
@@ -102,6 +107,8 @@ func (c Change) String() string {
 		return fmt.Sprintf("route %s through %s on %s", c.Prefix, c.Via, c.Link)
 	case Routes:
 		return fmt.Sprintf("add %d routes from %s through %s", c.Number, c.Prefix, c.Via)
+	case Forget:
+		return "empty the table of connections"
 	case Sysctl:
 		return fmt.Sprintf("set the sysctl %s to %q", c.Name, c.Value)
 	case NIC:
@@ -116,6 +123,9 @@ func (c Change) String() string {
 
 // Prefixes yields the destinations of a Route or Routes.
 func (c Change) Prefixes() iter.Seq[netip.Prefix] {
+	if c.Listed != nil {
+		return slices.Values(c.Listed)
+	}
 	return func(yield func(netip.Prefix) bool) {
 		bits, octets := c.Prefix.Bits(), c.Prefix.Addr().AsSlice()
 		for range max(c.Number, 1) {

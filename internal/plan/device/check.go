@@ -72,6 +72,8 @@ func Check(system string, d experiment.Device) error {
 		return fault.Unsupportedf(`dut.nat needs a router, and dut.mode is %q: use "route" or "bridge-route"`, d.Mode)
 	case d.Routes > 0 && d.Mode == experiment.Bridge:
 		return fault.Unsupportedf(`a bridge looks up no routes: leave dut.routes out, or use dut.mode = "bridge-route"`)
+	case d.RouteFile != nil && d.Mode == experiment.Bridge:
+		return fault.Unsupportedf(`a bridge looks up no routes: leave dut.route_file out, or use dut.mode = "bridge-route"`)
 	case d.Jail && system == OpenBSD:
 		return fault.Unsupportedf("OpenBSD has no jails: leave dut.jail out")
 	case d.Jail && d.Mode == experiment.Receive:

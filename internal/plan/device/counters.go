@@ -36,6 +36,7 @@ const (
 	StateLimit   = "state.limit"
 	StateBytes   = "state.bytes"
 	StateRefused = "state.refused" // flows turned away or evicted by a full table
+	StateClashed = "state.clashed" // flows that another had the addresses and ports of, as when NAT has none left
 )
 
 // Gauge reports whether a key is a level, not a running count.

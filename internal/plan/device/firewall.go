@@ -194,10 +194,14 @@ func (p *plan) conntrack() {
 		c.AtLeast, c.Optional, c.Quiet = true, true, !asked
 		p.add(c)
 	}
-	for _, key := range []string{"udp_timeout", "udp_timeout_stream", "tcp_timeout_syn_sent"} {
+	timeouts := []string{"udp_timeout", "udp_timeout_stream", "tcp_timeout_syn_sent"}
+	if p.Answered {
+		timeouts = append(timeouts, "tcp_timeout_syn_recv", "tcp_timeout_unacknowledged", "tcp_timeout_max_retrans")
+	}
+	for _, key := range timeouts {
 		atLeast(key, ruleset.IdleSeconds)
 	}
-	if entries := 2*p.Flows + 1000; !p.Namespace {
+	if entries := 2*p.Flows + 1000; !p.Namespace && !p.Fills {
 		atLeast("buckets", ether.PowerOfTwo(entries))
 		atLeast("max", entries)
 	}
@@ -205,12 +209,7 @@ func (p *plan) conntrack() {
 		return
 	}
 	// An entry from an earlier trial would spare this one its NAT, or give it one.
-	forget := ""
-	for _, prefix := range p.traffic() {
-		if prefix.Bits() > 0 {
-			forget += fmt.Sprintf("conntrack -D -f ipv%d -s %s >/dev/null 2>&1 || :\n", Family(prefix.Addr()), prefix)
-		}
-	}
+	forget := forgetScript(p.traffic())
 	first := slices.IndexFunc(p.changes, func(c Change) bool { return c.Stdin != nil })
 	p.changes = slices.Insert(p.changes, first, Change{Kind: Command, Name: "clear the traffic's old state",
 		Script: need("conntrack") + forget, Save: "printf '%s' " + shell.Quote(forget), Quiet: !asked})

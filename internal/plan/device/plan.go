@@ -39,8 +39,11 @@ type Setup struct {
 	// Out is empty where the device is the sink.
 	In, Out []Side
 	MTU     int // 0 leaves it alone
-	Flows   int // of all streams
-	CPUs    []int
+	Flows   int // of all streams, for which the table is to have room
+	// Answered is set where connections are, and Fills where the table is to keep its size.
+	Answered, Fills bool
+	Listed          []netip.Prefix // the routes of Device.RouteFile to load
+	CPUs            []int
 	// Built is set where Twice made the host, and may add interfaces to it.
 	Built bool
 	// Disposable is set where the host is thrown away after the trial.
@@ -99,6 +102,9 @@ func Plan(s Setup) ([]Change, error) {
 		p.address(s.In, p.in)
 		p.address(s.Out, p.out)
 		if err := p.extraRoutes(); err != nil {
+			return nil, err
+		}
+		if err := p.listedRoutes(); err != nil {
 			return nil, err
 		}
 	}
@@ -392,6 +398,22 @@ func (p *plan) extraRoutes() error {
 			}
 		}
 		add(spare, spare.Bits()+24)
+	}
+	return nil
+}
+
+// listedRoutes leads those of dut.route_file towards the sink.
+func (p *plan) listedRoutes() error {
+	for _, version := range []int{4, 6} {
+		routes := slices.DeleteFunc(slices.Clone(p.Listed), func(r netip.Prefix) bool { return Family(r.Addr()) != version })
+		if len(routes) == 0 {
+			continue
+		}
+		i := slices.IndexFunc(p.Out, func(s Side) bool { return s.Peer.IsValid() && Family(s.Peer) == version })
+		if i < 0 {
+			return fault.Inputf("dut.route_file needs a next hop: give the sink an IPv%d address on the device's link", version)
+		}
+		p.add(Change{Kind: Routes, Link: p.out[i], Prefix: routes[0], Number: len(routes), Listed: routes, Via: p.Out[i].Peer})
 	}
 	return nil
 }

@@ -143,7 +143,7 @@ func (c Counters) AddProcStat(text string) {
 func (c Counters) AddConntrack(entries, limit, stats, slabs string) {
 	c.setNumber(StateEntries, entries)
 	c.setNumber(StateLimit, limit)
-	full := func(name string) bool { return name == "drop" || name == "early_drop" }
+	keys := map[string]string{"drop": StateRefused, "early_drop": StateRefused, "insert_failed": StateClashed}
 	var names []string
 	for line := range strings.Lines(stats) {
 		f := strings.Fields(line)
@@ -152,10 +152,10 @@ func (c Counters) AddConntrack(entries, limit, stats, slabs string) {
 			continue
 		}
 		for i, field := range f {
-			if name, value, ok := strings.Cut(field, "="); ok && full(name) {
-				c.add32(StateRefused, value, 10)
-			} else if i < len(names) && full(names[i]) {
-				c.add32(StateRefused, field, 16)
+			if name, value, ok := strings.Cut(field, "="); ok && keys[name] != "" {
+				c.add32(keys[name], value, 10)
+			} else if i < len(names) && keys[names[i]] != "" {
+				c.add32(keys[names[i]], field, 16)
 			}
 		}
 	}

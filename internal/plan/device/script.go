@@ -90,6 +90,8 @@ func spell(system string, c Change) spelling {
 		return spelling{need(c.Argv[0]) + c.Save, need(c.Argv[0]) + shell.Join(c.Argv...), c.Stdin}
 	case c.Kind == Command:
 		return spelling{c.Save, c.Script, c.Stdin}
+	case c.Kind == Forget:
+		return spellForget(system, c)
 	case system == Linux:
 		return spellLinux(c)
 	}

@@ -39,7 +39,7 @@ func For(kind experiment.Kind, cases []*experiment.Case, hosts []*experiment.Hos
 		_, tuned := c.Tuning[experiment.Peer]
 		l.peer = l.peer || tuned || l.steps[experiment.Peer]
 		for _, s := range c.Streams {
-			l.bothWays = l.bothWays || s.Both
+			l.bothWays = l.bothWays || s.Both || s.Answered(kind)
 			l.tagged = l.tagged || s.VLAN != 0 || s.VLANOut != 0
 		}
 	}
@@ -58,6 +58,8 @@ type Path struct {
 	Peer *Hop
 	// Streams has one entry for each stream and direction, or none in a lab that has no path.
 	Streams []Stream
+	// Answers are the ways back of streams that are answered, but carry a load one way only.
+	Answers []Stream
 	MTU     int // that the frames need, or 0 where 1500 will do
 
 	in, out []netip.Prefix // the addresses that the case gives a device which routes
@@ -73,11 +75,19 @@ type Hop struct {
 	Answer []netip.Prefix
 }
 
+// Addressed reports whether the host's own stack gets an address on the path.
+func (h *Hop) Addressed() bool {
+	return slices.ContainsFunc(slices.Concat(h.Before, h.After), func(s device.Side) bool { return s.Address.IsValid() })
+}
+
 // Stream is a stream in one direction, with its addresses chosen.
 type Stream struct {
 	experiment.Stream
 	Sender, Receiver *Hop
 	Back             bool // it goes from the sink to the source
+	// Reply is set where its frames answer those of the stream ReplyTo.
+	Reply   bool
+	ReplyTo int
 	// NextMAC is where its frames go. Where that is "", Gateway must be asked.
 	NextMAC string
 	Gateway netip.Addr
@@ -161,17 +171,22 @@ func (p *Path) sender(s experiment.Stream) *Hop {
 func (p *Path) addStream(s experiment.Stream) {
 	from := p.sender(s)
 	s.Src, s.Dst = p.ranges(s, from)
-	p.add(Stream{Stream: s, Sender: from, Receiver: p.Receiver})
+	s.ToRoutes = s.ToRoutes && p.Case.Device.RouteFile != nil // a wire has none
+	back := Stream{Stream: s, Sender: p.Receiver, Receiver: from, Back: true, Reply: s.Answered(p.Kind), ReplyTo: len(p.Streams)}
+	back.Name += "-back"
+	back.Src, back.Dst = s.Dst, s.Src
+	back.SrcPort, back.DstPort = s.DstPort, s.SrcPort
+	back.VLAN, back.VLANOut = s.VLANOut, s.VLAN
+	p.Streams = append(p.Streams, p.addressed(Stream{Stream: s, Sender: from, Receiver: p.Receiver}))
 	if s.Both {
-		s.Name += "-back"
-		s.Src, s.Dst = s.Dst, s.Src
-		s.SrcPort, s.DstPort = s.DstPort, s.SrcPort
-		s.VLAN, s.VLANOut = s.VLANOut, s.VLAN
-		p.add(Stream{Stream: s, Sender: p.Receiver, Receiver: from, Back: true})
+		p.Streams = append(p.Streams, p.addressed(back))
+	} else if back.Reply {
+		p.Answers = append(p.Answers, p.addressed(back))
 	}
 }
 
-func (p *Path) add(s Stream) {
+// addressed gives a stream its next hop, and has its receiver answer for it.
+func (p *Path) addressed(s Stream) Stream {
 	switch dut := p.Device; {
 	case dut == nil || p.OneLink():
 		s.NextMAC = cmp.Or(s.Receiver.MAC, "ff:ff:ff:ff:ff:ff")
@@ -189,17 +204,7 @@ func (p *Path) add(s Stream) {
 	if length := slices.Max(s.Sizes) - ether.FCS; s.Sender.Generator == experiment.PktGen && length > 1500 {
 		s.Sender.MTU = max(s.Sender.MTU, length)
 	}
-	p.Streams = append(p.Streams, s)
-}
-
-// Frames describes a stream's frames. Its prefixes leave out the device's own
-// addresses, from and to which nothing would be forwarded.
-func (p *Path) Frames(s Stream) frame.Stream {
-	frames := s.Frames(s.Src, s.Dst)
-	if !s.Sender.Outside() && p.Receiver != p.Device {
-		frames.Except = p.owned(s.IP)
-	}
-	return frames
+	return s
 }
 
 // String draws the path of the main stream, as in
@@ -226,7 +231,11 @@ func (p *Path) String() string {
 			parts = append(parts, strings.TrimSpace(port(h.In, sides)+" ["+h.Name+"] "+port(h.Out, sides)))
 		}
 	}
-	return strings.Join(append(parts, short(s.Dst)), " > ")
+	end := short(s.Dst)
+	if s.ToRoutes {
+		end = "routes"
+	}
+	return strings.Join(append(parts, end), " > ")
 }
 
 // Rates returns each stream's packets a second, or generator.Max, on links of
@@ -242,9 +251,20 @@ func (p *Path) Rates(speed float64, physical bool) (rates []float64, err error) 
 			return nil, fault.Inputf("%s: %w", p.Case.At(key), err)
 		}
 		if pps == 0 && speed > 0 && !physical {
-			pps = ether.LineRate(speed, s.Sizes.Mean())
+			pps = ether.LineRate(speed, s.Sizes.Mean()) * p.weight(s)
 		}
 		rates = append(rates, cmp.Or(pps, generator.Max))
 	}
 	return rates, nil
+}
+
+// weight returns that of a stream at "max", against the heaviest of its sender's.
+func (p *Path) weight(s Stream) float64 {
+	most := s.Weight
+	for _, other := range p.Streams {
+		if other.Sender == s.Sender && other.Rate.Unit == ether.Max {
+			most = max(most, other.Weight)
+		}
+	}
+	return s.Weight / most
 }

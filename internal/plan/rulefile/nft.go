@@ -62,7 +62,7 @@ func readNFTables(found *findings) {
 	}
 	r.each(scanner{source: r.source, line: 1}, r.command)
 	for _, c := range r.file.Chains {
-		c.Policy = cmp.Or(r.policy[c], r.hooks[c], c.Policy)
+		c.Policy, c.Hook = cmp.Or(r.policy[c], r.hooks[c], c.Policy), r.hooks[c].Text
 	}
 }
 

@@ -74,6 +74,7 @@ type Chain struct {
 	Rules []Place
 	// Policy is what sets the policy, else the hook, else the declaration.
 	Policy Place
+	Hook   string // of an nftables base chain: its statement "type"
 }
 
 // Interface is a network interface that a file names.

@@ -11,6 +11,7 @@ import (
 	"gonum.org/v1/gonum/stat/distuv"
 
 	"twice/internal/base/clock"
+	"twice/internal/experiment"
 	"twice/internal/lab/trace"
 	"twice/internal/lab/traffic"
 	"twice/internal/packet/frame"
@@ -39,6 +40,8 @@ type Device struct {
 	// flows. It sends a share of the others twice.
 	Loss, Blocked, Copies float64
 	Shaper                Shaper
+	// Table is the most connections that it holds, or 0 if it tracks none.
+	Table uint64
 	// Alter returns a routed frame as it leaves. It is called only for those that the sink samples.
 	Alter func(b []byte, r *rand.Rand) []byte
 }
@@ -91,6 +94,9 @@ func (m *machine) offer(slice generator.Slice, start clock.Time) generator.Sent 
 			frames = min(frames, slice.Count)
 			took = seconds(float64(frames) / rate)
 		}
+		if slice.Flows.Count > 0 {
+			frames = min(frames, m.sendable(i, slice.Flows))
+		}
 		if rate > 0 {
 			sent.End = max(sent.End, start.Add(took))
 		}
@@ -126,19 +132,20 @@ func (m *machine) carry(slice generator.Slice, sent generator.Sent, idleAt clock
 	m.deviceTime = idleAt.Add(wait).Sub(m.epoch)
 	for i, frames := range sent.Frames {
 		id := m.generator.Streams[i].ID
-		stream, in := r.path.Streams[id], uint64(math.Round(float64(frames)*taken/max(offered, 1)))
+		stream, in := r.path.Lanes()[id], uint64(math.Round(float64(frames)*taken/max(offered, 1)))
 		m.counters[m.Port+device.TxPackets] += in
 		m.counters[m.Port+device.TxDropped] += frames - in
-		out, copies := m.forward(stream, in, admitted)
+		out, copies := m.forward(stream, in, admitted, slice.Step)
 		if out == 0 {
 			continue
 		}
 		to := r.hosts[stream.Receiver.Name]
 		if to.counts[slice.ID] == nil {
-			to.counts[slice.ID] = make([]sink.Count, len(r.path.Streams))
+			to.counts[slice.ID] = make([]sink.Count, len(r.path.Lanes()))
 		}
 		to.counts[slice.ID][id] = sink.Count{Frames: out, Bytes: sent.Bytes[i] / frames * out, Duplicates: copies, Last: idleAt.Add(d.Delay + wait)}
 		to.arrived[id] += out
+		to.note(int(id), slice, out)
 		if i == 0 {
 			for n, at := range sent.Probes {
 				to.probes = append(to.probes, sink.Arrival{Seq: slice.Seq + uint32(n), At: at.Add(begins.Sub(sent.Start) + d.Delay)})
@@ -150,7 +157,7 @@ func (m *machine) carry(slice generator.Slice, sent generator.Sent, idleAt clock
 
 // forward counts frames from the device's ingress on, and returns how many arrive.
 // admitted is the share that its shaper has room for.
-func (m *machine) forward(stream path.Stream, frames uint64, admitted float64) (arrive, copies uint64) {
+func (m *machine) forward(stream path.Stream, frames uint64, admitted float64, step frame.Step) (arrive, copies uint64) {
 	r, d := m.rig, m.rig.device
 	if hop := r.path.Device; hop != nil {
 		in, out := stream.Through(hop)
@@ -161,6 +168,9 @@ func (m *machine) forward(stream path.Stream, frames uint64, admitted float64) (
 		}
 		if hop == stream.Receiver {
 			return frames, 0
+		}
+		if !stream.Back && (step == frame.Opening || step == frame.Load && stream.State == experiment.New) {
+			frames = d.track(counters, frames)
 		}
 		frames -= uint64(math.Round(float64(frames) * d.Blocked))
 		frames -= r.byChance(frames, d.Loss)
@@ -188,7 +198,7 @@ func (m *machine) read(_ context.Context, r traffic.Reading) (sink.Counts, error
 	defer m.rig.mu.Unlock()
 	counts := sink.Counts{Probes: slices.Clone(m.probes)}
 	for _, id := range r.IDs {
-		row := make([]sink.Count, len(m.rig.path.Streams))
+		row := make([]sink.Count, len(m.rig.path.Lanes()))
 		copy(row, m.counts[id])
 		counts.Slices = append(counts.Slices, row)
 		if r.Take {

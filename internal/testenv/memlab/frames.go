@@ -23,7 +23,7 @@ func (m *machine) inspect() (shapes []frame.Shapes) {
 			clear(b)
 			writer.Skip(r.noise.Uint64N(uint64(e.Flows)))
 			got := b[:writer.Next((*frame.Head)(b))]
-			if r.path.Routes(r.path.Streams[id]) {
+			if r.path.Routes(r.path.Lanes()[id]) {
 				route(got, e, 1+len(r.path.Peers()))
 			}
 			if r.device.Alter != nil {

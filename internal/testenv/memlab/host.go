@@ -35,7 +35,8 @@ type machine struct {
 	probes   []sink.Arrival
 	seen     trace.Seen
 	expected []frame.Expected
-	arrived  []uint64 // by stream, since the last take
+	notes    map[int][]note // by stream and flow
+	arrived  []uint64       // by stream, since the last take
 
 	// The device's state in the direction in which this host sends.
 	bucket     bucket
@@ -54,6 +55,7 @@ func newMachine(ctx context.Context, r *rig, h *path.Hop) (_ *machine, err error
 			m.counters[port+name] = 0
 		}
 	}
+	m.counters[device.StateRefused] = 0
 	calls, caller := io.Pipe()
 	replies, replier := io.Pipe()
 	m.hangUp = func() {
@@ -66,13 +68,16 @@ func newMachine(ctx context.Context, r *rig, h *path.Hop) (_ *machine, err error
 }
 
 func (m *machine) services() *rpc.Mux {
-	mux, mode := new(rpc.Mux), traffic.Mode{Name: "memory"}
+	mux, mode := new(rpc.Mux), traffic.Mode{Name: "memory", Consumes: true}
 	measure.Service().Register(mux)
 	netconf.ApplyMethod.Handle(mux, m.apply)
 	netconf.PortsMethod.Handle(mux, m.ports)
 	netconf.CountMethod.Handle(mux, m.count)
 	traffic.OpenSinkMethod.Handle(mux, func(_ context.Context, c sink.Config) (traffic.Mode, error) {
-		m.expected, m.arrived = c.Expected, make([]uint64, c.Streams)
+		m.expected, m.arrived, m.notes = c.Expected, make([]uint64, c.Streams), map[int][]note{}
+		for _, stream := range c.Noted {
+			m.notes[stream] = make([]note, c.Expected[stream].Flows)
+		}
 		return mode, nil
 	})
 	traffic.OpenSourceMethod.Handle(mux, func(_ context.Context, c generator.Config) (traffic.Mode, error) {
@@ -81,6 +86,7 @@ func (m *machine) services() *rpc.Mux {
 	})
 	traffic.SendMethod.Handle(mux, m.send)
 	traffic.ReadMethod.Handle(mux, m.read)
+	traffic.CallMethod.Handle(mux, m.call)
 	trace.Start.Handle(mux, func(context.Context, trace.Request) ([]trace.Chain, error) { return nil, nil })
 	trace.Stop.Handle(mux, func(context.Context, struct{}) (struct{}, error) { return struct{}{}, nil })
 	trace.Send.Handle(mux, m.sendProbe)
@@ -143,6 +149,12 @@ func (m *machine) FromHost(t clock.Time) clock.Time { return t }
 func (m *machine) Conn() *rpc.Conn                  { return m.conn }
 
 func (m *machine) apply(_ context.Context, changes []device.Change) (netconf.Applied, error) {
+	if changes[0].Kind == device.Forget {
+		m.rig.mu.Lock()
+		defer m.rig.mu.Unlock()
+		m.counters[device.StateEntries] = 0
+		return netconf.Applied{}, nil
+	}
 	m.rig.event(m.Name, "set up")
 	for i, c := range changes {
 		if rejects := m.rig.device.Rejects; rejects != nil && rejects(c) {

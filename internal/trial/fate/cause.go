@@ -103,6 +103,9 @@ func (d decision) words(routedTo string) string {
 }
 
 func (p *Probe) toPass() string {
+	if p.Stream.Reply {
+		return `The rules must let answers back in, as "ct state established accept" does. If they are not meant to, measure forwarding with traffic.state = "unreplied"`
+	}
 	remedy := "Send what the rules pass, with traffic.src, traffic.dst, traffic.protocol and traffic.dst_port"
 	if names := interfaces(p.File); len(names) > 0 {
 		remedy += ". Or change the ports, with dut.in and dut.out: the rules name " + wording.Some(names, 12)

@@ -71,6 +71,9 @@ func (e *Evidence) Doubts() (doubts results.Doubts) {
 	if s := e.State; s.Refused > 0 || s.Limit > 0 && s.Entries >= s.Limit {
 		doubts.Raise(results.StateTableFull, "the state table held %d of %d entries and turned %d away", s.Entries, s.Limit, s.Refused)
 	}
+	if e.OutOfPorts() {
+		doubts.Raise(results.NATFull, "NAT had no port left for %d frames that would have opened a connection", e.State.Clashed)
+	}
 	if message, uneven := queues.Uneven(e.Queues); uneven {
 		doubts.Raise(results.UnevenQueues, "%s", message)
 	}

@@ -82,7 +82,7 @@ func TestLimitsAndDoubts(t *testing.T) {
 			func(e *Evidence) { closed(e); e.Counters = map[string]int64{"switch.discards": n / 2, "switch.in": n} }, "peer", ""},
 		{"a busy core", overloaded, func(e *Evidence) { e.Device = &CPU{time.Second / 2, time.Second / 2} }, "dut", "busy-cpu"},
 		{"pause frames", lossless, func(e *Evidence) { e.PauseFrames = 9 }, "generator", "generator-limited pause-frames"},
-		{"a full table", overloaded, func(e *Evidence) { e.State = State{100, 100, 5} }, "dut", "state-table-full"},
+		{"a full table", overloaded, func(e *Evidence) { e.State = State{Entries: 100, Limit: 100, Refused: 5} }, "dut", "state-table-full"},
 		{"uneven queues", overloaded, func(e *Evidence) { e.Queues = []uint64{n / 2, 0} }, "dut", "uneven-queues"},
 		{"a silent device", overloaded, func(e *Evidence) { e.Silence = time.Minute }, "dut", "stall"},
 		{"an empty slice", overloaded, func(e *Evidence) { e.Slices = append(e.Slices, e.Slices[0], results.Slice{Seconds: 1, Offered: n}) }, "dut", "stall"},
@@ -153,6 +153,18 @@ func TestOnlyANameThatSaysLossExplainsIt(t *testing.T) {
 			if countsLoss(name) != want {
 				t.Errorf("%s counts as loss: %v", name, !want)
 			}
+		}
+	}
+}
+
+func TestOnlyAFullRingTakesTimeToEmpty(t *testing.T) {
+	for dropped, want := range map[int64]time.Duration{0: 0, 1000: 512 * time.Microsecond} {
+		e := Evidence{
+			Busy: 10 * time.Millisecond, Streams: []Stream{{Offered: 5000 + dropped, Received: 5000}},
+			Hops: []Hop{{Out: &Port{Packets: 5000, Dropped: dropped, Virtual: true}}, {Device: true}, {}},
+		}
+		if got := e.RingTime(); got != want {
+			t.Errorf("with %d dropped: %v", dropped, got)
 		}
 	}
 }

@@ -98,7 +98,11 @@ type Port struct {
 type CPU struct{ Ran, Waited time.Duration }
 
 // State is the device's table of connections.
-type State struct{ Entries, Limit, Refused int64 }
+type State struct {
+	Entries, Limit int64
+	// Refused found the table full, and Clashed found no addresses and ports that were free.
+	Refused, Clashed int64
+}
 
 // totals sums the streams that match.
 func (e *Evidence) totals(match func(Stream) bool) (sum Stream) {

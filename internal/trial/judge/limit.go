@@ -3,6 +3,7 @@ package judge
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"twice/internal/results"
 )
@@ -86,4 +87,17 @@ func (e *Evidence) Limit() results.Limit {
 		return results.LimitRate
 	}
 	return results.LimitGenerator
+}
+
+// RingTime returns how long a device that overflowed its veth takes to empty it, or 0.
+// A measured drain is too short where the generator was held up just before its end,
+// and the next case's turn would then begin while this one still has the core.
+func (e *Evidence) RingTime() time.Duration {
+	const ring = 256
+	l := e.Ledger()
+	taken := l.Offered - l.Dropped[DUTIngress]
+	if float64(l.Dropped[DUTIngress]) <= overload*float64(l.Offered) || taken < ring {
+		return 0
+	}
+	return e.Busy * ring / time.Duration(taken)
 }

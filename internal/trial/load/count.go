@@ -52,14 +52,14 @@ func (o *offering) count(after reading) (*Load, error) {
 		if rates[i] > 0 {
 			m.Seconds = float64(m.Received) / rates[i]
 		}
-		if m.At = spans[i].start.Sub(load.Start).Round(time.Microsecond).Seconds(); !o.plan[i].LeadIn {
+		if m.At = spans[i].start.Sub(load.Start).Round(time.Microsecond).Seconds(); !o.plan[i].LeadIn && (m.Offered > 0 || !o.spent(i)) {
 			m.Seconds = math.Round(m.Seconds*1e9) / 1e9
 			load.Slices = append(load.Slices, m)
 		}
 	}
 	o.addGenerators(load)
 	o.addProbes(load, after)
-	return load, o.addCounters(load, o.before, after)
+	return load, o.addCounters(load, o.Streams, o.before, after)
 }
 
 // offered returns a stream's frames in a slice, and those that its rate asked for.
@@ -77,9 +77,21 @@ func (o *offering) offered(slice, stream int) (frames int64, asked float64) {
 		}
 	}
 	if rate := p.Rates[stream]; rate > 0 {
-		asked = intended(p, rate)
+		if asked = intended(p, rate); o.spent(slice) {
+			asked = float64(frames)
+		}
 	}
 	return frames, asked
+}
+
+// spent reports whether a bout's allowance cut a slice short.
+func (o *offering) spent(slice int) bool {
+	for _, sent := range o.sent {
+		if sent[slice].Spent {
+			return true
+		}
+	}
+	return false
 }
 
 func (o *offering) addGenerators(load *Load) {

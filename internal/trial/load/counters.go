@@ -49,7 +49,7 @@ func (t *Traffic) read(ctx context.Context, ids []uint16) (reading, error) {
 			if counts, err = k.Read(ctx, ids, false); err != nil {
 				return err
 			}
-			if len(counts.Slices) != len(ids) || slices.ContainsFunc(counts.Slices, func(row []sink.Count) bool { return len(row) < len(t.Streams) }) {
+			if len(counts.Slices) != len(ids) || slices.ContainsFunc(counts.Slices, func(row []sink.Count) bool { return len(row) < len(t.lanes) }) {
 				return fmt.Errorf("host %s: the sink's counts don't match the slices that were sent", n.Spec.Name)
 			}
 		}
@@ -114,7 +114,7 @@ func (r reading) queued() bool {
 }
 
 // addCounters completes a load's evidence with the change between two readings.
-func (t *Traffic) addCounters(load *Load, before, after reading) error {
+func (t *Traffic) addCounters(load *Load, streams []path.Stream, before, after reading) error {
 	change := map[string]device.Counters{}
 	load.ByHost = map[string]map[string]uint64{}
 	for n := range after.hosts {
@@ -151,7 +151,7 @@ func (t *Traffic) addCounters(load *Load, before, after reading) error {
 	if before.device != nil && after.device != nil {
 		load.Device = &judge.CPU{Ran: max(0, after.device.Ran-before.device.Ran), Waited: max(0, after.device.Waited-before.device.Waited)}
 	}
-	load.Hops, load.LineRate = t.hops(change, load.Passing().Received), t.LineRate()
+	load.Hops, load.LineRate = t.hops(streams, change, load.Passing().Received), t.LineRate()
 	if t.Device != nil {
 		t.addDevice(&load.Evidence, change[experiment.DUT])
 	}
@@ -159,7 +159,7 @@ func (t *Traffic) addCounters(load *Load, before, after reading) error {
 }
 
 // hops places each port's counters by where the port stands in the traffic.
-func (t *Traffic) hops(change map[string]device.Counters, received int64) []judge.Hop {
+func (t *Traffic) hops(streams []path.Stream, change map[string]device.Counters, received int64) []judge.Hop {
 	seen := map[string]bool{}
 	add := func(place **judge.Port, h *path.Hop, port, packets string, drops ...string) {
 		counters, key := change[h.Name], h.Name+" "+port+packets
@@ -176,7 +176,7 @@ func (t *Traffic) hops(change map[string]device.Counters, received int64) []judg
 		}
 	}
 	senders, dut, receivers := judge.Hop{}, judge.Hop{Device: true}, judge.Hop{}
-	for _, s := range t.Streams {
+	for _, s := range streams {
 		add(&senders.Out, s.Sender, s.Sender.Port, device.TxPackets, device.TxDropped)
 		add(&receivers.In, s.Receiver, s.Receiver.Port, device.RxPackets, device.RxMissed)
 		if t.Device != nil {
@@ -188,7 +188,7 @@ func (t *Traffic) hops(change map[string]device.Counters, received int64) []judg
 		}
 	}
 	// On the way back it is the peer whose port counts what the device had no room for.
-	if t.Peer != nil && t.Case.BothWays() && dut.In != nil {
+	if t.Peer != nil && slices.ContainsFunc(streams, func(s path.Stream) bool { return s.Back }) && dut.In != nil {
 		dut.In.Dropped += int64(change[t.Peer.Name][t.Peer.In+device.TxDropped])
 	}
 	// A forwarder in user space may have taken the ports from the kernel.
@@ -218,8 +218,9 @@ func (t *Traffic) addDevice(e *judge.Evidence, counters device.Counters) {
 	overVeth := !t.Own && source.Ports[source.Spec.Port].Driver == "veth" && sent != nil && sent.Dropped == 0
 	e.SharedCore = t.Info.SharedCore || overVeth || bypassed(e)
 	e.State = judge.State{
-		Entries: int64(counters[device.StateEntries]), Limit: int64(counters[device.StateLimit]), Refused: int64(counters[device.StateRefused]),
+		Entries: int64(counters[device.StateEntries]), Limit: int64(counters[device.StateLimit]), Clashed: int64(counters[device.StateClashed]),
 	}
+	e.State.Refused = max(0, int64(counters[device.StateRefused])-e.State.Clashed) // Linux counts a clash as both
 	for q := 0; ; q++ {
 		n, ok := counters[dut.In+device.RxQueue+strconv.Itoa(q)]
 		if !ok {

@@ -13,6 +13,7 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/lab"
 	"twice/internal/lab/traffic"
+	"twice/internal/packet/frame"
 	"twice/internal/packet/generator"
 	"twice/internal/packet/sink"
 	"twice/internal/plan/path"
@@ -36,6 +37,10 @@ type Slice struct {
 	Linger time.Duration
 	// Brief cuts the wait for lost frames short.
 	Brief bool
+
+	// A handshake's slices have a step and its flows, and may have rates for all lanes.
+	step  frame.Step
+	flows frame.Span
 }
 
 // Load is what became of a plan of slices.
@@ -55,12 +60,14 @@ type Load struct {
 // offering is a load under way.
 type offering struct {
 	*Traffic
-	plan     []Slice
-	ids      []uint16
-	firstSeq uint32
-	before   reading
-	sent     map[string][]generator.Sent // by host
-	load     *Load
+	Streams     []path.Stream // that take part
+	done, until int           // the slices of the present bout
+	plan        []Slice
+	ids         []uint16
+	firstSeq    uint32
+	before      reading
+	sent        map[string][]generator.Sent // by host
+	load        *Load
 }
 
 // Offer sends slices from the given time, or at once for 0. It then waits for
@@ -77,15 +84,16 @@ func (t *Traffic) Offer(ctx context.Context, at clock.Time, plan ...Slice) (*Loa
 // and nothing is read until the last slice has ended.
 func InTurns(ctx context.Context, at clock.Time, paths []*Traffic, plans [][]Slice) ([]*Load, error) {
 	var offerings []*offering
-	lead := time.Duration(0)
 	for i, t := range paths {
 		if len(plans[i]) > sink.Slices/2 {
 			return nil, fmt.Errorf("%d slices in one load are too many", len(plans[i]))
 		}
-		offerings = append(offerings, t.begin(plans[i]))
-		if len(paths) > 1 || len(t.sources) > 1 {
-			lead += 2*time.Millisecond + time.Duration(len(plans[i]))*10*time.Microsecond + 2*t.Nodes.RoundTrip()
+		if at == 0 && plans[i][0].step == frame.Load {
+			if err := t.keepAlive(ctx); err != nil {
+				return nil, err
+			}
 		}
+		offerings = append(offerings, t.begin(plans[i]))
 	}
 	err := lab.All(offerings, func(o *offering) (err error) {
 		o.before, err = o.read(ctx, nil)
@@ -94,15 +102,10 @@ func InTurns(ctx context.Context, at clock.Time, paths []*Traffic, plans [][]Sli
 	if err != nil {
 		return nil, err
 	}
-	at = max(at, clock.Now().Add(lead))
-	sending, sendCtx := errgroup.WithContext(ctx)
-	for _, o := range offerings {
-		for name := range o.sources {
-			sending.Go(func() error { return o.send(sendCtx, name, at) })
+	for from := nextBout(offerings); from != never; from = nextBout(offerings) {
+		if err := sendBout(ctx, offerings, at, from); err != nil {
+			return nil, err
 		}
-	}
-	if err := sending.Wait(); err != nil {
-		return nil, err
 	}
 	if err := lab.All(offerings, func(o *offering) error { return o.drain(ctx) }); err != nil {
 		return nil, err
@@ -110,10 +113,58 @@ func InTurns(ctx context.Context, at clock.Time, paths []*Traffic, plans [][]Sli
 	var loads []*Load
 	for _, o := range offerings {
 		o.Busy, o.carried = o.Busy+o.load.Busy, o.load.Rate()
+		o.drained, o.lastLoad = o.load.Drain, time.Now()
+		if o.load.State.Entries > 0 {
+			o.Table = o.load.State
+		}
 		loads = append(loads, o.load)
+		if !o.handshake() {
+			if err := o.watch(ctx, o.load); err != nil {
+				return nil, err
+			}
+		}
 	}
 	return loads, nil
 }
+
+// sendBout sends the slices that were planned from a time on, of a load that begins at another.
+func sendBout(ctx context.Context, offerings []*offering, at clock.Time, from time.Duration) error {
+	if err := renew(ctx, offerings); err != nil {
+		return err
+	}
+	lead := time.Duration(0)
+	for _, o := range offerings {
+		if len(offerings) > 1 || len(o.senders()) > 1 {
+			lead += 2*time.Millisecond + time.Duration(o.until-o.done)*10*time.Microsecond + 2*o.Nodes.RoundTrip()
+		}
+	}
+	at = max(at, clock.Now().Add(lead-from))
+	sending, sendCtx := errgroup.WithContext(ctx)
+	for _, o := range offerings {
+		for _, name := range o.senders() {
+			sending.Go(func() error { return o.send(sendCtx, name, at) })
+		}
+	}
+	if err := sending.Wait(); err != nil {
+		return err
+	}
+	for _, o := range offerings {
+		o.learnRates()
+	}
+	return nil
+}
+
+// senders returns the hosts that send in any of the slices.
+func (o *offering) senders() (hosts []string) {
+	for k, s := range o.Streams {
+		if slices.ContainsFunc(o.plan, func(p Slice) bool { return p.Rates[k] != 0 }) && !slices.Contains(hosts, s.Sender.Name) {
+			hosts = append(hosts, s.Sender.Name)
+		}
+	}
+	return hosts
+}
+
+func (o *offering) handshake() bool { return o.plan[0].step != frame.Load }
 
 // begin numbers a load's slices and probes.
 func (t *Traffic) begin(plan []Slice) *offering {
@@ -126,6 +177,7 @@ func (t *Traffic) begin(plan []Slice) *offering {
 		t.nextSlice = (t.nextSlice + 1) % sink.Slices
 		t.nextProbe += uint32(s.Probes)
 	}
+	o.Streams = t.lanes[:len(o.plan[0].Rates)]
 	return o
 }
 
@@ -134,25 +186,37 @@ func (o *offering) probeSender(s Slice) string {
 	return o.Streams[max(0, slices.IndexFunc(s.Rates, func(r float64) bool { return r != 0 }))].Sender.Name
 }
 
-func (o *offering) send(ctx context.Context, host string, at clock.Time) (err error) {
-	var plan []generator.Slice
-	seq, active := o.firstSeq, false
-	for i, p := range o.plan {
-		s := generator.Slice{ID: o.ids[i], Duration: p.Duration, Count: p.Count, Skip: p.Skip, Seq: seq}
+// slicesOf returns the present bout as a host's generator takes it.
+func (o *offering) slicesOf(host string, at clock.Time) (plan []generator.Slice) {
+	seq := o.firstSeq
+	for i, p := range o.plan[:o.until] {
+		s := generator.Slice{ID: o.ids[i], Duration: p.Duration, Count: p.Count, Skip: p.Skip, Step: p.step, Flows: p.flows, Seq: seq}
+		if seq += uint32(p.Probes); i < o.done {
+			continue
+		}
 		if !p.Follows {
 			s.Start = at.Add(p.At)
 		}
 		if o.probeSender(p) == host {
 			s.Probes = p.Probes
 		}
-		for k, rate := range p.Rates {
-			if o.Streams[k].Sender.Name == host {
-				s.Rates, active = append(s.Rates, rate), active || rate != 0
+		rates := append(slices.Clip(p.Rates), make([]float64, len(o.lanes)-len(p.Rates))...)
+		for k, lane := range o.lanes {
+			if lane.Sender.Name != host {
+				continue
+			}
+			if s.Rates = append(s.Rates, rates[k]); o.renews() {
+				s.Allowed = append(s.Allowed, uint64(o.Allowance(k)))
 			}
 		}
-		plan, seq = append(plan, s), seq+uint32(p.Probes)
+		plan = append(plan, s)
 	}
-	if !active {
+	return plan
+}
+
+func (o *offering) send(ctx context.Context, host string, at clock.Time) (err error) {
+	plan := o.slicesOf(host, at)
+	if plan == nil {
 		return nil
 	}
 	var sent []generator.Sent
@@ -167,7 +231,7 @@ func (o *offering) send(ctx context.Context, host string, at clock.Time) (err er
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.sent[host] = sent
+	o.sent[host] = append(o.sent[host], sent...)
 	return err
 }
 

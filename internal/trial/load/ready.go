@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"twice/internal/experiment"
 	"twice/internal/lab/traffic"
+	"twice/internal/packet/frame"
 	"twice/internal/packet/generator"
 	"twice/internal/plan"
 	"twice/internal/plan/path"
@@ -31,6 +33,9 @@ func (b *Blocked) Error() string {
 	return lead + ", and " + judge.WhereLost(b.Ledger)
 }
 
+// probeFrames is how many flows of each stream are tried first.
+const probeFrames = 16
+
 // Probe sends a few frames of each passing stream, until one of each has arrived.
 func (t *Traffic) Probe(ctx context.Context) error {
 	const gentle = 50_000
@@ -42,7 +47,7 @@ func (t *Traffic) Probe(ctx context.Context) error {
 	}
 	rates := slices.Clone(t.Rates)
 	for i, s := range t.Streams {
-		if s.Drop {
+		if s.Drop || s.Reply {
 			rates[i] = 0
 		} else if rates[i] == generator.Max || rates[i] > gentle {
 			rates[i] = gentle
@@ -50,8 +55,12 @@ func (t *Traffic) Probe(ctx context.Context) error {
 	}
 	deadline := time.Now().Add(patience)
 	crossed := make([]bool, len(t.Streams))
-	for count := uint64(16); ; count = min(4*count, 4096) {
-		load, err := t.Offer(ctx, 0, Slice{Duration: 200 * time.Millisecond, Rates: rates, Count: count, Brief: true})
+	for count := uint64(probeFrames); ; count = min(4*count, 4096) {
+		slice := Slice{Duration: 200 * time.Millisecond, Rates: rates, Count: count, Brief: true}
+		if t.Case.Has(experiment.Established) { // of which none is yet
+			slice.step = frame.Opening
+		}
+		load, err := t.Offer(ctx, 0, slice)
 		if err != nil {
 			return err
 		}
@@ -60,7 +69,7 @@ func (t *Traffic) Probe(ctx context.Context) error {
 			if t.Outside() { // whose sink may count any frame
 				strays = s.Offered / 2
 			}
-			crossed[i] = crossed[i] || s.Drop || s.Received > strays
+			crossed[i] = crossed[i] || rates[i] == 0 || s.Received > strays
 		}
 		lost := slices.Index(crossed, false)
 		if lost < 0 {
@@ -96,7 +105,7 @@ func (t *Traffic) WarmUp(ctx context.Context, d time.Duration) (Warm, error) {
 		if err != nil {
 			return warm, err
 		}
-		warm.Drain = min(warm.Drain, again.Drain)
+		warm.Drain = max(min(warm.Drain, again.Drain), min(load.RingTime(), again.RingTime()))
 		warm.Held = warm.Held || again.Held() || warm.Drain > 10*least
 	}
 	for i := 0; err == nil && plan.HoldsState(t.Case) && i < len(t.Streams); i++ {
@@ -109,8 +118,8 @@ func (t *Traffic) WarmUp(ctx context.Context, d time.Duration) (Warm, error) {
 // Under overload any flow may be among the lost, so it stays below capacity.
 func (t *Traffic) passFlows(ctx context.Context, stream int, got judge.Stream) error {
 	const longest, passes = 5 * time.Minute, 3
-	flows, lossless := int64(t.Streams[stream].Flows), got.Received >= got.Offered
-	if got.Drop || got.Received >= 10*flows || lossless && got.Received >= flows {
+	flows, lossless := int64(t.Flows(stream)), got.Received >= got.Offered
+	if got.Drop || t.Streams[stream].State != experiment.Unreplied || got.Received >= 10*flows || lossless && got.Received >= flows {
 		return nil
 	}
 	rates := make([]float64, len(t.Streams))

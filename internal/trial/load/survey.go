@@ -59,7 +59,7 @@ func (t *Traffic) gently(ctx context.Context, stream int, rate, most float64) (r
 	frames := uint64(min(most, rate*t.surveyTime().Seconds()))
 	slice := Slice{Duration: 5 * t.surveyTime(), Rates: make([]float64, len(t.Streams)), Count: max(1, frames)}
 	slice.Rates[stream] = rate
-	if flows := uint64(t.Streams[stream].Flows); flows > slice.Count {
+	if flows := uint64(t.Flows(stream)); flows > slice.Count {
 		slice.Skip = 2*flows/slice.Count - 1
 	}
 	carried := t.carried // of which so gentle a load says nothing

@@ -73,14 +73,20 @@ func standingQueue(spans []span, stream int) bool {
 func arrivalTimes(spans []span, stream int) (seconds []float64, backlog bool) {
 	const behind = 1.02
 	done, slow := spans[0].start, 0
-	for _, s := range spans {
-		before := done
+	var sending, arriving float64 // after the lead-in
+	for i, s := range spans {
+		before := max(done, s.start)
 		done = max(done, s.end, s.last[stream])
 		took := done.Sub(before).Seconds()
 		if seconds = append(seconds, took); took > behind*s.end.Sub(s.start).Seconds() {
 			slow++
 		}
+		if i > 0 {
+			sending, arriving = sending+s.end.Sub(s.start).Seconds(), arriving+took
+		}
 	}
-	// The lead-in is slow wherever frames take long to cross.
-	return seconds, 4*(slow-1) >= 3*(len(spans)-1)
+	// The lead-in is slow wherever frames take long to cross. A pause of the
+	// machine may empty a slice or two, so fewer do where the whole is far behind.
+	slow, all := slow-1, len(spans)-1
+	return seconds, 4*slow >= 3*all || 3*slow >= all && arriving > 2*sending
 }

@@ -33,7 +33,7 @@ const (
 // Trace sends single probes of a stream while hosts watch, and returns the first
 // that arrived, or else the first. It returns nil where the testers can't do that.
 func (t *Traffic) Trace(ctx context.Context, stream int, watch Watch) (_ *fate.Probe, err error) {
-	s := t.Streams[stream]
+	s := t.lanes[stream]
 	sender, receiver := t.Nodes.Named(s.Sender.Name), t.Nodes.Named(s.Receiver.Name)
 	if !canTrace(sender) || !canTrace(receiver) {
 		return nil, nil
@@ -70,10 +70,9 @@ func (t *Traffic) Trace(ctx context.Context, stream int, watch Watch) (_ *fate.P
 		first.Chains = append(first.Chains, chains...)
 	}
 	// Rules may pass only some flows. These are the first that Probe sent.
-	const flows = 16
 	deadline := time.Now().Add(t.Info.Timing().Patience)
-	for flow := 0; flow < min(flows, t.Streams[stream].Flows) && time.Now().Before(deadline); flow++ {
-		probe, bytes := first, frame.Sample(t.frames[stream], id, 0, flow)
+	for flow := 0; flow < min(probeFrames, t.Flows(stream)) && time.Now().Before(deadline); flow++ {
+		probe, bytes := first, t.sample(stream, id, flow, watch)
 		probe.Sent, probe.Seen = frame.HeaderOf(bytes), map[string]trace.Seen{}
 		if _, err := trace.Send.Call(ctx, sender.Host.(host.Served).Conn(), trace.Probe{Port: sender.Spec.Port, Frame: bytes}); err != nil {
 			return nil, err
@@ -86,6 +85,16 @@ func (t *Traffic) Trace(ctx context.Context, stream int, watch Watch) (_ *fate.P
 		}
 	}
 	return &first, nil
+}
+
+// sample returns a probe. One that is to meet NAT opens its connection, and a reply answers that.
+func (t *Traffic) sample(lane int, id uint32, flow int, watch Watch) []byte {
+	s := t.frames[lane]
+	s.Established = s.Established && watch != NAT && !s.Reply
+	if s.Reply {
+		return frame.SampleOf(s, id, t.example.Reversed())
+	}
+	return frame.Sample(s, id, 0, flow)
 }
 
 func canTrace(n *lab.Node) bool {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -14,13 +15,16 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
 	"twice/internal/lab"
+	"twice/internal/lab/netconf"
 	"twice/internal/lab/traffic"
 	"twice/internal/packet/ether"
 	"twice/internal/packet/frame"
 	"twice/internal/packet/generator"
 	"twice/internal/packet/sink"
+	"twice/internal/plan/device"
 	"twice/internal/plan/path"
 	"twice/internal/plan/rulefile"
+	"twice/internal/trial/judge"
 )
 
 const (
@@ -38,6 +42,7 @@ type Site struct {
 	Nodes    lab.Nodes
 	Speed    float64        // of the links in bits a second, or 0
 	RuleFile *rulefile.File // what dut.ruleset names, or nil
+	Seed     uint64         // of the run
 	// The guards that are lifted.
 	AnyDestination, DefaultRouteOK bool
 }
@@ -53,9 +58,25 @@ type Traffic struct {
 	// Busy is how long frames have been on offer.
 	Busy time.Duration
 
-	id      uint32 // in the frames' markers; odd
-	frames  []frame.Stream
-	carried float64 // the rate of the last load
+	// Table is the device's table of connections, as the last load that showed one left it.
+	Table judge.State
+
+	id     uint32 // in the frames' markers; odd
+	lanes  []path.Stream
+	frames []frame.Stream // by lane
+
+	// What the loads so far have shown.
+	carried       float64       // the rate of the last
+	drained       time.Duration // and its drain
+	lastLoad      time.Time
+	unpaced, pace []float64 // by lane: what is offered at "max", and the rate of a handshake
+
+	established        []*Batch
+	openedAt, provedAt time.Time
+	lost               float64       // the share of them that a load did not keep
+	proving            time.Duration // that an answer on each of those takes
+	example            frame.Flow    // one whose answer did not come back, as the far side got it
+	nextFlow           int           // of a NewBatch
 
 	mu        sync.Mutex
 	sources   map[string]traffic.Source // by host
@@ -71,13 +92,12 @@ func Open(ctx context.Context, site Site) (t *Traffic, err error) {
 	if t.Rates, err = site.Path.Rates(site.Speed, t.physical(source, source.Port)); err != nil {
 		return nil, err
 	}
-	for i, s := range site.Streams {
-		f := site.Frames(s)
-		if f.DstMAC, err = t.nextMAC(ctx, s); err != nil {
+	t.lanes, t.frames = site.Lanes(), site.Frames(site.Seed)
+	for i, s := range t.lanes {
+		if t.frames[i].DstMAC, err = t.nextMAC(ctx, s); err != nil {
 			return nil, err
 		}
-		f.ID = uint8(i)
-		t.frames = append(t.frames, f)
+		t.unpaced, t.pace = append(t.unpaced, math.Inf(1)), append(t.pace, fastestPace)
 	}
 	t.id = rand.Uint32() | 1
 	return t, lab.All(site.Nodes, func(n *lab.Node) error {
@@ -87,6 +107,9 @@ func Open(ctx context.Context, site Site) (t *Traffic, err error) {
 		return t.openSource(ctx, n)
 	})
 }
+
+// Flows returns after how many frames a stream's flows come again.
+func (t *Traffic) Flows(stream int) int { return t.frames[stream].Flows }
 
 func (t *Traffic) physical(h *path.Hop, port string) bool {
 	n := t.Nodes.Named(h.Name)
@@ -106,17 +129,24 @@ func (t *Traffic) nextMAC(ctx context.Context, s path.Stream) (_ frame.MAC, err 
 }
 
 func (t *Traffic) openSink(ctx context.Context, n *lab.Node) error {
-	i := slices.IndexFunc(t.Streams, func(s path.Stream) bool { return s.Receiver.Name == n.Spec.Name })
+	i := slices.IndexFunc(t.lanes, func(s path.Stream) bool { return s.Receiver.Name == n.Spec.Name })
 	if i < 0 {
 		return nil
 	}
-	s := t.Streams[i]
+	s := t.lanes[i]
 	config := sink.Config{
-		Port: cmp.Or(n.Spec.Port, n.Spec.In), CPUs: n.Spec.CPUs, Trial: t.id, Streams: len(t.Streams),
+		Port: cmp.Or(n.Spec.Port, n.Spec.In), CPUs: n.Spec.CPUs, Trial: t.id, Streams: len(t.lanes),
 		Answer: s.Receiver.Answer, Untagged: !t.Tagged(),
 	}
 	if !t.Outside() { // whose frames have no numbers
 		config.Expected = t.expected(s.Receiver)
+	}
+	connects := false
+	for lane, other := range t.lanes {
+		if other.Receiver == s.Receiver && other.Answered(t.Kind) {
+			config.Noted = append(config.Noted, lane)
+		}
+		connects = connects || other.Receiver == s.Receiver && other.TCP && other.State != experiment.Unreplied
 	}
 	if t.Kind.Probes {
 		config.Probes = MaxProbes
@@ -128,6 +158,11 @@ func (t *Traffic) openSink(ctx context.Context, n *lab.Node) error {
 	if err != nil {
 		return err
 	}
+	if connects && !k.Mode().Consumes && (!t.Own || s.Receiver.Addressed()) {
+		if _, err := netconf.Apply(ctx, n.Host, []device.Change{device.Hushing(config.Port)}, n.Log); err != nil {
+			return err
+		}
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.sinks[n.Spec.Name] = traffic.Behind(k, s.Sender.Host)
@@ -137,7 +172,7 @@ func (t *Traffic) openSink(ctx context.Context, n *lab.Node) error {
 
 // expected describes each stream to a host's sink.
 func (t *Traffic) expected(receiver *path.Hop) (all []frame.Expected) {
-	for i, s := range t.Streams {
+	for i, s := range t.lanes {
 		e := frame.Expected{Stream: t.frames[i], Tag: t.Tag(s), Offloaded: !t.physical(receiver, receiver.Ports()[0])}
 		if mac, err := frame.ParseMAC(receiver.MAC); err == nil {
 			e.MACs = append(e.MACs, mac)
@@ -158,9 +193,10 @@ func (t *Traffic) openSource(ctx context.Context, n *lab.Node) error {
 		AnyDestination: t.AnyDestination, DefaultRouteOK: t.DefaultRouteOK,
 	}
 	args := ""
-	for i, s := range t.Streams {
+	for i, s := range t.lanes {
 		if s.Sender.Name == n.Spec.Name {
-			config.Streams, config.Trains, args = append(config.Streams, t.frames[i]), config.Trains || s.Trains, s.Args
+			config.Streams, config.Weights = append(config.Streams, t.frames[i]), append(config.Weights, s.Weight)
+			config.Trains, args = config.Trains || s.Trains, s.Args
 		}
 	}
 	if config.Streams == nil {
@@ -190,8 +226,11 @@ func (t *Traffic) LineRate() float64 {
 	var size, weight, directions float64 = 0, 0, 1
 	for i, s := range t.Streams {
 		if !s.Drop {
-			size += max(t.Rates[i], 1) * s.Sizes.Mean()
-			weight += max(t.Rates[i], 1)
+			share := t.Rates[i]
+			if share == generator.Max {
+				share = s.Weight
+			}
+			size, weight = size+share*s.Sizes.Mean(), weight+share
 		}
 		if s.Back {
 			directions = 2

@@ -120,12 +120,19 @@ func (e *entrant) keep() {
 		e.Doubts.Raise(results.DeviceDiscards,
 			"a rule or a queue dropped %.1f%% of what the device took in, so the rate shows its policy, not only its speed", 100*share)
 	}
+	if e.Traffic.Renews() && e.Info.Namespaces && l.Discarded() > 0.1 {
+		d := e.Doubts.Raise(results.DeviceMemory, "a limiter would save up while the table is emptied, and so read too high")
+		d.Remedy = `measure a limit on new connections with the kind "connections"`
+	}
 	if e.Limit == results.LimitSharedCore && e.Info.Namespaces && !e.Info.SharedCore {
 		e.Notes = append(e.Notes, fmt.Sprintf("In %q the device's own thread did no work, so it forwarded on the generator's core. "+
 			"Turning GRO off on its port does that.", e.Case.Name))
 	}
 	e.add(results.Forwarded.Of(l.Rate()))
 	e.addBesideRate(l)
+	if !e.Traffic.Renews() { // else the table has whatever the last bout left
+		e.addState(l)
+	}
 }
 
 func takeTurns(ctx context.Context, entrants []*entrant, at clock.Time) error {
@@ -221,6 +228,9 @@ func (r *Result) addBesideRate(l *load.Load) {
 	if l.LineRate > 0 {
 		r.add(results.LineRate.Of(l.LineRate))
 	}
+}
+
+func (r *Result) addState(l *load.Load) {
 	counters := l.ByHost[experiment.DUT]
 	if entries := counters[device.StateEntries]; entries > 0 {
 		r.metric("state-entries", "entries", float64(entries), "")

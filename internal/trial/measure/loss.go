@@ -64,6 +64,7 @@ func (loss) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, er
 	s.metric("top-loss", results.Percent, 100*top.Loss(), "")
 	s.metric("collapse", results.Percent, 100*(1-top.Load.Rate()/max(peak.Load.Rate(), 1e-9)), "")
 	s.addBesideRate(peak.Load)
+	s.addState(peak.Load)
 
 	// A paced load that is carried says nothing of why the sweep ended there.
 	if s.Limit = top.Limit(); s.Limit == results.LimitRate && (top.Outcome.Rate < s.top || top.Behind) {

@@ -46,7 +46,6 @@ type Subject struct {
 	load.Site
 	Measure experiment.Measure // with the lab's defaults
 	Round   int
-	Seed    uint64 // of the run
 	// For kinds that send frames.
 	Traffic *load.Traffic
 	Warm    load.Warm

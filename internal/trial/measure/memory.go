@@ -31,7 +31,9 @@ const (
 )
 
 // canSound reports whether a rule's or a queue's drops can be told from overload.
-func canSound(t *Subject) bool { return t.Info.Namespaces && t.Device != nil && !t.Outside() }
+func canSound(t *Subject) bool {
+	return t.Info.Namespaces && t.Device != nil && !t.Outside() && !t.Traffic.Renews()
+}
 
 // findMemory loads the passing streams hard and without a pause. It returns nil
 // unless that meets a limiter which would also hold back the streams' own rates.

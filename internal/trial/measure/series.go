@@ -10,6 +10,7 @@ import (
 	"twice/internal/base/clock"
 	"twice/internal/experiment"
 	"twice/internal/lab"
+	"twice/internal/packet/ether"
 	"twice/internal/results"
 	"twice/internal/trial/load"
 	"twice/internal/trial/search"
@@ -23,6 +24,9 @@ type series struct {
 	ctx   context.Context
 	at    clock.Time // when the first load starts
 	loads []offered
+	// offer is how a search loads the device, and unit follows its rates in messages.
+	offer search.Offer
+	unit  string
 }
 
 // offered is a load, as it was counted and as a search sees it.
@@ -32,8 +36,12 @@ type offered struct {
 }
 
 func newSeries(ctx context.Context, t *Subject, at clock.Time) *series {
-	return &series{Subject: t, Result: newResult(), mix: newMix(t.Streams, t.Traffic.Rates, t.Speed), ctx: ctx, at: at}
+	s := &series{Subject: t, Result: newResult(), mix: newMix(t.Streams, t.Traffic.Rates, t.Speed), ctx: ctx, at: at, unit: results.PPS}
+	s.offer = s.offerFrames
+	return s
 }
+
+func (s *series) rate(v float64) string { return ether.Scaled(v) + s.unit }
 
 // shortLoad is the length of a load that only steers.
 func shortLoad(full time.Duration, info lab.Info) time.Duration {
@@ -73,8 +81,7 @@ func (s *series) send(rate float64, rest time.Duration, plan ...load.Slice) (off
 	return o, nil
 }
 
-// offer is a search.Offer.
-func (s *series) offer(rate float64, d time.Duration) (search.Outcome, error) {
+func (s *series) offerFrames(rate float64, d time.Duration) (search.Outcome, error) {
 	o, err := s.send(rate, 0, load.Slice{Duration: d, Rates: s.rates(rate)})
 	return o.Outcome, err
 }

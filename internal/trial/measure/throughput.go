@@ -10,7 +10,6 @@ import (
 	"twice/internal/base/clock"
 	"twice/internal/experiment"
 	"twice/internal/lab"
-	"twice/internal/packet/ether"
 	"twice/internal/plan/path"
 	"twice/internal/results"
 	"twice/internal/trial/search"
@@ -104,18 +103,18 @@ func (s *series) doubtSearch(f found) {
 		return s.Outside() && o.Outcome.Rate == f.Upper && !o.Behind && o.Loss() > f.Loss && o.Stalled > 0
 	})
 	if len(afterBursts) > 0 {
-		d := s.Doubts.Raise(results.Stall, "the generator stalled at %spps, and the burst that makes up for it may be why that rate missed the goal", ether.Scaled(f.Upper))
+		d := s.Doubts.Raise(results.Stall, "the generator stalled at %s, and the burst that makes up for it may be why that rate missed the goal", s.rate(f.Upper))
 		d.Remedy = "give the generator cores of its own, or tolerate some loss in measure.loss"
 	}
 	switch {
 	case !f.Settled && (!f.Unreachable || f.Lower == 0):
 		s.Doubts.Raise(results.Unsettled, "the loads disagreed so often that the search ended after %d with its bounds apart", len(s.loads))
 	case f.Lower == 0 && !f.Unreachable:
-		s.Doubts.Raise(results.NoThroughput, "more than %s was lost even at %spps", percent(f.Loss), ether.Scaled(f.Upper))
+		s.Doubts.Raise(results.NoThroughput, "more than %s was lost even at %s", percent(f.Loss), s.rate(f.Upper))
 	case f.Upper > 0 && !f.Unreachable && len(passed) > 0:
-		s.Doubts.Raise(results.Erratic, "%spps missed the goal, though a full load at %spps met it", ether.Scaled(f.Upper), ether.Scaled(passed[0].Outcome.Rate))
+		s.Doubts.Raise(results.Erratic, "%s missed the goal, though a full load at %s met it", s.rate(f.Upper), s.rate(passed[0].Outcome.Rate))
 	case f.Lower == 0, f.limit == results.LimitGenerator && s.Case.Device.Mode != experiment.Wire:
-		s.Doubts.Raise(results.GeneratorLimited, "the generator could not keep to %spps, so the device may be able to do more", ether.Scaled(max(f.Lower, f.Upper)))
+		s.Doubts.Raise(results.GeneratorLimited, "the generator could not keep to %s, so the device may be able to do more", s.rate(max(f.Lower, f.Upper)))
 	}
 }
 
@@ -183,6 +182,7 @@ func (throughput) Measure(ctx context.Context, t *Subject, at clock.Time) (*Resu
 	beside := *confirming.Load
 	beside.Bits *= first.Conditional / max(beside.Rate(), 1e-9)
 	s.addBesideRate(&beside)
+	s.addState(&beside)
 	if len(all) > 1 {
 		s.Curves = []results.Curve{curve}
 	}

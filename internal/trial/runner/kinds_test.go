@@ -14,7 +14,7 @@ import (
 )
 
 func TestEveryKindFindsWhatItsDeviceDoes(t *testing.T) {
-	const capacity, queue = 400_000, 1000
+	const capacity, queue, table = 400_000, 1000, 654_321
 	wants := map[string]struct {
 		keys, replay string // replay is a real program's output
 		metric       string
@@ -26,9 +26,11 @@ func TestEveryKindFindsWhatItsDeviceDoes(t *testing.T) {
 		"loss":       {metric: "peak-forwarded", value: capacity, share: 0.001, limit: results.LimitDUT},
 		"latency":    {keys: "traffic.rate = '10kpps'", metric: "latency", value: 80_000, share: 0.001},
 		// The device forwards a fifth of a burst while it is arriving.
-		"burst":   {metric: "burst", value: queue / (1 - capacity/memlab.GeneratorRate), share: 0.02, limit: results.LimitDUT},
-		"iperf3":  {replay: "iperf3-3.0.7-tcp.json", metric: "goodput", value: 154521000, share: 0.001},
-		"netperf": {replay: "netperf-udp-rr-histogram.txt", metric: "transactions", value: 2217.06, share: 0.001},
+		"burst":       {metric: "burst", value: queue / (1 - capacity/memlab.GeneratorRate), share: 0.02, limit: results.LimitDUT},
+		"connections": {metric: "connections", value: capacity + queue, share: 0.006, limit: results.LimitDUT},
+		"capacity":    {metric: "capacity", value: table, share: 0.001, limit: results.LimitDUT},
+		"iperf3":      {replay: "iperf3-3.0.7-tcp.json", metric: "goodput", value: 154521000, share: 0.001},
+		"netperf":     {replay: "netperf-udp-rr-histogram.txt", metric: "transactions", value: 2217.06, share: 0.001},
 		// The time is this machine's own, so no value is known.
 		"syscall": {keys: "measure.duration = '10ms'", metric: "syscall"},
 		"command": {keys: "measure.command = { run = 'bench', pattern = '([0-9.]+) ops' }", metric: "command", value: 12.5},
@@ -38,7 +40,7 @@ func TestEveryKindFindsWhatItsDeviceDoes(t *testing.T) {
 			want := wants[kind.Name]
 			b := newBench(t, "measure.rounds = 1\nmeasure.kind = '"+kind.Name+"'\n"+want.keys)
 			b.lab.Device = func(*experiment.Case, int) memlab.Device {
-				return memlab.Device{Capacity: capacity, Queue: queue, Delay: 80 * time.Microsecond}
+				return memlab.Device{Capacity: capacity, Queue: queue, Table: table, Delay: 80 * time.Microsecond}
 			}
 			output := []byte("12.5 ops\n")
 			if want.replay != "" {

@@ -134,6 +134,14 @@ func (r *Runner) inputs(includes bool) (sums map[string]string, copies map[strin
 				roots[source] = math.MaxInt64
 			}
 		}
+		if f := c.Device.RouteFile; f != nil {
+			roots[f.Path] = smallFile
+		}
+		for _, s := range c.Streams {
+			if s.Capture != nil { // whose addresses and data are nobody else's business
+				roots[s.Capture.Path] = -1
+			}
+		}
 		for _, t := range c.Tuning {
 			roots[t.Files] = max(roots[t.Files], smallFile)
 		}

@@ -204,8 +204,8 @@ func (r *Runner) group(ctx context.Context, round int, cases []*experiment.Case)
 func (r *Runner) newTrial(c *experiment.Case, round int) (t *trial.Trial, err error) {
 	t = &trial.Trial{RelDir: r.trialDir(c, round), HostFacts: map[string]map[string]string{}}
 	t.Dir = filepath.Join(r.Folder.Dir, t.RelDir)
-	t.Subject = measure.Subject{Measure: r.Measure, Round: round, Seed: r.Seed, Site: load.Site{
-		Path: r.Path(c), Info: r.info, Speed: r.speed,
+	t.Subject = measure.Subject{Measure: r.Measure, Round: round, Site: load.Site{
+		Path: r.Path(c), Info: r.info, Speed: r.speed, Seed: r.Seed,
 		AnyDestination: r.info.Own || r.AnyDestination, DefaultRouteOK: r.info.Own || r.DefaultRouteOK,
 	}}
 	t.Record = &results.Trial{

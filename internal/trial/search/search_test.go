@@ -265,3 +265,25 @@ func TestBurst(t *testing.T) {
 		}
 	}
 }
+
+func TestCapacityFindsAnyTable(t *testing.T) {
+	// What a device holds of too many: all that it can, or what an eviction policy leaves.
+	for name, left := range map[string]func(table int) int{"full": func(n int) int { return n }, "half": func(n int) int { return n / 2 }, "none": func(int) int { return 0 }} {
+		for _, table := range []int{0, 1, 999, 1000, 20_000, 64_512, 999_999, 2_000_000} {
+			tries := 0
+			lower, upper, err := Capacity{Max: 1_000_000, Width: 0.005}.Run(func(n int) (int, bool, error) {
+				if tries++; n <= table {
+					return n, true, nil
+				}
+				return left(table), false, nil
+			})
+			found := lower <= table && upper > table && float64(upper-lower) <= max(1, 0.005*float64(upper))
+			if table > 1_000_000 {
+				found = lower == 1_000_000 && upper == 0
+			}
+			if err != nil || !found || tries > 22 || name == "full" && tries > 9 {
+				t.Errorf("%s, of %d: %d to %d in %d tries, %v", name, table, lower, upper, tries, err)
+			}
+		}
+	}
+}

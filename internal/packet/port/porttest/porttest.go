@@ -90,8 +90,8 @@ func decode(b []byte) (Decoded, error) {
 	var headers int
 	var err error
 	if d.TCP {
-		if !tcp.SYN || tcp.ACK || tcp.RST || tcp.FIN {
-			return d, fmt.Errorf("no plain SYN")
+		if !tcp.SYN || tcp.RST || tcp.FIN {
+			return d, fmt.Errorf("no SYN")
 		}
 		checked, err = append(checked, &tcp), tcp.SetNetworkLayerForChecksum(network)
 		srcPort, dstPort, d.Checksum, d.Data, headers = uint16(tcp.SrcPort), uint16(tcp.DstPort), tcp.Checksum, tcp.Payload, len(tcp.Contents)

@@ -1,0 +1,89 @@
+package trial
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"twice/internal/base/fault"
+	"twice/internal/base/wording"
+	"twice/internal/experiment"
+	"twice/internal/plan/path"
+	"twice/internal/results"
+	"twice/internal/trial/load"
+)
+
+// establish opens the case's connections. Where no answer crosses, the error says what became of one.
+func (t *Trial) establish(ctx context.Context) error {
+	err := t.Traffic.Establish(ctx)
+	unopened, ok := errors.AsType[*load.Unopened](err)
+	if !ok {
+		return err
+	}
+	if unopened.Lane >= 0 {
+		if probe, _ := t.trace(ctx, unopened.Lane, load.Rules); probe != nil {
+			unopened.Cause = probe.Cause()
+		}
+	}
+	return SetUpError{fault.As(fault.Device, unopened), fault.Device}
+}
+
+// describeTraffic records what the streams are to a tracker, and what was changed in a capture.
+func (t *Trial) describeTraffic() {
+	var states, captures []string
+	for i, s := range t.Streams {
+		flows, most := wording.Thousands(int64(s.Flows)), wording.Thousands(int64(t.Traffic.Allowance(i)))
+		if s.Capture != nil && !slices.Contains(captures, s.Replays()) {
+			captures = append(captures, s.Replays())
+		}
+		switch {
+		case s.Back || s.Drop || t.Kind.Opens:
+		case s.State == experiment.Established:
+			states = append(states, fmt.Sprintf("the %s flows of %q were opened and answered before the load", flows, s.Name))
+		case s.State == experiment.New && t.Traffic.Renews():
+			states = append(states, fmt.Sprintf("every frame of %q opens one, and the table is emptied before it has %s of them", s.Name, most))
+		case s.State == experiment.New:
+			states = append(states, fmt.Sprintf("Twice sees no table to empty, and the flows of %q come again after %s frames",
+				s.Name, wording.Thousands(int64(t.Traffic.Flows(i)))))
+		}
+	}
+	for name, parts := range map[string][]string{"connections": states, "capture": captures} {
+		if parts != nil {
+			t.Record.Facts[name] = strings.Join(parts, "; ")
+		}
+	}
+}
+
+// doubtState raises never-established, unless the user chose the traffic's state for what it is.
+func (t *Trial) doubtState() {
+	unreplied := func(s path.Stream) bool { return s.Drop || s.State == experiment.Unreplied }
+	if t.RuleFile == nil || slices.ContainsFunc(t.Streams, func(s path.Stream) bool { return !unreplied(s) }) {
+		return
+	}
+	if rule, found := t.RuleFile.Established(); found {
+		t.Record.Doubts.Raise(results.NeverEstablished, "%s tests for established connections, and no flow was ever answered", rule)
+	}
+}
+
+// checkConnections goes in turn, as the trials share the cores.
+func checkConnections(ctx context.Context, live []*Trial) error {
+	for _, t := range live {
+		if t.Traffic == nil {
+			continue
+		}
+		lost, err := t.Traffic.Lost(ctx)
+		if t.fail(err); lost > 0 {
+			t.Record.Doubts.Raise(results.ConnectionsLost, "after the load, answers no longer crossed on %.3g%% of the connections", 100*lost)
+		}
+	}
+	return nil
+}
+
+func ripen(ctx context.Context, t *Trial) error {
+	if t.Traffic == nil {
+		return nil
+	}
+	return t.Traffic.Ripen(ctx)
+}

@@ -32,6 +32,11 @@ func (c *Case) Has(state State) bool {
 	return slices.ContainsFunc(c.Streams, func(s Stream) bool { return s.State == state && !s.Drop })
 }
 
+// Renews reports whether any stream sends new connections.
+func (c *Case) Renews() bool {
+	return slices.ContainsFunc(c.Streams, func(s Stream) bool { return s.State == New })
+}
+
 // finishState gives a stream its state and its flows where the file doesn't.
 func (d draft) finishState(s *Stream, k Kind) {
 	if k.Opens {
@@ -66,6 +71,8 @@ func (d draft) checkState(s Stream, k Kind) {
 	refuse(s.Drop && s.State == Established, "state", `a stream that should be dropped can't be established; use state = "unreplied" or "new"`)
 	refuse(s.State == New && !k.Steady && !k.Opens, "state",
 		`the kind %q can't send new connections; their highest rate without loss is the kind "connections"`, k)
+	refuse(s.State == New && !k.Opens && d.Has(Unreplied), "state",
+		`the table is emptied of new connections, and would lose the unreplied ones with them; make the other streams "established" or "new"`)
 	refuse(s.State == New && s.Both, "direction", `new connections are opened from the source alone; use direction = "one-way"`)
 	refuse(s.State == New && s.Capture != nil, "pcap", `a capture's flows repeat, so they can't all be new; remove pcap, or measure forwarding with state = "established"`)
 	refuse(s.Trains && s.Capture != nil, "trains", "trains are frames of one size, and a capture is a mix; keep one of the two")

@@ -38,6 +38,7 @@ func TestTrafficThatCannotBeIsRefusedAtItsLine(t *testing.T) {
 		"traffic.state = 'established'\ntraffic.trains = true":                       "x.toml:2: a train",
 		"dut.nat = true\ntraffic.direction = 'both'":                                 `state = "established"`,
 		"traffic.streams.a = { state = 'established', expect = 'drop' }":             "can't be established",
+		"traffic.streams.a.state = 'new'":                                            "lose the unreplied ones",
 		"traffic.dscp = 'af44'":                                                      `like "ef"`,
 		"traffic.dscp = 64":                                                          "0 to 63",
 		"traffic.weight = 0":                                                         "above 0",

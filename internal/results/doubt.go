@@ -67,6 +67,7 @@ var (
 	Stall            = declare("stall", Traits{Remedy: "find out what held up the device or the tester, and repeat the run"})
 	StoppedShort     = declare("stopped-short", Traits{Remedy: "measure in a guest or on real hosts, with --lab"})
 	StateTableFull   = declare("state-table-full", Traits{Remedy: "use fewer flows, or raise the table's limit (net.netfilter.nf_conntrack_max on Linux)", Lasting: true})
+	TableUnseen      = declare("table-unseen", Traits{Remedy: "give Twice a way into a device whose table it can empty, or make the device forget unanswered connections within a second"})
 	Unconfirmed      = declare("unconfirmed", Traits{Remedy: "the device meets the goal in most loads, not in all; leave a margin, or set measure.rfc2544 = true to forgive none"})
 	UnevenQueues     = declare("uneven-queues", Traits{Remedy: queues.Remedy})
 	UnexplainedLoss  = declare("unexplained-loss", Traits{Remedy: "check cables, switches and other traffic on the path; a counters command in the lab file can add a switch"})

@@ -56,8 +56,13 @@ func (t *Trial) describeTraffic() {
 	}
 }
 
-// doubtState raises never-established, unless the user chose the traffic's state for what it is.
+// doubtState raises never-established, unless the user chose the traffic's state for
+// what it is, and says where new connections may not be that.
 func (t *Trial) doubtState() {
+	foreign := t.Device != nil && (t.Case.Device.Mode == experiment.Custom || t.Nodes.Named(experiment.DUT) == nil)
+	if foreign && t.Case.Renews() && !t.Traffic.Renews() {
+		t.Record.Doubts.Raise(results.TableUnseen, "Twice sees no table of connections on the device, so it empties none; one that is there may fill up, or know flows that come again")
+	}
 	unreplied := func(s path.Stream) bool { return s.Drop || s.State == experiment.Unreplied }
 	if t.RuleFile == nil || slices.ContainsFunc(t.Streams, func(s path.Stream) bool { return !unreplied(s) }) {
 		return

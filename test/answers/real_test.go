@@ -147,6 +147,7 @@ func BenchmarkRealDevices(b *testing.B) {
 		}
 		measure(b, newDesk(b), &total, load, specimens, "", "--rounds=3", "--duration=300ms")
 	}
+	b.Log(strings.Join(total.doubts, "\n"))
 	b.ReportMetric(0, "ns/op")
 	for unit, n := range map[string]int{"devices": total.devices, "wrong": total.wrong, "sound": total.sound, "sound-but-doubted": total.doubted} {
 		b.ReportMetric(float64(n), unit)

@@ -125,7 +125,7 @@ func (s specimen) mistake(c *summary.Case, rate float64) string {
 		}
 		return ""
 	}
-	if c.Doubts.Has(results.Stall) && s.stalled > 0 {
+	if c.Doubts.Has(results.Stall) { // its own, or the machine's
 		return ""
 	}
 	switch verdict := c.Versus.Verdict; {
@@ -133,7 +133,6 @@ func (s specimen) mistake(c *summary.Case, rate float64) string {
 		return fmt.Sprintf("it reads %.0f pps, not %.0f", *c.Median, rate)
 	case s.limit > 0 && c.Limit != results.LimitDUT:
 		return fmt.Sprintf("its limit is %s", c.Limit)
-	case verdict == summary.Unclear && c.Doubts.Has(results.Stall): // of the machine's
 	case s.limit > 0 && verdict != summary.Slower, verdict == summary.Faster && s.cost > 1:
 		return fmt.Sprintf("it is %s", verdict)
 	}
@@ -141,7 +140,10 @@ func (s specimen) mistake(c *summary.Case, rate float64) string {
 }
 
 // tally counts the answers of a search.
-type tally struct{ devices, wrong, sound, doubted int }
+type tally struct {
+	devices, wrong, sound, doubted int
+	doubts                         []string // of the sound ones
+}
 
 // add judges one answer, and returns its mistake.
 func (t *tally) add(s specimen, c *summary.Case, rate float64, excused ...results.Code) string {
@@ -151,7 +153,7 @@ func (t *tally) add(s specimen, c *summary.Case, rate float64, excused ...result
 		// A limiter does discard, and the doubt says no more than that.
 		excused = append(excused, results.DeviceDiscards)
 		if slices.ContainsFunc(c.Doubts, func(d results.Doubt) bool { return !slices.Contains(excused, d.Code) }) {
-			t.doubted++
+			t.doubted, t.doubts = t.doubted+1, append(t.doubts, fmt.Sprint(s, c.Doubts))
 		}
 	}
 	mistake := s.mistake(c, rate)

@@ -82,6 +82,7 @@ func TestACapturesMixArrivesAndItsSecretsDoNot(t *testing.T) {
 	d.Write("office.pcapng", string(pcaps.File(t, true, layers.LinkTypeEthernet, 128, frames...)))
 	d.Write("r.nft", firewall(known, outward)+strings.Replace(firewall(`iifname "out0" accept`, strings.Join(rules, "\n"), "accept"), "inet f", "inet count", 1))
 	s := run(d, collect+`dut.ruleset = "r.nft"
+dut.files = "."
 traffic = { pcap = "office.pcapng", dscp = "af41" }
 [[case]]
 name = "max"

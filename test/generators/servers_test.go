@@ -99,6 +99,11 @@ func TestRefusalsNameWhatWouldWork(t *testing.T) {
 		"[traffic]\nip = 6":               "sends no IPv6",
 		"[traffic]\ndirection = \"both\"": "one-way",
 		"[traffic]\nargs = \"-z\"":        "remove",
+		"traffic.state = 'established'":   "opens and answers no connections",
+		"traffic.state = 'new'":           "opens and answers no connections",
+		"traffic.spread = 'random'":       "only counts through its ranges",
+		"traffic.dscp = 'ef'":             "sets no DSCP",
+		"measure.kind = 'capacity'":       "serves the kinds",
 		"[measure]\nkind = \"latency\"":   "serves the kinds",
 		"[measure]\nduration = \"50ms\"":  "1s or more",
 	} {

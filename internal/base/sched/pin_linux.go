@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,6 +17,13 @@ func Confine(thread int, cpus []int) error {
 		return fmt.Errorf("pinning a thread to CPUs %v: %w", cpus, err)
 	}
 	return nil
+}
+
+// Hasten gives a thread short time slices, with which it takes the core as soon as it
+// wakes, as an interrupt would. Its share stays the same. Kernels before 6.12 ignore that.
+func Hasten(thread int) {
+	// A refusal only leaves the thread as it was, and its waits still show in its account.
+	unix.SchedSetAttr(thread, &unix.SchedAttr{Policy: unix.SCHED_NORMAL, Runtime: uint64(100 * time.Microsecond)}, 0)
 }
 
 func setOf(cpus []int) *unix.CPUSet {

@@ -214,6 +214,9 @@ func forget(spareAnswered bool) error {
 	if _, err := req.Execute(unix.NETLINK_NETFILTER, 0); err != nil {
 		return fmt.Errorf("%w; the kernel needs nf_conntrack_netlink", err)
 	}
+	if spareAnswered && text("/proc/sys/net/netfilter/nf_conntrack_count") == "0\n" {
+		return failure{device.StatusAbsent, "the established connections went too, as they do before Linux 5.15"}
+	}
 	return nil
 }
 

@@ -48,13 +48,13 @@ func (s *Stream) targets() int { return len(s.Targets) / s.addressLen() }
 // flow returns flow n as its first sender has it, also for a Reply.
 func (p *picker) flow(n uint64) Flow {
 	place := n + uint64(p.Offset)
+	if p.Replay != nil {
+		place = uint64(p.Replay[n].Hosts)
+	}
 	var target uint64
 	if targets := uint64(p.targets()); targets > 0 {
 		target = place % targets
 		place = place/targets + target
-	}
-	if p.Replay != nil {
-		place = uint64(p.Replay[n].Hosts)
 	}
 	f := p.at(place % p.room)
 	if p.Targets != nil {

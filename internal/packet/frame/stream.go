@@ -2,6 +2,7 @@
 package frame
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
@@ -144,6 +145,16 @@ func (s Stream) Check() error {
 func (s Stream) Room() int {
 	room := min(uint64(s.space().size())*uint64(max(1, s.targets())), MaxFlows)
 	return max(0, int(room)-s.Offset)
+}
+
+// Overlaps reports whether the two could have a flow in common.
+func (s Stream) Overlaps(other Stream) bool {
+	meet := func(a, b, otherwise [2]uint16) bool {
+		a, b = cmp.Or(a, otherwise), cmp.Or(b, otherwise)
+		return a[0] <= b[1] && b[0] <= a[1]
+	}
+	return s.TCP == other.TCP && s.Src.Overlaps(other.Src) && s.Dst.Overlaps(other.Dst) &&
+		meet(s.SrcPort, other.SrcPort, defaultSrcPort) && meet(s.DstPort, other.DstPort, defaultDstPort)
 }
 
 func (s Stream) kind() string {

@@ -131,7 +131,11 @@ func (w *worker) arm(s *Slice) (paced, unpaced int) {
 			l.allowed = all - min(all, l.used)
 		}
 		if l.paced {
-			l.pacer = newPacer(rate, l.left, s.Count > 0, max(maxBurst/paced, maxBurst/4))
+			burst := max(maxBurst/paced, maxBurst/4)
+			if s.Step != frame.Load { // limits on new connections mostly allow only short bursts
+				burst = maxBurst / 4
+			}
+			l.pacer = newPacer(rate, l.left, s.Count > 0, burst)
 		}
 	}
 	return paced, unpaced

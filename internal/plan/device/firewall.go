@@ -27,6 +27,9 @@ func (p *plan) firewall() error {
 		States: 4*p.Flows + 10_000,
 		Shared: d.Ruleset != "",
 	}
+	if p.Fills {
+		spec.States = 0
+	}
 	switch d.Mode {
 	case experiment.Bridge:
 		spec.Hook = ruleset.Bridge
@@ -209,7 +212,7 @@ func (p *plan) conntrack() {
 		return
 	}
 	// An entry from an earlier trial would spare this one its NAT, or give it one.
-	forget := forgetScript(p.traffic())
+	forget := ForgetScript(Linux, p.traffic())
 	first := slices.IndexFunc(p.changes, func(c Change) bool { return c.Stdin != nil })
 	p.changes = slices.Insert(p.changes, first, Change{Kind: Command, Name: "clear the traffic's old state",
 		Script: need("conntrack") + forget, Save: "printf '%s' " + shell.Quote(forget), Quiet: !asked})

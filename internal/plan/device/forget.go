@@ -3,7 +3,7 @@ package device
 import (
 	"fmt"
 	"net/netip"
-	"strings"
+	"slices"
 
 	"twice/internal/packet/frame"
 )
@@ -15,25 +15,32 @@ func Forgetting(sources []netip.Prefix, spare bool) Change {
 }
 
 func spellForget(system string, c Change) spelling {
-	if c.Spare {
+	switch {
+	case c.Spare:
 		return spelling{do: "absent 'it could not spare the established ones; send those in a case of their own, or use the local lab or a guest'"}
+	case slices.ContainsFunc(c.Listed, func(p netip.Prefix) bool { return p.Bits() == 0 }):
+		return spelling{do: "refuse 'from any source that would take the connections of the host itself too; give traffic.src a prefix'"}
 	}
-	if system == Linux {
-		return spelling{do: need("conntrack") + forgetScript(c.Listed)}
+	// conntrack takes it for a failure that there was nothing to delete.
+	script, each := need("conntrack"), `said=$(conntrack -D -f ipv%[2]d -s %[1]s 2>&1 >/dev/null) || case $said in *' 0 flow entries'*) ;; *) refuse "$said" ;; esac`
+	if system != Linux {
+		script, each = "pfctl -s info 2>/dev/null | grep -q 'Status: Enabled' || absent 'its firewall is not pf'\n", "pfctl -q -k %[1]s"
 	}
-	var script strings.Builder
-	script.WriteString(`pfctl -s info 2>/dev/null | grep -q 'Status: Enabled' || absent 'its firewall is not pf'` + "\n")
 	for _, prefix := range c.Listed {
-		fmt.Fprintf(&script, "pfctl -q -k %s\n", prefix)
+		script += fmt.Sprintf(each+"\n", prefix, Family(prefix.Addr()))
 	}
-	return spelling{do: script.String()}
+	return spelling{do: script}
 }
 
-// forgetScript goes on where there was nothing to delete, which conntrack takes for a failure.
-func forgetScript(sources []netip.Prefix) (script string) {
+// ForgetScript takes the connections from some sources out of the table, as far as it can.
+func ForgetScript(system string, sources []netip.Prefix) (script string) {
+	each := "conntrack -D -f ipv%[2]d -s %[1]s"
+	if system != Linux {
+		each = "pfctl -k %[1]s"
+	}
 	for _, prefix := range sources {
 		if prefix.Bits() > 0 {
-			script += fmt.Sprintf("conntrack -D -f ipv%d -s %s >/dev/null 2>&1 || :\n", Family(prefix.Addr()), prefix)
+			script += fmt.Sprintf(each+" >/dev/null 2>&1 || :\n", prefix, Family(prefix.Addr()))
 		}
 	}
 	return script

@@ -3,6 +3,7 @@ package path
 import (
 	"slices"
 
+	"twice/internal/base/fault"
 	"twice/internal/experiment"
 	"twice/internal/packet/frame"
 )
@@ -54,24 +55,48 @@ func (p *Path) frames(lane int, seed uint64) frame.Stream {
 	if s.ToRoutes {
 		f.Targets = p.targets(s, s.Flows, seed)
 	}
+	if s.State == experiment.Established || s.Replay != nil {
+		return f
+	}
+	// Streams that could meet keep off one another's flows: first come the established
+	// ones, and then the unreplied ones or each of those that are new.
+	fresh, place := 0, 0
+	for i, other := range p.Streams {
+		switch {
+		case other.Reply || !f.Overlaps(other.Frames(other.Src, other.Dst)):
+		case other.State == experiment.Established:
+			f.Offset = max(f.Offset, other.Flows)
+		case other.State == experiment.New:
+			if fresh++; i < lane {
+				place++
+			}
+		}
+	}
 	if s.State != experiment.New {
 		return f
 	}
-	// New connections keep off the flows of other streams, as far as there is room.
-	room, before, fresh, place := f.Room(), 0, 0, 0
-	for i, other := range p.Streams {
-		if other.State != experiment.New {
-			before += other.Flows
-		} else if fresh++; i < lane {
-			place++
-		}
-	}
-	f.Flows = room
-	if own := (room - before) / fresh; own >= s.Flows {
-		f.Offset, f.Flows = before+place*own, own
+	if own := f.Room() / fresh; own >= s.Flows || s.FlowsFit && own > 0 {
+		f.Offset, f.Flows = f.Offset+place*own, own
 	}
 	if p.Kind.Opens { // which takes notes of each
 		f.Flows = min(f.Flows, s.Flows)
 	}
 	return f
+}
+
+// CheckFrames finds the streams whose flows have no room beside one another, or in the routes.
+func (p *Path) CheckFrames() error {
+	for i, s := range p.Streams {
+		if !p.Kind.Frames || s.Reply || s.Sender.Outside() {
+			continue
+		}
+		frames := p.frames(i, 0)
+		if s.ToRoutes && frames.Targets == nil {
+			return fault.Inputf("%s has no IPv%d route that frames could be sent to; give it one, or change traffic.ip", p.Case.At("dut.route_file"), s.IP)
+		}
+		if err := frames.Check(); err != nil {
+			return fault.Inputf("%s: stream %q: %w", p.Case.At("traffic.flows"), s.Name, err)
+		}
+	}
+	return nil
 }

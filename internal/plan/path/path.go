@@ -251,20 +251,26 @@ func (p *Path) Rates(speed float64, physical bool) (rates []float64, err error) 
 			return nil, fault.Inputf("%s: %w", p.Case.At(key), err)
 		}
 		if pps == 0 && speed > 0 && !physical {
-			pps = ether.LineRate(speed, s.Sizes.Mean()) * p.weight(s)
+			pps = ether.LineRate(speed, s.Sizes.Mean())
+			rivals := slices.DeleteFunc(slices.Clone(p.Streams), func(r Stream) bool { return r.Sender != s.Sender || r.Rate.Unit != ether.Max })
+			if share, weighted := s.LinkShare(rivals); weighted {
+				pps *= share
+			}
 		}
 		rates = append(rates, cmp.Or(pps, generator.Max))
 	}
 	return rates, nil
 }
 
-// weight returns that of a stream at "max", against the heaviest of its sender's.
-func (p *Path) weight(s Stream) float64 {
-	most := s.Weight
-	for _, other := range p.Streams {
-		if other.Sender == s.Sender && other.Rate.Unit == ether.Max {
-			most = max(most, other.Weight)
-		}
+// LinkShare returns the share of a link's bits that a stream at "max" has among its
+// rivals, itself included. Weights count frames. It reports false where none is set.
+func (s Stream) LinkShare(rivals []Stream) (share float64, weighted bool) {
+	var all float64
+	for _, r := range rivals {
+		all, weighted = all+r.Weight*(r.Sizes.Mean()+ether.Gap), weighted || r.Weight != 1
 	}
-	return s.Weight / most
+	if !weighted {
+		return 1 / float64(len(rivals)), false
+	}
+	return s.Weight * (s.Sizes.Mean() + ether.Gap) / all, true
 }

@@ -52,17 +52,8 @@ func (p *Path) CheckRoutes(anyDestination bool) error {
 	if len(routes) == 0 {
 		return fault.Inputf("%s has no route to load; give it some of the traffic's IP version. %s", at, note)
 	}
-	for i, s := range p.Streams {
-		if !s.ToRoutes || s.Back {
-			continue
-		}
-		frames := p.frames(i, 0)
-		if frames.Targets == nil {
-			return fault.Inputf("%s has no IPv%d route that frames could be sent to; give it one, or change traffic.ip", at, s.IP)
-		}
-		if err := frames.Check(); err != nil {
-			return fault.Inputf("%s: %w", p.Case.At("traffic.flows"), err)
-		}
+	if p.Peer != nil && slices.ContainsFunc(p.Streams, func(s Stream) bool { return s.ToRoutes }) {
+		return fault.Inputf(`%s: the peer has none of those routes, and would send the frames back; set traffic.dst to a prefix, or do without the peer`, at)
 	}
 	for i := 0; !p.Own && !anyDestination && i < len(routes); i++ {
 		if guard.Destination(routes[i]) != nil {

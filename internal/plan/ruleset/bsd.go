@@ -14,7 +14,9 @@ func PF(s Spec, openBSD bool) []byte {
 		t.line("set require-order no")
 	}
 	if s.Stateful || s.NAT {
-		t.line("set limit states %d", max(s.States, 100_000))
+		if s.States > 0 {
+			t.line("set limit states %d", max(s.States, 100_000))
+		}
 		t.line("set timeout { adaptive.start 0, adaptive.end 0 }")
 		t.line("set timeout { udp.first %d, udp.single %[1]d, udp.multiple %[1]d, tcp.first %[1]d, tcp.opening %[1]d }", IdleSeconds)
 	}

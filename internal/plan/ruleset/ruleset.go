@@ -44,7 +44,7 @@ type Spec struct {
 	Families      []int    // 4, 6 or both
 	Links         []string // the interfaces that the traffic crosses
 	Out           []string // those of them that NAT hides the sources behind
-	States        int      // the entries to make room for
+	States        int      // the entries to make room for, or 0 to leave the limit alone
 	// Traffic holds every address that the traffic uses.
 	Traffic []netip.Prefix
 	// Shared is set where the user's rules must see the packets too.

@@ -56,3 +56,15 @@ func (e *Evidence) Spoilt() bool {
 	}
 	return waited > tolerable*e.Busy.Seconds()
 }
+
+// Excused reports whether other work or a hypervisor held a core for as long as the
+// frames that were lost took to send. What piles up meanwhile overruns a ring or a limiter.
+func (e *Evidence) Excused() bool {
+	held := e.Generator.Waited.Seconds() + e.Stalled.Seconds() + e.Stolen*e.Busy.Seconds()
+	if e.Device != nil {
+		held += e.Device.Waited.Seconds()
+	}
+	pass := e.Passing()
+	lost := float64(pass.Offered-pass.Received) / float64(max(1, pass.Offered))
+	return lost > 0 && lost*e.Busy.Seconds() <= 1.1*held
+}

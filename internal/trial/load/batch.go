@@ -2,12 +2,13 @@ package load
 
 import (
 	"context"
-	"math"
 	"time"
 
+	"twice/internal/experiment"
 	"twice/internal/lab/traffic"
 	"twice/internal/packet/frame"
 	"twice/internal/packet/generator"
+	"twice/internal/plan/device"
 	"twice/internal/trial/judge"
 )
 
@@ -21,6 +22,8 @@ type Batch struct {
 	// Loads are those from the source, and Last is the latest in either direction.
 	Loads []*Load
 	Last  *Load
+	// Others is the entries that the emptied table of a NewBatch still had.
+	Others int
 
 	t            *Traffic
 	stream, back int // lanes
@@ -47,7 +50,13 @@ func (t *Traffic) NewBatch(ctx context.Context, n int) (*Batch, error) {
 	if err := t.Forget(ctx); err != nil {
 		return nil, err
 	}
-	return t.batch(ctx, 0, flows)
+	b, err := t.batch(ctx, 0, flows)
+	if dut := t.Nodes.Named(experiment.DUT); err == nil && dut != nil && t.Kind.Fills {
+		var counters device.Counters
+		counters, err = t.counters(ctx, dut)
+		b.Others = int(counters[device.StateEntries])
+	}
+	return b, err
 }
 
 func (b *Batch) call(ctx context.Context, lane int, c frame.RollCall) (frame.Roll, error) {
@@ -106,21 +115,19 @@ const fastestPace, slowestPace = 200_000, 1000
 
 // pass sends a step of each flow, and again for those that did not arrive, while that helps.
 func (b *Batch) pass(ctx context.Context, lane int, step frame.Step) error {
-	const fruitless = 2
-	deadline := time.Now().Add(20*time.Second + time.Duration(b.flows.Count)*500*time.Microsecond)
+	// After so long, only a pass that brings half of the missing flows earns another.
+	const fruitless, patience = 2, 20 * time.Second
+	start := time.Now()
 	roll, err := b.call(ctx, lane, frame.RollCall{Restart: true})
 	var shortage judge.Shortage
 	for idle := 0; err == nil && int(roll.Present) < b.Open && idle < fruitless && shortage != judge.NoEntries; {
-		left := time.Until(deadline)
-		if left <= 0 {
-			break
-		}
-		if err := b.send(ctx, lane, step, roll.Absent, left); err != nil {
+		if err := b.send(ctx, lane, step, roll.Absent); err != nil {
 			return err
 		}
-		before := roll.Present
+		before := int(roll.Present)
 		roll, err = b.call(ctx, lane, frame.RollCall{})
-		if idle++; roll.Present > before {
+		gained := int(roll.Present) - before
+		if idle++; gained > 0 && (time.Since(start) < patience || 2*gained >= b.Open-before) {
 			idle = 0
 		}
 		shortage = b.Last.Shortage()
@@ -137,7 +144,7 @@ func (b *Batch) pass(ctx context.Context, lane int, step frame.Step) error {
 	return err
 }
 
-func (b *Batch) send(ctx context.Context, lane int, step frame.Step, spans []frame.Span, limit time.Duration) (err error) {
+func (b *Batch) send(ctx context.Context, lane int, step frame.Step, spans []frame.Span) (err error) {
 	t := b.t
 	rate := t.pace[lane]
 	if asked := t.Rates[b.stream]; !t.Own && asked != generator.Max {
@@ -145,6 +152,7 @@ func (b *Batch) send(ctx context.Context, lane int, step frame.Step, spans []fra
 	}
 	var plan []Slice
 	for i, span := range spans {
+		limit := 20*time.Second + time.Duration(2*float64(span.Count)/rate*float64(time.Second))
 		s := b.slice(lane, step, span, rate, limit)
 		s.Count, s.Follows = span.Count, i > 0
 		plan = append(plan, s)
@@ -158,7 +166,7 @@ func (b *Batch) send(ctx context.Context, lane int, step frame.Step, spans []fra
 	}
 	got, shortage := b.Last.Streams[lane], b.Last.Shortage()
 	if slowed := shortage == judge.NoTime || shortage == judge.NoLeave; slowed && got.Received > 0 && 20*got.Received < 19*got.Offered {
-		t.pace[lane] = math.Max(0.8*got.Rate, slowestPace)
+		t.pace[lane] = max(0.8*got.Rate, slowestPace)
 	}
 	return nil
 }

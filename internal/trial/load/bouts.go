@@ -10,6 +10,7 @@ import (
 	"twice/internal/base/clock"
 	"twice/internal/experiment"
 	"twice/internal/lab"
+	"twice/internal/lab/host"
 	"twice/internal/lab/netconf"
 	"twice/internal/packet/generator"
 	"twice/internal/plan/device"
@@ -19,27 +20,39 @@ import (
 // bouts, and the table is emptied before each. Any other load is one bout.
 
 // Renews reports whether loads are sent in bouts.
-func (t *Traffic) Renews() bool { return t.Case.Has(experiment.New) && t.Table.Entries > 0 }
+func (t *Traffic) Renews() bool { return t.Case.Renews() && t.Table.Entries > 0 }
 
 // Forget takes the new connections out of the device's table, if it has one.
 func (t *Traffic) Forget(ctx context.Context) error {
 	if !t.Renews() {
 		return nil
 	}
-	var sources []netip.Prefix
-	for _, s := range t.Streams {
-		if s.State == experiment.New && !slices.Contains(sources, s.Src) {
-			sources = append(sources, s.Src)
-		}
-	}
-	change := device.Forgetting(sources, t.Case.Has(experiment.Established))
+	change := device.Forgetting(t.sourcesIn(experiment.New), t.Case.Has(experiment.Established))
 	_, err := netconf.Apply(ctx, t.Nodes.Named(experiment.DUT).Host, []device.Change{change}, nil)
 	return err
 }
 
+func (t *Traffic) sourcesIn(states ...experiment.State) (sources []netip.Prefix) {
+	for _, s := range t.Streams {
+		if !s.Back && slices.Contains(states, s.State) && !slices.Contains(sources, s.Src) {
+			sources = append(sources, s.Src)
+		}
+	}
+	return sources
+}
+
+// forgetAfterwards has a device that outlives the trial drop its connections at the end.
+func (t *Traffic) forgetAfterwards(ctx context.Context) error {
+	dut, sources := t.Nodes.Named(experiment.DUT), t.sourcesIn(experiment.New, experiment.Established)
+	if dut == nil || dut.Host.Info().Disposable || sources == nil {
+		return nil
+	}
+	return dut.Host.Journal(ctx, host.Undo{What: "the traffic's connections", Script: device.ForgetScript(dut.Host.Info().System, sources)})
+}
+
 // Allowance returns the most frames of a lane in one bout, or 0 for any number.
 func (t *Traffic) Allowance(lane int) int {
-	if s := t.lanes[lane]; !t.Renews() || s.State != experiment.New || s.Drop || s.Back {
+	if s := t.lanes[lane]; !t.Renews() || s.State != experiment.New || s.Back {
 		return 0
 	}
 	return min(t.lanes[lane].Flows, t.frames[lane].Flows, t.Room())
@@ -59,6 +72,7 @@ func (o *offering) start(i int) time.Duration {
 const never = time.Duration(math.MaxInt64)
 
 // fitsUntil returns when the first slice begins that the next bout has no room for.
+// One that is too long by itself is shortened.
 func (o *offering) fitsUntil() time.Duration {
 	// The rest is for a generator that speeds up. Beyond it the allowance cuts a slice short.
 	const planned = 0.8
@@ -69,8 +83,12 @@ func (o *offering) fitsUntil() time.Duration {
 				rate = o.unpaced[k]
 			}
 			frames[k] += rate * o.plan[i].Duration.Seconds()
-			if most := float64(o.Allowance(k)); i > o.done && most > 0 && frames[k] > planned*most {
+			switch most := planned * float64(o.Allowance(k)); {
+			case most == 0 || frames[k] <= most:
+			case i > o.done:
 				return o.start(i)
+			case o.plan[i].Count == 0 && !math.IsInf(rate, 0): // so that it ends for every sender
+				o.plan[i].Duration = max(1, time.Duration(most/rate*float64(time.Second)))
 			}
 		}
 	}

@@ -42,7 +42,7 @@ func (u *Unopened) Error() string {
 // Establish opens and answers the flows of each established stream. Where the kind
 // does that itself, it tries a few.
 func (t *Traffic) Establish(ctx context.Context) error {
-	if flows := t.Case.Flows(); !t.Kind.Opens && flows > t.Room() && (t.Case.Has(experiment.Established) || t.Case.Has(experiment.New)) {
+	if flows := t.Case.Flows(); !t.Kind.Opens && flows > t.Room() && (t.Case.Has(experiment.Established) || t.Case.Renews()) {
 		return fault.As(fault.Input, fault.Unsupportedf("%s: %s connections would fill the table of this whole machine, which holds %s; "+
 			"use at most %s, or a guest with --lab", t.Case.At("traffic.flows"), thousands(flows), thousands(int(t.Table.Limit)), thousands(t.Room())))
 	}

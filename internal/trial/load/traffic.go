@@ -99,6 +99,9 @@ func Open(ctx context.Context, site Site) (t *Traffic, err error) {
 		}
 		t.unpaced, t.pace = append(t.unpaced, math.Inf(1)), append(t.pace, fastestPace)
 	}
+	if err := t.forgetAfterwards(ctx); err != nil {
+		return nil, err
+	}
 	t.id = rand.Uint32() | 1
 	return t, lab.All(site.Nodes, func(n *lab.Node) error {
 		if err := t.openSink(ctx, n); err != nil {

@@ -38,10 +38,6 @@ type filling struct {
 }
 
 func (capacity) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, error) {
-	if t.Traffic.Table.Entries == 0 {
-		return nil, fault.As(fault.Input, fault.Unsupportedf("%s: the device tracks no connections that Twice can see, so it has no capacity; "+
-			"set dut.stateful, dut.nat, or a dut.ruleset that tests their state", t.Case.At("measure.kind")))
-	}
 	if err := clock.SleepUntil(ctx, at); err != nil {
 		return nil, err
 	}
@@ -89,9 +85,16 @@ func (f *filling) hold(n int) (held int, all bool, err error) {
 		f.loads = append(f.loads, offered{Load: l})
 	}
 	// A device that lets anything pass would also pass the answers to what it has forgotten.
-	held = min(b.Open, int(b.Last.State.Entries))
-	if all = b.Whole(); all && 100*held < 99*n {
-		all, b.Shortage = false, judge.NoEntries
+	held, all = b.Open, b.Whole()
+	entries := int(b.Last.State.Entries) - b.Others
+	switch {
+	case all && 10*entries < n && len(f.held) == 0:
+		return 0, false, fault.As(fault.Input, fault.Unsupportedf(`measure.kind = "capacity": the device tracks no connections of this traffic `+
+			"that Twice can see; set dut.stateful, dut.nat, or a dut.ruleset that tests their state"))
+	case all && 20*entries < 19*n:
+		held, all, b.Shortage = entries, false, judge.NoEntries
+	case !all:
+		held = min(held, entries)
 	}
 	f.held[n], f.shortage[n] = held, b.Shortage
 	fmt.Fprintf(&f.table, "%d,%d,%s\n", n, held, b.Shortage)
@@ -109,7 +112,7 @@ func (f *filling) explain(held, upper int) {
 	case judge.NoLeave:
 		d := f.Doubts.Raise(results.DeviceDiscards, "a rule or a queue refused further connections, so this shows the device's policy, not its table")
 		d.Remedy = "for a limit on connections this is as it should be; otherwise send only what the rules pass"
-	case judge.NoTime:
+	case judge.NoTime, "":
 		f.Limit = results.LimitUnknown
 	}
 }

@@ -42,13 +42,13 @@ func (connections) Plan(p *path.Path, m experiment.Measure, info lab.Info) (Need
 		}
 	}
 	needs := searchNeeds(goals(m), m, info)
-	return Needs{Traffic: needs.Traffic * 3 / 2, Longest: 3 * needs.Longest}, checkOpening(p)
+	return Needs{Traffic: needs.Traffic * 3 / 2, Longest: 6 * needs.Longest}, checkOpening(p)
 }
 
 func (connections) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, error) {
 	s := newSeries(ctx, t, at)
 	goal := s.fitLoads(goals(s.Measure)[0])
-	s.unit, s.offer = results.ConnRate, func(rate float64, d time.Duration) (search.Outcome, error) { return s.connect(goal, rate, d) }
+	s.unit, s.offer = results.ConnRate, func(rate float64, d time.Duration) (search.Outcome, error) { return s.connectCalmly(goal, rate, d) }
 	all, err := s.search([]search.Goal{goal})
 	if err != nil {
 		return nil, err
@@ -111,6 +111,18 @@ func (s *series) bound() (why, remedy string) {
 func (s *series) stoppedShort(where string) {
 	why, remedy := s.bound()
 	s.Doubts.Raise(results.StoppedShort, "the search ended %s, since %s", where, why).Remedy = remedy
+}
+
+// connectCalmly tries again where the machine, and not the device, made a load fail.
+func (s *series) connectCalmly(g search.Goal, rate float64, d time.Duration) (search.Outcome, error) {
+	const tries, misleading = 3, 0.02 // a smaller loss doesn't send the search far off
+	for try := 1; ; try++ {
+		o, err := s.connect(g, rate, d)
+		if err != nil || try == tries || o.Behind || o.Loss() <= g.Loss+misleading || !s.last().Excused() {
+			return o, err
+		}
+		s.loads[len(s.loads)-1].Behind = true // which keeps it from deciding anything
+	}
 }
 
 // connect opens connections at a rate. Those count as received whose answers then come back.

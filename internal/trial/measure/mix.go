@@ -29,11 +29,11 @@ func unpaced(s experiment.Stream) bool { return !s.Drop && s.Rate.Unit == ether.
 
 func newMix(streams []path.Stream, rates []float64, speed float64) mix {
 	m := mix{ceiling: results.LimitRate}
-	// By direction: the share of the link that streams with a rate take, and the weights that share the rest.
-	taken, sharing := map[bool]float64{}, map[bool]float64{}
+	// By direction: the share of the link that streams with a rate take, and those that share the rest.
+	taken, sharing, heaviest := map[bool]float64{}, map[bool][]path.Stream{}, 0.0
 	for i, s := range streams {
 		if unpaced(s.Stream) {
-			sharing[s.Back] += s.Weight
+			sharing[s.Back], heaviest = append(sharing[s.Back], s), max(heaviest, s.Weight)
 		} else if s.Rate.Unit != ether.Max && speed > 0 {
 			taken[s.Back] += rates[i] / ether.LineRate(speed, s.Sizes.Mean())
 		}
@@ -42,10 +42,11 @@ func newMix(streams []path.Stream, rates []float64, speed float64) mix {
 		top, varies := rates[i], !s.Drop && len(sharing) == 0
 		switch {
 		case unpaced(s.Stream) && speed > 0:
-			top = math.Max(1, ether.LineRate(speed, s.Sizes.Mean())*(1-taken[s.Back])*s.Weight/sharing[s.Back])
+			share, _ := s.LinkShare(sharing[s.Back])
+			top = math.Max(1, ether.LineRate(speed, s.Sizes.Mean())*(1-taken[s.Back])*share)
 			varies, m.ceiling = true, results.LimitLink
 		case unpaced(s.Stream):
-			top, varies, m.ceiling = noCeiling*s.Weight/sharing[s.Back], true, results.LimitGenerator
+			top, varies, m.ceiling = noCeiling*s.Weight/heaviest, true, results.LimitGenerator
 		}
 		m.tops, m.varies = append(m.tops, top), append(m.varies, varies)
 		if !s.Drop {

@@ -32,7 +32,7 @@ func TestMix(t *testing.T) {
 	const speed = 1e6 // 1000 frames of 105 bytes a second
 	free := stream(generator.Max, false, false)
 	heavy := free
-	heavy.Weight = 4
+	heavy.Weight, heavy.Sizes = 4, ether.Sizes{230} // twice as long on the wire
 	for name, c := range map[string]struct {
 		streams []path.Stream
 		top     float64
@@ -41,7 +41,7 @@ func TestMix(t *testing.T) {
 	}{
 		"both ways":        {[]path.Stream{free, stream(generator.Max, false, true)}, 2000, results.LimitLink, []float64{150, 150}},
 		"sharing a link":   {[]path.Stream{free, free}, 1000, results.LimitLink, []float64{150, 150}},
-		"by weight":        {[]path.Stream{free, heavy}, 1000, results.LimitLink, []float64{60, 240}},
+		"by weight":        {[]path.Stream{free, heavy}, 1000 / 1.8, results.LimitLink, []float64{60, 240}},
 		"beside others":    {[]path.Stream{free, stream(100, false, false), stream(50, true, false)}, 950, results.LimitLink, []float64{200, 100, 50}},
 		"all with a rate":  {[]path.Stream{stream(400, false, false), stream(200, false, false)}, 600, results.LimitRate, []float64{200, 100}},
 		"at the line rate": {[]path.Stream{stream(1000, false, false)}, 1000, results.LimitLink, []float64{300}},

@@ -88,7 +88,7 @@ func (r *Runner) checkCase(c *experiment.Case) error {
 		return err
 	}
 	p := r.Path(c)
-	if err := cmp.Or(p.Check(), p.CheckRoutes(r.AnyDestination)); err != nil {
+	if err := cmp.Or(p.Check(), p.CheckRoutes(r.AnyDestination), p.CheckFrames()); err != nil {
 		return err
 	}
 	if _, err := r.kind.Plan(p, r.Measure, r.info); err != nil {

@@ -127,6 +127,7 @@ func (r *Runner) inputs(includes bool) (sums map[string]string, copies map[strin
 		sums[name] = hex.EncodeToString(sum[:])
 	}
 	roots := map[string]int64{} // the largest file to copy
+	var captures []fs.FileInfo  // whose addresses and data are never stored, wherever they lie
 	for _, c := range r.cases {
 		roots[c.Device.Image], roots[c.Device.Ruleset] = -1, math.MaxInt64
 		if f, _ := r.ruleFile(c); f != nil && includes { // Check has told of one that can't be read
@@ -138,9 +139,14 @@ func (r *Runner) inputs(includes bool) (sums map[string]string, copies map[strin
 			roots[f.Path] = smallFile
 		}
 		for _, s := range c.Streams {
-			if s.Capture != nil { // whose addresses and data are nobody else's business
-				roots[s.Capture.Path] = -1
+			if s.Capture == nil || roots[s.Capture.Path] < 0 {
+				continue
 			}
+			info, err := os.Stat(s.Capture.Path)
+			if err != nil {
+				return nil, nil, fault.Inputf("%w; make it readable", err)
+			}
+			roots[s.Capture.Path], captures = -1, append(captures, info)
 		}
 		for _, t := range c.Tuning {
 			roots[t.Files] = max(roots[t.Files], smallFile)
@@ -165,7 +171,8 @@ func (r *Runner) inputs(includes bool) (sums map[string]string, copies map[strin
 			if filepath.IsAbs(name) || name == experimentInput || name == labInput {
 				name = filepath.Join("elsewhere", name)
 			}
-			if sums[name], err = checksum(path); err == nil && info.Size() <= largest {
+			private := slices.ContainsFunc(captures, func(c fs.FileInfo) bool { return os.SameFile(c, info) })
+			if sums[name], err = checksum(path); err == nil && info.Size() <= largest && !private {
 				copies[name], err = os.ReadFile(path)
 			}
 			return err

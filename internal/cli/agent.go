@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"twice/internal/base/sched"
 	"twice/internal/lab/guest"
 	"twice/internal/lab/host/agent"
 	"twice/internal/lab/local"
@@ -46,6 +47,7 @@ func agentCommand() *cobra.Command {
 			runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0)+1, 4))
 			// Most agents end before they need a collection, which would run on a measured core.
 			debug.SetGCPercent(400)
+			sched.CalmMonitor()
 			network, inJail := netconf.Service()
 			return agent.Serve(cmd.Context(), in, out, options,
 				traffic.Service(), network, trace.Service(inJail), probe.Service(), measure.Service())

@@ -218,7 +218,7 @@ func (d draft) checkStream(s Stream, m Measure) {
 	if err := frames.Check(); err != nil {
 		d.check.errorf(d.streamLine(s, "flows", "dst_port", "src_port", "dst", "src", "size"), "stream %q: %v", s.Name, err)
 	}
-	if s.ToRoutes && d.Device.RouteFile == nil && d.Device.Mode != Wire {
+	if s.ToRoutes && d.Device.RouteFile == nil && d.Device.Mode != Wire && len(d.check.problems) == 0 { // a bad file has been reported
 		d.check.errorf(d.streamLine(s, "dst"), `dst = "routes" needs routes to send to; name a file of prefixes in dut.route_file`)
 	}
 	d.checkState(s, m.Kind)

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package sched
+
+// CalmMonitor does nothing but on Linux.
+func CalmMonitor() {}

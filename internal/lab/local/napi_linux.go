@@ -54,7 +54,6 @@ func isolate(sender *Namespace, senderPort string, dut *Namespace, port string, 
 	}
 	for i := 0; err == nil && i < len(threads); i++ {
 		err = sched.Confine(threads[i], cpus[i:i+1])
-		sched.Hasten(threads[i])
 	}
 	if err != nil {
 		return nil, fmt.Errorf("can't give the device a core of its own: %w; use --shared-core", err)

@@ -68,7 +68,13 @@ func (r *rig) start(ctx context.Context, ownCore bool) error {
 	if !ownCore {
 		return nil
 	}
-	return r.isolate(r.nodes[1].Spec.CPUs)
+	err := r.isolate(r.nodes[1].Spec.CPUs)
+	// A search is misled by frames that pile up behind other work. In turns, though,
+	// each case's thread would cut short the drain of the one before.
+	for i := 0; !r.path.Kind.Steady && i < len(r.threads); i++ {
+		sched.Hasten(r.threads[i])
+	}
+	return err
 }
 
 // MAC reads an address of package path.

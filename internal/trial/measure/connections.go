@@ -48,6 +48,8 @@ func (connections) Plan(p *path.Path, m experiment.Measure, info lab.Info) (Need
 func (connections) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, error) {
 	s := newSeries(ctx, t, at)
 	goal := s.fitLoads(goals(s.Measure)[0])
+	// A pause of 2 ms overruns a usual limiter, and no pause makes a load pass. So fewer good loads will do.
+	goal.Exceed = 0.7
 	s.unit, s.offer = results.ConnRate, func(rate float64, d time.Duration) (search.Outcome, error) { return s.connectCalmly(goal, rate, d) }
 	all, err := s.search([]search.Goal{goal})
 	if err != nil {
@@ -80,7 +82,7 @@ func (connections) Measure(ctx context.Context, t *Subject, at clock.Time) (*Res
 	s.metric("upper-bound", results.ConnRate, upper, results.Higher)
 	s.metric("confirming-loss", results.Percent, 100*confirming.Loss(), "")
 	s.keep(confirming, f.deciding)
-	s.Facts["goal"] = fmt.Sprintf("at most %s failed in most of five loads of %v, each into an empty table and proved by the far side's answers",
+	s.Facts["goal"] = fmt.Sprintf("at most %s failed in two or more of five loads of %v, each into an empty table and proved by the far side's answers",
 		percent(f.Loss), f.Final)
 	return s.Result, nil
 }

@@ -46,6 +46,9 @@ func TestAGuestThatNeverBootsFailsInsideItsDeadline(t *testing.T) {
 	d.ends(d.run(neverBoots), 1)
 	trials := d.trials()
 	for _, trial := range trials {
+		if strings.Contains(trial.Error, "other work left the guest too little") {
+			t.Skip("the machine was too busy: ", trial.Error)
+		}
 		desk.Contains(t, trial.Blame+"\n"+trial.Error, "device\n", "did not come up within 6s",
 			"The console of the guest ends", "\n    [ ")
 	}

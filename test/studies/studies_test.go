@@ -98,13 +98,15 @@ func TestEveryStudyRunsInItsShortForm(t *testing.T) {
 
 // moderate has the flags that bring a study to about ten seconds, where the usual ones don't.
 var moderate = map[string][]string{
-	"noise":     {"--rounds=10", "--duration=400ms"},
-	"ipv6":      {"--rounds=10", "--duration=300ms"},
-	"firewalls": {"--rounds=6", "--duration=200ms"},
-	"states":    {"--rounds=3", "--duration=300ms"},
-	"tcp":       {"--rounds=3", "--duration=1s"},
-	"udp":       {"--rounds=3", "--duration=1s"},
-	"rfc2544":   {"--rounds=1", "--duration=50ms"},
+	"noise":       {"--rounds=10", "--duration=400ms"},
+	"ipv6":        {"--rounds=10", "--duration=300ms"},
+	"firewalls":   {"--rounds=6", "--duration=200ms"},
+	"states":      {"--rounds=3", "--duration=300ms"},
+	"tcp":         {"--rounds=3", "--duration=1s"},
+	"udp":         {"--rounds=3", "--duration=1s"},
+	"connections": {"--rounds=3", "--duration=50ms"},
+	"capacity":    {"--rounds=1"},
+	"rfc2544":     {"--rounds=1", "--duration=50ms"},
 }
 
 // BenchmarkStudies prints a row of a Markdown table for each study.

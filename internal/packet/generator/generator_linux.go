@@ -266,7 +266,9 @@ func (g *Generator) run(w *worker, plan []Slice) ([]Sent, error) {
 		}
 		sent[i] = emptySent(len(w.lanes), s.Probes)
 	}
-	w.begin()
+	for i := range w.lanes {
+		w.lanes[i].used = 0
+	}
 	t := threadTimer{&g.stop}
 	for i := range plan {
 		if t.sleep(plan[i].Start); t.stopped() {

@@ -77,13 +77,6 @@ func newWorker(c Config, q queue, part, parts int) *worker {
 	return w
 }
 
-// begin starts a Send.
-func (w *worker) begin() {
-	for i := range w.lanes {
-		w.lanes[i].used = 0
-	}
-}
-
 func (w *worker) spent() bool {
 	for i := range w.lanes {
 		if w.lanes[i].allowed == 0 {

@@ -240,11 +240,3 @@ func (t *table) readProbes(take bool) (probes []Arrival, lost uint64) {
 	slices.SortStableFunc(probes, func(a, b Arrival) int { return cmp.Compare(a.At, b.At) })
 	return probes, lost
 }
-
-func (t *table) call(c frame.RollCall) (frame.Roll, error) {
-	notes := t.notes[c.Stream]
-	if notes == nil || c.Flows.First+c.Flows.Count > uint64(t.config.Expected[c.Stream].Flows) {
-		return frame.Roll{}, fault.Inputf("the sink has no notes of those flows of stream %d", c.Stream)
-	}
-	return notes.Call(c), nil
-}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"twice/internal/base/sched"
 	"twice/internal/packet/ether"
 	"twice/internal/packet/ethtool"
 	"twice/internal/packet/frame"
@@ -37,6 +38,9 @@ func TestCopiesCountOnceHoweverLateTheyCome(t *testing.T) {
 	eachBackend(t, func(t *testing.T, open func(sink.Config) *sink.Sink) {
 		streams := porttest.Kinds()
 		s, tap := open(expecting(streams...)), porttest.Listen(t, porttest.Near)
+		unpin, err := sched.Pin(0) // each core of a sink remembers only its own frames
+		porttest.Must(t, err)
+		defer unpin()
 		var late [][]byte
 		for i, stream := range streams {
 			frames := numbered(frame.NewWriter(stream, trial, 0, 1), 300)

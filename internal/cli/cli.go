@@ -100,7 +100,7 @@ a change made it faster, and why. Start with 'twice demo'.`,
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Measure:", []*cobra.Command{demoCommand(), newCommand(), runCommand(), explainCommand(), tuneCommand(), bisectCommand()}},
+		{"Measure:", []*cobra.Command{demoCommand(), firewallCommand(), newCommand(), runCommand(), explainCommand(), tuneCommand(), bisectCommand()}},
 		{"Read results:", []*cobra.Command{reportCommand(), compareCommand(), trendCommand(), importCommand(), statsCommand(), flameCommand()}},
 		{"Check hosts and ports:", []*cobra.Command{doctorCommand(), queuesCommand(), genCommand(), sinkCommand(), calcCommand()}},
 		{"Run Conductor's files:", []*cobra.Command{conductCommand(), playerCommand()}},

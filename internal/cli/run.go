@@ -130,10 +130,10 @@ func (s *session) beginOrResume(dir string) error {
 	return s.survey(s.cmd.Context())
 }
 
-// run runs the rounds and shows the result, or as much of it as there is.
-func (s *session) run(gate *gate) error {
+// runRounds runs them with a progress bar.
+func (s *session) runRounds() error {
 	estimate, started := s.Estimate(), false
-	runErr := s.Run(s.cmd.Context(), func(left int) {
+	return s.Run(s.cmd.Context(), func(left int) {
 		if started {
 			s.progress.roundEnded(left)
 			return
@@ -143,6 +143,11 @@ func (s *session) run(gate *gate) error {
 		fmt.Fprintf(s.progress, "Running %s, about %v.\n", wording.Count(left, "trial"), took.Round(time.Second))
 		s.progress.start(left, took)
 	})
+}
+
+// run runs the rounds and shows the result, or as much of it as there is.
+func (s *session) run(gate *gate) error {
+	runErr := s.runRounds()
 	sum, err := s.summarize()
 	if sum == nil {
 		return cmp.Or(runErr, err)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,23 +41,31 @@ type sessionFlags struct {
 	anyDestination, defaultRoute          bool
 
 	// Set by the command, not by a flag.
-	choices bool // don't expand the axes
-	dryRun  bool // touch no host
+	choices bool   // don't expand the axes
+	dryRun  bool   // touch no host
+	outFlag string // the name of the flag for out
+	text    []byte // the experiment, in place of a file
 }
 
 func addSessionFlags(cmd *cobra.Command) *sessionFlags {
 	f, flags := new(sessionFlags), cmd.Flags()
 	flags.StringVar(&f.lab, "lab", "", "the lab `FILE`; without it, a lab of namespaces on this machine")
-	flags.StringVar(&f.out, "out", "", "write the results to this new `DIR` (default: a new one under results/)")
-	flags.Uint64Var(&f.seed, "seed", 0, "the seed of the shuffled order (default: a random one, which is recorded)")
+	f.addLocal(cmd, "out")
 	flags.BoolVar(&f.json, "json", false, "print the result as JSON")
 	flags.DurationVar(&f.duration, "duration", 0, "in place of measure.duration")
 	flags.BoolVar(&f.skipUnsupported, "skip-unsupported", false, "leave out cases that the lab can't run, as a study does")
-	flags.BoolVar(&f.sharedCore, "shared-core", false, "in the local lab, forward on the generator's core even as root")
 	flags.BoolVar(&f.hostWide, "host-wide", false, "in the local lab, allow sysctls that change the whole machine during a trial")
 	flags.BoolVar(&f.anyDestination, "any-destination", false, "allow destinations outside 198.18.0.0/15 and 2001:2::/48")
 	flags.BoolVar(&f.defaultRoute, "default-route", false, "allow a source's port that carries its default route")
 	return f
+}
+
+// addLocal adds the flags that a command has even if it knows only the local lab.
+func (f *sessionFlags) addLocal(cmd *cobra.Command, outFlag string) {
+	f.outFlag = outFlag
+	cmd.Flags().StringVar(&f.out, outFlag, "", "write the results to this new `DIR` (default: a new one under results/)")
+	cmd.Flags().Uint64Var(&f.seed, "seed", 0, "the seed of the shuffled order (default: a random one, which is recorded)")
+	cmd.Flags().BoolVar(&f.sharedCore, "shared-core", false, "in the local lab, forward on the generator's core even as root")
 }
 
 // session is an experiment in a lab, with a runner and a progress bar.
@@ -78,6 +87,8 @@ func (f *sessionFlags) readExperiment(name string) (e *experiment.Experiment, so
 	text, isStudy := study.Text(studyName)
 	info, missing := os.Stat(name)
 	switch {
+	case f.text != nil:
+		text = f.text
 	case isStudy && (forced || missing != nil || info.IsDir()):
 		name, source = studyName, studyPrefix+studyName
 	case missing != nil && !strings.ContainsAny(name, "./"):
@@ -118,10 +129,18 @@ func (f *sessionFlags) override(cmd *cobra.Command, m *experiment.Measure) error
 	return nil
 }
 
+// becomePrivileged returns nil where this process may build a lab. Otherwise the whole
+// command runs again inside a user namespace, and the error is its exit status.
+func becomePrivileged(cmd *cobra.Command) error {
+	if local.Privileged() {
+		return nil
+	}
+	status, err := local.Reexec(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr())
+	return cmp.Or[error](err, exitStatus(status))
+}
+
 // openSession reads the experiment and the lab, and touches no host yet. adjust,
-// which may be nil, has the last word on the runner's options. Where the lab
-// needs a user namespace, the whole command runs again inside one, and the
-// error is its exit status.
+// which may be nil, has the last word on the runner's options.
 func openSession(cmd *cobra.Command, f *sessionFlags, name string, adjust func(*runner.Options) error) (_ *session, err error) {
 	s := &session{flags: f, cmd: cmd, sources: map[string]string{}, progress: newProgress(cmd.ErrOrStderr())}
 	o := runner.Options{AnyDestination: f.anyDestination, DefaultRouteOK: f.defaultRoute, RoundsFor: roundsFor, Progress: s.trialEnded}
@@ -130,12 +149,10 @@ func openSession(cmd *cobra.Command, f *sessionFlags, name string, adjust func(*
 		o.LabFile, labErr = experiment.LoadLab(f.lab)
 		s.sources["lab"], _ = filepath.Abs(f.lab)
 	}
-	if labErr == nil && builtHere(o.LabFile) && !f.dryRun && !local.Privileged() {
-		status, err := local.Reexec(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr())
-		if err != nil {
+	if labErr == nil && builtHere(o.LabFile) && !f.dryRun {
+		if err := becomePrivileged(cmd); err != nil {
 			return nil, err
 		}
-		return nil, exitStatus(status)
 	}
 	o.Experiment, s.sources["experiment"], err = f.readExperiment(name)
 	if err = errors.Join(err, labErr); err != nil {
@@ -188,11 +205,18 @@ func (s *session) offerToLeave() {
 	os.Exit(exitInterrupted)
 }
 
+func (f *sessionFlags) checkOut() error {
+	if entries, _ := os.ReadDir(f.out); len(entries) > 0 {
+		return fault.Inputf("%s: not empty, and results are never overwritten; name a new folder", f.out)
+	}
+	return nil
+}
+
 // begin checks the cases against the lab's hosts, and starts the results folder.
 func (s *session) begin(ctx context.Context) (err error) {
 	dir := s.flags.out
-	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
-		return fault.Inputf("%s: not empty, and results are never overwritten; name a new folder, or continue that run with --resume", dir)
+	if err := s.flags.checkOut(); err != nil {
+		return fmt.Errorf("%w, or continue that run with --resume", err)
 	}
 	if err := s.survey(ctx); err != nil {
 		return err
@@ -224,7 +248,7 @@ func (s *session) survey(ctx context.Context) error {
 func (s *session) repeat() []string {
 	command := slices.Concat([]string{"twice", s.cmd.Name()}, s.cmd.Flags().Args())
 	s.cmd.Flags().Visit(func(f *pflag.Flag) {
-		if !slices.Contains([]string{"out", "seed", "json"}, f.Name) {
+		if !slices.Contains([]string{s.flags.outFlag, "seed", "json"}, f.Name) {
 			command = append(command, "--"+f.Name+"="+f.Value.String())
 		}
 	})

@@ -30,6 +30,8 @@ func Answer(s *summary.Summary) string {
 	}
 	var answer string
 	switch {
+	case s.Firewall != nil:
+		answer = firewallAnswer(s)
 	case len(measured) == 0:
 		answer = "No trial gave a sample, so there is no answer"
 	case len(compared) == 0:

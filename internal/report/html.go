@@ -54,6 +54,8 @@ func (b *pageBuilder) add(title string, parts ...template.HTML) {
 func writeHTML(w io.Writer, s *summary.Summary) error {
 	var b pageBuilder
 	b.add("", b.render("answer", struct{ Answer, Byline string }{Answer(s), byline(s)}))
+	before, after := teller{s, 60, 400}.around()
+	b.chapters(s, before)
 	b.add("", mainCharts(s)...)
 	b.add("", curveCharts(s)...)
 	var main []template.HTML
@@ -61,6 +63,7 @@ func writeHTML(w io.Writer, s *summary.Summary) error {
 		main = append(main, b.table(t, true))
 	}
 	b.add("Results", append(main, changeChart(s))...)
+	b.chapters(s, after)
 	var facts template.HTML
 	var others []template.HTML
 	for _, list := range allRemarks(s, atLength) {

@@ -28,9 +28,12 @@ func block(text string) string { return listMarker().ReplaceAllString(inline(tex
 func writeMarkdown(w io.Writer, s *summary.Summary) {
 	var page, details strings.Builder
 	fmt.Fprintf(&page, "### %s\n\n**%s**\n", inline(title(s)), inline(Answer(s)))
+	before, after := teller{s, 20, 120}.around()
+	markdownChapters(&page, before)
 	for _, t := range append(mainTables(s, doubtsByCode), profileTables(s)...) {
 		markdownTable(&page, t)
 	}
+	markdownChapters(&page, after)
 	for _, t := range detailTables(s) {
 		markdownTable(&details, t)
 	}

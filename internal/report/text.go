@@ -71,10 +71,19 @@ func writeText(w io.Writer, sc screen, s *summary.Summary) {
 		}
 		return "[" + strings.Join(numbers, ",") + "]"
 	}
-	for _, t := range slices.Concat(mainTables(s, marks), detailTables(s), profileTables(s)) {
+	tables, lists := mainTables(s, marks), briefRemarks(s)
+	if s.Firewall == nil {
+		tables = slices.Concat(tables, detailTables(s), profileTables(s))
+	} else { // which has enough to say
+		lists = slices.DeleteFunc(lists, func(list remarks) bool { return list.Title == titleFacts })
+	}
+	before, after := teller{s, 10, sc.width - 40}.around()
+	sc.chapters(w, before)
+	for _, t := range tables {
 		sc.table(w, t)
 	}
-	for _, list := range briefRemarks(s) {
+	sc.chapters(w, after)
+	for _, list := range lists {
 		fmt.Fprintf(w, "\n%s\n", sc.paint(classBold, list.Title))
 		for _, item := range list.Items {
 			bullet := "  - "

@@ -20,7 +20,13 @@ func Load(dir string) (*Summary, error) {
 	if err := folder.Each(b.add); err != nil {
 		return nil, err
 	}
-	return b.finish(), nil
+	found, err := folder.Firewall()
+	if err != nil {
+		return nil, err
+	}
+	s := b.finish()
+	s.adopt(found)
+	return s, nil
 }
 
 // Of summarizes the trials of the manifest's cases, and passes over the others.

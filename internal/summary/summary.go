@@ -17,6 +17,8 @@ type Summary struct {
 	Complete bool    `json:"complete"`
 	Cases    []*Case `json:"cases"`
 
+	*Firewall // nil unless 'twice firewall' wrote the folder
+
 	Skipped  []Skipped `json:"skipped,omitempty"`
 	Failures []Failure `json:"failures,omitempty"`
 

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"strings"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -57,4 +58,14 @@ func Pin(cpus ...int) (unpin func(), err error) {
 			runtime.UnlockOSThread()
 		}
 	}, nil
+}
+
+// Stay is Pin for the CPU that the goroutine is on.
+func Stay() (unpin func(), err error) {
+	var cpu uint32
+	unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&cpu)), 0, 0)
+	if unpin, err = Pin(int(cpu)); err != nil {
+		return func() {}, err
+	}
+	return unpin, nil
 }

@@ -30,7 +30,7 @@ type Namespace struct {
 	Ethtool *ethtool.Tool
 }
 
-// Spawn starts a Namespace whose processes run on cpus.
+// Spawn starts a Namespace whose processes run on cpus, or without any where they like.
 func Spawn(ctx context.Context, name string, cpus []int) (*Namespace, error) {
 	// Not the binary's path, as a rebuild may replace that file during a run.
 	cmd := exec.Command("/proc/self/exe", "agent", "--disposable", "--namespace")
@@ -38,10 +38,12 @@ func Spawn(ctx context.Context, name string, cpus []int) (*Namespace, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWNS}
 	n := &Namespace{}
 	err := onSpareThread(func() (err error) {
-		if err := sched.Confine(0, cpus); err != nil { // the agent inherits this
-			return err
+		if len(cpus) > 0 {
+			err = sched.Confine(0, cpus) // the agent inherits this
 		}
-		n.Agent, err = host.Start(ctx, name, cmd)
+		if err == nil {
+			n.Agent, err = host.Start(ctx, name, cmd)
+		}
 		return err
 	})
 	if err == nil {

@@ -155,3 +155,8 @@ func Missing(ctx context.Context, h host.Host, tools []device.Tool) error {
 	}
 	return err
 }
+
+// Output returns what a script prints, which must succeed.
+func Output(ctx context.Context, h host.Host, script string) ([]byte, error) {
+	return run(ctx, h, script, nil, readTimeout)
+}

@@ -50,7 +50,7 @@ func listChains() (chains []Chain, err error) {
 	}
 	for _, m := range messages {
 		a := parse(m[nl.SizeofNfgenmsg:])
-		id := ChainID{families[m[0]], a.text(unix.NFTA_RULE_TABLE), a.text(unix.NFTA_RULE_CHAIN)}
+		id := ChainID{Family: families[m[0]], Table: a.text(unix.NFTA_RULE_TABLE), Name: a.text(unix.NFTA_RULE_CHAIN)}
 		if len(chains) == 0 || chains[len(chains)-1].ChainID != id {
 			chains = append(chains, Chain{ChainID: id})
 		}
@@ -75,8 +75,31 @@ func subscribe() (int, error) {
 	return fd, os.NewSyscallError("listening to nftables", err)
 }
 
-func readSteps(fd int) (steps []Step, err error) {
-	for b := make([]byte, 1<<16); ; {
+// Listener hears the steps of traced packets in the namespace where it was made.
+type Listener struct {
+	Chains []Chain
+	fd     int
+}
+
+// Listen also lists the chains.
+func Listen() (l *Listener, err error) {
+	l = new(Listener)
+	if l.fd, err = subscribe(); err == nil {
+		l.Chains, err = listChains()
+	}
+	return l, err
+}
+
+// Steps returns those since the last call, without their Out.
+func (l *Listener) Steps() ([]Step, error) {
+	return readSteps(l.fd, func(int) string { return "" })
+}
+
+// Close may follow a Listen that failed.
+func (l *Listener) Close() { unix.Close(l.fd) }
+
+func readSteps(fd int, link func(index int) string) (steps []Step, err error) {
+	for b := make([]byte, 8<<10); ; { // the kernel makes none larger
 		n, err := unix.Read(fd, b)
 		if err == unix.EAGAIN {
 			return steps, nil
@@ -89,16 +112,16 @@ func readSteps(fd int) (steps []Step, err error) {
 		}
 		messages, _ := syscall.ParseNetlinkMessage(b[:n])
 		for _, m := range messages {
-			steps = append(steps, stepOf(m.Data))
+			steps = append(steps, stepOf(m.Data, link))
 		}
 	}
 }
 
-func stepOf(message []byte) Step {
+func stepOf(message []byte, link func(index int) string) Step {
 	a := parse(message[nl.SizeofNfgenmsg:])
 	verdict := parse(a[unix.NFTA_TRACE_VERDICT])
 	s := Step{
-		Chain:  ChainID{families[message[0]], a.text(unix.NFTA_TRACE_TABLE), a.text(unix.NFTA_TRACE_CHAIN)},
+		Chain:  ChainID{Family: families[message[0]], Table: a.text(unix.NFTA_TRACE_TABLE), Name: a.text(unix.NFTA_TRACE_CHAIN)},
 		Handle: a.number(unix.NFTA_TRACE_RULE_HANDLE),
 		Policy: a.number(unix.NFTA_TRACE_TYPE) == unix.NFT_TRACETYPE_POLICY,
 		Target: verdict.text(unix.NFTA_VERDICT_CHAIN),
@@ -109,7 +132,7 @@ func stepOf(message []byte) Step {
 	}
 	s.Verdict = verdictOf(code)
 	if index := a.number(unix.NFTA_TRACE_OIF); index != 0 {
-		s.Out = linkName(int(index))
+		s.Out = link(int(index))
 	}
 	return s
 }

@@ -53,7 +53,7 @@ func (s *service) Register(mux *rpc.Mux) {
 		err = s.locked(func() error {
 			// Sightings first: a probe that was seen to leave has all its steps behind it.
 			if seen.Sightings, err = readTap(s.tap); err == nil && s.events != closed {
-				seen.Steps, err = readSteps(s.events)
+				seen.Steps, err = readSteps(s.events, linkName)
 			}
 			return err
 		})

@@ -5,10 +5,12 @@ package trace
 
 import (
 	"fmt"
+	"strings"
 
 	"twice/internal/lab/host/rpc"
 	"twice/internal/packet/frame"
 	"twice/internal/plan/device"
+	"twice/internal/plan/listing"
 )
 
 // The agent's methods.
@@ -47,7 +49,7 @@ type Sighting struct {
 }
 
 // ChainID names a chain in nft's words.
-type ChainID struct{ Family, Table, Name string }
+type ChainID = listing.ChainID
 
 // Chain is a chain as the kernel holds it.
 type Chain struct {
@@ -91,24 +93,51 @@ const (
 	Postrouting = "postrouting"
 )
 
-// Mark returns the change that makes nftables report on the probes that come in
-// by a port, and the change that ends that.
-func Mark(port string, trial uint32) (on, off device.Change) {
-	const first = "priority -2147483648"
+// Hook returns the one that a step in Table stands for.
+func (s Step) Hook() string { return strings.TrimRight(s.Chain.Name, "0123456789") }
+
+const first = "priority -2147483648"
+
+// marking returns Table, which has nftables report on what comes in by the ports and passes one of the tests.
+func marking(ports, tests []string) string {
 	rules := fmt.Sprintf("add table netdev %s\nadd table inet %[1]s\n", Table)
-	rules += fmt.Sprintf("add chain netdev %s %s { type filter hook %[2]s device %q %s; }\n", Table, Ingress, port, first)
-	for protocol, header := range map[string]int{"udp": 8, "tcp": 20} {
-		rules += fmt.Sprintf("add rule netdev %s %s meta l4proto %s @th,%d,32 %d meta nftrace set 1\n",
-			Table, Ingress, protocol, 8*(header+frame.TrialAt), trial)
+	for i, port := range ports {
+		chain := fmt.Sprint(Ingress, i)
+		rules += fmt.Sprintf("add chain netdev %s %s { type filter hook %s device %q %s; }\n", Table, chain, Ingress, port, first)
+		for _, test := range tests {
+			rules += fmt.Sprintf("add rule netdev %s %s %s meta nftrace set 1\n", Table, chain, test)
+		}
 	}
 	for _, hook := range []string{Input, Forward, Postrouting} {
 		rules += fmt.Sprintf("add chain inet %s %s { type filter hook %[2]s %s; }\n", Table, hook, first)
 	}
+	return rules
+}
+
+const markRemedy = "the kernel needs nftables' families netdev and inet"
+
+// MarkAll returns the change that makes nftables report on all that comes in by the
+// ports. What is for the host itself is dropped, so that it leaves no state and gets no answer.
+func MarkAll(ports []string) device.Change {
+	rules := marking(ports, []string{""}) + fmt.Sprintf("add rule inet %s %s drop\n", Table, Input)
+	return device.Change{
+		Kind: device.Command, Name: "trace the probes", Argv: []string{"nft", "-f", "-"}, Stdin: []byte(rules), Divisible: true, Remedy: markRemedy,
+	}
+}
+
+// Mark returns the change that makes nftables report on the probes that come in
+// by a port, and the change that ends that.
+func Mark(port string, trial uint32) (on, off device.Change) {
+	var tests []string
+	for protocol, header := range map[string]int{"udp": 8, "tcp": 20} {
+		tests = append(tests, fmt.Sprintf("meta l4proto %s @th,%d,32 %d", protocol, 8*(header+frame.TrialAt), trial))
+	}
+	rules := marking([]string{port}, tests)
 	// Adding first lets this succeed where the tables are gone already.
 	remove := fmt.Sprintf("add table netdev %s; add table inet %[1]s; delete table netdev %[1]s; delete table inet %[1]s", Table)
 	on = device.Change{
 		Kind: device.Command, Name: "trace a probe", Argv: []string{"nft", "-f", "-"}, Stdin: []byte(rules),
-		Save: fmt.Sprintf(`echo "nft '%s'"`, remove), Remedy: "the kernel needs nftables' families netdev and inet",
+		Save: fmt.Sprintf(`echo "nft '%s'"`, remove), Remedy: markRemedy,
 	}
 	return on, device.Change{Kind: device.Command, Name: "stop tracing", Argv: []string{"nft", remove}}
 }

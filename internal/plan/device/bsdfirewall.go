@@ -85,7 +85,7 @@ func (p *plan) pf(spec ruleset.Spec) {
 	}
 	if spec.Shared {
 		// pf has one main rule set. Parsing the user's file alone first keeps its line numbers.
-		user := p.userRules("", "pfctl", "-n", "-f", "-")
+		user := userRules(p.Rules, "", "pfctl", "-n", "-f", "-")
 		p.add(user)
 		if load.Stdin == nil {
 			load.Name, load.File = user.Name, user.File
@@ -147,7 +147,7 @@ func (p *plan) ipfw(spec ruleset.Spec) {
 		p.set(root+"one_pass", "0")
 	}
 	if spec.Shared {
-		p.add(p.userRules(saveIPFW, "ipfw", "-q", "/dev/stdin"))
+		p.add(userRules(p.Rules, saveIPFW, "ipfw", "-q", "/dev/stdin"))
 	}
 	slot := assign("slot", ruleset.Slot)
 	if p.generated() {
@@ -218,7 +218,7 @@ func (p *plan) ipf(spec ruleset.Spec) {
 		p.add(load)
 	}
 	if spec.Shared {
-		user := p.userRules(load.Save, load.Argv...)
+		user := userRules(p.Rules, load.Save, load.Argv...)
 		if p.generated() {
 			user.Argv = []string{"ipf", "-I", "-f", "-"}
 		}

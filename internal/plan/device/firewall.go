@@ -10,6 +10,7 @@ import (
 	"twice/internal/base/shell"
 	"twice/internal/experiment"
 	"twice/internal/packet/ether"
+	"twice/internal/plan/rulefile"
 	"twice/internal/plan/ruleset"
 )
 
@@ -52,17 +53,30 @@ func (p *plan) firewall() error {
 	return nil
 }
 
+// Load returns the change that gives a user's file to its tool, on a host that needs no undoing.
+// An iptables file that doesn't show its own IP version is loaded for ip.
+func Load(f *rulefile.File, ip int) Change {
+	if f.Language != rulefile.IPTables {
+		return userRules(f, "", "nft", "-f", "-")
+	}
+	load := userRules(f, "", IPTables(cmp.Or(f.Family, ip))+"-restore")
+	load.Divisible = true
+	return load
+}
+
+// IPTables returns the program for an IP version whose rules nftables can trace.
+func IPTables(ip int) string { return iptables("iptables", ip) }
+
 // userRules is the change that gives the user's file to a program. It must
 // come before the generated rules, which a flush in the file would remove.
-func (p *plan) userRules(save string, argv ...string) Change {
-	return Change{Kind: Command, Name: "load " + p.Rules.Name, File: p.Rules,
-		Argv: argv, Stdin: p.Rules.Text, Save: save, Reveals: true}
+func userRules(f *rulefile.File, save string, argv ...string) Change {
+	return Change{Kind: Command, Name: "load " + f.Name, File: f, Argv: argv, Stdin: f.Text, Save: save, Reveals: true}
 }
 
 // addIdle makes the interfaces without which the user's file would not load.
 func (p *plan) addIdle() {
 	for n, i := range p.Rules.Interfaces {
-		if p.Built && i.MustExist && checkPort(i.Name) == nil && !slices.Contains(portsOf(p.sides()), i.Name) {
+		if p.Built && i.MustExist && CheckPort(i.Name) == nil && !slices.Contains(portsOf(p.sides()), i.Name) {
 			p.add(Change{Kind: Idle, Link: i.Name, Name: fmt.Sprint("twice-idle", n),
 				Remedy: fmt.Sprintf("%s needs that interface, and Twice makes it as a veth", i.Place)})
 		}
@@ -76,7 +90,7 @@ func (p *plan) generated() bool { return generates(p.Device) || p.Device.Ruleset
 func (p *plan) nftables(spec ruleset.Spec) {
 	if spec.Shared {
 		p.addIdle()
-		p.add(p.userRules(saveNFTables, "nft", "-f", "-"))
+		p.add(userRules(p.Rules, saveNFTables, "nft", "-f", "-"))
 	}
 	if !p.generated() {
 		return
@@ -152,7 +166,7 @@ func (p *plan) iptables(firewall string, spec ruleset.Spec) {
 	if spec.Shared {
 		// A file is for one family. Where it does not show which, that is the main stream's.
 		program := iptables(firewall, cmp.Or(p.Rules.Family, spec.Families[0]))
-		load := p.userRules(saveIPTables(program), program+"-restore")
+		load := userRules(p.Rules, saveIPTables(program), program+"-restore")
 		load.Divisible = true
 		p.add(load)
 	}

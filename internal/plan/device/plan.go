@@ -150,7 +150,8 @@ func (p *plan) check() error {
 	return nil
 }
 
-func checkPort(port string) error {
+// CheckPort says why a port can't have a name.
+func CheckPort(port string) error {
 	if !plainName(port) || len(port) > maxLinkName {
 		return fault.Inputf("%q is not a port's name: give up to %d letters, digits and marks of _.+@%%-", port, maxLinkName)
 	}
@@ -159,7 +160,7 @@ func checkPort(port string) error {
 
 func checkSides(sides []Side) error {
 	for _, s := range sides {
-		if err := checkPort(s.Port); err != nil {
+		if err := CheckPort(s.Port); err != nil {
 			return err
 		}
 		if mac, err := net.ParseMAC(s.PeerMAC); s.PeerMAC != "" && (err != nil || len(mac) != 6) {

@@ -29,7 +29,7 @@ func Tune(system string, ports []string, t experiment.Tuning) ([]Change, error) 
 	var changes []Change
 	for _, port := range distinct(ports) {
 		more, err := tuneNIC(system, port, t.NIC)
-		if err = cmp.Or(checkPort(port), err); err != nil {
+		if err = cmp.Or(CheckPort(port), err); err != nil {
 			return nil, err
 		}
 		changes = append(changes, more...)

@@ -75,6 +75,19 @@ func parseLine(line string) iptLine {
 	return iptLine{text: strings.TrimSuffix(strings.TrimSpace(line), rest), args: args}
 }
 
+// Words splits a line of iptables-save. Quotes stay, and free text stays joined to its option.
+func Words(line string) (words []string) {
+	for rest := strings.TrimSpace(line); rest != ""; {
+		var word, text string
+		if word, rest = cutWord(rest); takesText(word) {
+			text, rest = cutWord(rest)
+			word += " " + text
+		}
+		words = append(words, word)
+	}
+	return words
+}
+
 // cutWord cuts at the first blank outside quotes.
 func cutWord(text string) (word, rest string) {
 	quoted := false

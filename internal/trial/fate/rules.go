@@ -1,6 +1,7 @@
 package fate
 
 import (
+	"cmp"
 	"slices"
 
 	"twice/internal/experiment"
@@ -14,45 +15,75 @@ type chain struct {
 	handles []uint64
 	places  map[uint64]rulefile.Place // of the rules that the file made
 	policy  rulefile.Place
-	next    int // the first rule that the probe has not met
 }
 
-// chains matches rules by age: handles rise as rules are made, and the file's
-// come before those of Twice and of steps.
-func (p *Probe) chains() map[trace.ChainID]*chain {
+// Book matches the kernel's rules with the lines of the user's file.
+type Book struct {
+	chains map[trace.ChainID]*chain
+}
+
+// NewBook matches rules by age: handles rise as rules are made, and the file's come
+// before those of Twice and of steps. fresh is set where the host had no rules before.
+func NewBook(file *rulefile.File, chains []trace.Chain, ip int, fresh bool) *Book {
 	all := map[trace.ChainID]*chain{}
-	for _, c := range p.Chains {
+	for _, c := range chains {
 		all[c.ChainID] = &chain{handles: c.Handles}
 	}
-	if p.File == nil {
-		return all
+	if file == nil {
+		return &Book{all}
 	}
-	for _, written := range p.File.Chains {
-		id := trace.ChainID{Family: p.File.FamilyOf(written, p.Path.Streams[0].IP), Table: written.Table, Name: written.Name}
+	// On a real host nft may have added to older rules, and no line is better than a wrong one.
+	fresh = fresh || file.Language == rulefile.IPTables
+	for _, written := range file.Chains {
+		id := trace.ChainID{Family: file.FamilyOf(written, ip), Table: written.Table, Name: written.Name}
 		if all[id] == nil {
 			all[id] = &chain{}
 		}
 		c := all[id]
 		c.policy, c.places = written.Policy, map[uint64]rulefile.Place{}
-		// On a real host nft may have added to older rules, and no line is better than a wrong one.
-		fresh := p.Path.Own || p.File.Language == rulefile.IPTables
 		if more := len(c.handles) - len(written.Rules); more == 0 || more > 0 && fresh {
 			for i, handle := range slices.Sorted(slices.Values(c.handles))[:len(written.Rules)] {
 				c.places[handle] = written.Rules[i]
 			}
 		}
 	}
-	return all
+	return &Book{all}
 }
 
-// pass moves on to a rule, and returns how many of the file's lay on the way.
-func (c *chain) pass(to int) (rules int) {
-	for ; c.next < to; c.next++ {
-		if _, own := c.places[c.handles[c.next]]; own {
-			rules++
-		}
+// Place returns that of a chain's rule, or the zero Place.
+func (b *Book) Place(id trace.ChainID, rule int) rulefile.Place {
+	if c := b.chains[id]; c != nil && rule < len(c.handles) {
+		return c.places[c.handles[rule]]
 	}
-	return rules
+	return rulefile.Place{}
+}
+
+// Policy returns where a chain gets its policy, or the zero Place.
+func (b *Book) Policy(id trace.ChainID) rulefile.Place {
+	if c := b.chains[id]; c != nil {
+		return c.policy
+	}
+	return rulefile.Place{}
+}
+
+// Stretch is rules of a chain that a packet met one after the other.
+type Stretch struct {
+	Chain, Base trace.ChainID
+	From, To    int
+	Matched     bool // the last of them
+}
+
+// Way is what the rules did with a packet.
+type Way struct {
+	Stretches []Stretch
+	Local     bool           // it was for the device itself
+	DecidedBy rulefile.Place // zero where no line of the file did
+}
+
+// Follow reads the steps of one packet.
+func (b *Book) Follow(steps []trace.Step) Way {
+	w := b.walk(steps)
+	return Way{w.stretches, slices.Contains(w.hooks, trace.Input), w.deciding().place}
 }
 
 // decision is a step that ends the probe's way through a base chain.
@@ -60,57 +91,61 @@ type decision struct {
 	trace.Step
 	place rulefile.Place // zero where it is not the file's
 	hook  string
-	rules int // of the file's, which it met in that base chain
+	base  trace.ChainID
+	rules int // that it met in that base chain
 }
 
 // walk is the probe's way through the device's rules.
 type walk struct {
 	hooks     []string // that it came to
 	routedTo  string
-	loaded    int
-	evaluated int
+	stretches []Stretch
 	accepted  []decision
 	stopped   *decision
 }
 
-func (p *Probe) walk() (w walk) {
-	chains := p.chains()
-	for _, c := range chains {
-		w.loaded += len(c.places)
-	}
+func (p *Probe) book() *Book {
+	return NewBook(p.File, p.Chains, p.Path.Streams[0].IP, p.Path.Own)
+}
+
+func (p *Probe) walk() walk { return p.book().walk(p.Seen[experiment.DUT].Steps) }
+
+func (b *Book) walk(steps []trace.Step) (w walk) {
 	var d decision
-	for _, s := range p.Seen[experiment.DUT].Steps {
+	next := map[trace.ChainID]int{} // the first rule of each chain that the packet has not met
+	for _, s := range steps {
 		if s.Out != "" {
 			w.routedTo = s.Out
 		}
 		if s.Chain.Table == trace.Table {
-			w.hooks, d.hook = append(w.hooks, s.Chain.Name), s.Chain.Name
+			d.hook = s.Hook()
+			w.hooks = append(w.hooks, d.hook)
 			continue
 		}
 		if len(w.hooks) == 0 || w.stopped != nil { // another packet, which the user's own rules trace
 			continue
 		}
-		d.follow(s, chains)
+		if stretch := d.follow(s, b, next); stretch.To > stretch.From {
+			w.stretches = append(w.stretches, stretch)
+			d.rules += stretch.To - stretch.From
+		}
 		if s.Verdict != trace.Accept && s.Verdict != trace.Drop && s.Verdict != trace.Taken {
 			continue
 		}
-		w.evaluated += d.rules
 		if s.Verdict == trace.Accept {
 			w.accepted = append(w.accepted, d)
 		} else {
 			w.stopped = new(d)
 		}
 		d = decision{hook: d.hook}
-		for _, c := range chains {
-			c.next = 0
-		}
+		clear(next)
 	}
 	return w
 }
 
 // follow takes a step. Only rules that match make one, so those before it were passed over.
-func (d *decision) follow(s trace.Step, chains map[trace.ChainID]*chain) {
-	c := chains[s.Chain]
+func (d *decision) follow(s trace.Step, b *Book, next map[trace.ChainID]int) Stretch {
+	c := b.chains[s.Chain]
 	if c == nil {
 		c = &chain{}
 	}
@@ -121,34 +156,53 @@ func (d *decision) follow(s trace.Step, chains map[trace.ChainID]*chain) {
 	case c.places != nil || !inline: // else a chain without a name, which its rule's line stands for
 		d.place = c.places[s.Handle]
 	}
-	if d.Step = s; s.Handle == 0 {
-		d.rules += c.pass(len(c.handles))
-	} else {
-		d.rules += c.pass(slices.Index(c.handles, s.Handle) + 1)
+	d.Step, d.base = s, cmp.Or(d.base, s.Chain)
+	met := Stretch{Chain: s.Chain, Base: d.base, From: next[s.Chain], To: len(c.handles), Matched: s.Handle != 0}
+	if met.Matched {
+		met.To = slices.Index(c.handles, s.Handle) + 1
 	}
-	if s.Verdict == trace.Goto || s.Verdict == trace.Return {
-		c.next = len(c.handles)
+	if next[s.Chain] = met.To; s.Verdict == trace.Goto || s.Verdict == trace.Return {
+		next[s.Chain] = len(c.handles)
 	}
-	if target := chains[trace.ChainID{Family: s.Chain.Family, Table: s.Chain.Table, Name: s.Target}]; target != nil {
-		target.next = 0
+	delete(next, trace.ChainID{Family: s.Chain.Family, Table: s.Chain.Table, Name: s.Target})
+	return met
+}
+
+func (w walk) deciding() decision {
+	if w.stopped != nil {
+		return *w.stopped
 	}
+	return weightiest(w.accepted)
 }
 
 // Rules says what the user's rules did with the probe, or returns nil if they were not traced.
 func (p *Probe) Rules() *results.Rules {
-	w := p.walk()
+	book := p.book()
+	w := book.walk(p.Seen[experiment.DUT].Steps)
 	if p.File == nil || len(w.hooks) == 0 {
 		return nil
 	}
-	r := &results.Rules{Loaded: w.loaded, Evaluated: w.evaluated, Verdict: string(trace.Accept)}
-	deciding := weightiest(w.accepted)
+	r := &results.Rules{Verdict: string(trace.Accept), DecidedBy: RuleAt(w.deciding().place)}
 	if w.stopped != nil {
-		r.Verdict, deciding = string(trace.Drop), *w.stopped
+		r.Verdict = string(trace.Drop)
 	}
-	if place := deciding.place; place.Line > 0 {
-		r.DecidedBy = &results.Rule{File: place.File, Line: place.Line, Text: place.Text}
+	for _, c := range book.chains {
+		r.Loaded += len(c.places)
+	}
+	for _, s := range w.stretches {
+		for i := s.From; i < s.To; i++ {
+			r.Evaluated += min(1, book.Place(s.Chain, i).Line)
+		}
 	}
 	return r
+}
+
+// RuleAt returns a place as the results give it, or nil for the zero Place.
+func RuleAt(place rulefile.Place) *results.Rule {
+	if place.Line == 0 {
+		return nil
+	}
+	return &results.Rule{File: place.File, Line: place.Line, Text: place.Text}
 }
 
 // weightiest picks, of the base chains that all accepted a probe, the one that a

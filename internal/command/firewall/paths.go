@@ -1,0 +1,215 @@
+package firewall
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"twice/internal/base/fault"
+	"twice/internal/packet/probe"
+	"twice/internal/plan/reach"
+	"twice/internal/results"
+	"twice/internal/summary"
+)
+
+// usual returns the likeliest probes that meet a wish.
+func (q *Inquiry) usual(w reach.Wish) []probe.Packet {
+	var all reach.List
+	for _, ip := range q.versions {
+		all.Add(q.spaces[ip].Usual(w, q.models(ip)...)...)
+	}
+	return all.Probes
+}
+
+func (q *Inquiry) findPaths(ctx context.Context) error {
+	candidates := q.usual(q.wish)
+	if len(candidates) == 0 {
+		return fault.Inputf("no router forwards packets from or to such addresses; give --src and --dst unicast addresses of one IP version")
+	}
+	var shown reach.List
+	shown.Add(candidates...)
+	shown.Add(q.usual(reach.Wish{})...)
+	for _, ip := range q.versions {
+		shown.Add(slices.DeleteFunc(q.last().models[ip].Witnesses(), func(p probe.Packet) bool { return !p.Plain() })...)
+	}
+	for _, s := range q.subjects {
+		if err := q.ask(ctx, s, shown.Probes); err != nil {
+			return err
+		}
+	}
+	best := slices.MaxFunc(candidates, func(a, b probe.Packet) int { return slices.Compare(q.merits(a), q.merits(b)) })
+	if err := q.chooseMain(best, shown.Probes); err != nil {
+		return err
+	}
+	q.Paths = q.tabulate(slices.Concat([]probe.Packet{best}, shown.Probes))
+	return nil
+}
+
+func count(holds bool) int { return map[bool]int{true: 1}[holds] }
+
+// merits rank a probe as the main path, the weightiest first: what a load needs, and then what users do most.
+func (q *Inquiry) merits(p probe.Packet) []int {
+	var passes, answered, steady, masked, rules int
+	for _, s := range q.subjects {
+		c := s.answers[p]
+		passes += count(c[0].passed)
+		answered += count(c.answered())
+		steady += count(!slices.ContainsFunc(c[:min(len(c), int(probe.Related))], func(a answer) bool { return a.throttled }))
+		masked += count(c[0].translation == results.SourceTranslated)
+		rules += int(c[0].rules)
+	}
+	in, out, space := q.ports[p.In], q.ports[p.Out], q.spaces[p.Version().IP]
+	web := p.Protocol == probe.TCP && p.DstPort == 443
+	return []int{
+		passes, count(in.Group == 0 && out.Group == 0), answered, steady, count(!p.Own), count(web), masked,
+		count(!space.Outside(p.In)) + count(space.Outside(p.Out)), count(!in.Unnamed) + count(!out.Unnamed), count(p.Src.Is4()), rules,
+	}
+}
+
+// answered reports whether a connection can be established.
+func (c conversation) answered() bool {
+	return len(c) > int(probe.Established) && c[probe.Reply].passed && c[probe.Established].passed
+}
+
+// chooseMain takes the best probe as the main path, or says why there is none.
+func (q *Inquiry) chooseMain(best probe.Packet, others []probe.Packet) error {
+	q.Guessed = []string{}
+	for flag, given := range []bool{q.wish.In != "", q.wish.Out != "", q.wish.Src.IsValid(), q.wish.Dst.IsValid(), q.wish.Protocol != 0, q.wish.Port != 0} {
+		if !given {
+			q.Guessed = append(q.Guessed, []string{"--in", "--out", "--src", "--dst", "--protocol", "--port"}[flag])
+		}
+	}
+	wished := q.wish != reach.Wish{}
+	var refusals []string
+	var somePass bool
+	for _, s := range q.subjects {
+		passes := func(p probe.Packet) bool { return s.answers[p][0].passed }
+		somePass = somePass || passes(best) || !wished && slices.ContainsFunc(others, passes)
+		if !passes(best) {
+			refusals = append(refusals, s.answers[best][0].refusal(s.file.Name))
+		}
+	}
+	why := fmt.Sprintf("%s: %s", q.probe(best).Words(), strings.Join(refusals, "; "))
+	switch {
+	case !somePass && wished:
+		return fault.Inputf("nothing passes on that path. Of %s. Leave the flags out to see what does", why)
+	case !somePass:
+		return fault.Inputf("these rules forward nothing. Of %s. Twice measures routers; for rules that guard a host, use dut.mode = \"receive\" in an experiment", why)
+	case refusals != nil:
+		q.note("Nothing was measured, as no TCP or UDP from an ordinary host was found to pass. Of %s.", why)
+		return nil
+	case q.ports[best.In].Group != 0 || q.ports[best.Out].Group != 0:
+		q.note("Nothing was measured, as the rules pass packets only by ports in a group. An experiment's steps can put a port there.")
+		return nil
+	}
+	q.main, q.states = &best, summary.States
+	q.MainPath = new(q.path(best))
+	for _, s := range q.subjects {
+		if c := s.answers[best]; !c.answered() {
+			stopped := c[slices.IndexFunc(c, func(a answer) bool { return !a.passed })]
+			q.note("Only new connections were measured, as none can be established. Of a later packet: %s.", stopped.refusal(s.file.Name))
+			q.states = []string{"new"}
+		}
+	}
+	return nil
+}
+
+// refusal says why a packet did not pass.
+func (a answer) refusal(file string) string {
+	switch by := a.decidedBy; {
+	case a.local:
+		return file + " leaves it to the device itself"
+	case by != nil:
+		return fmt.Sprintf("%s:%d (%s) drops it", by.File, by.Line, by.Text)
+	}
+	return "with " + file + " the kernel discards it"
+}
+
+// tabulate returns a path for each pair of ports and deciding line. Those that show a new line come first.
+func (q *Inquiry) tabulate(probes []probe.Packet) []results.Path {
+	type lines struct {
+		decidedBy, translatedBy *results.Rule
+		passed                  bool
+	}
+	type row struct {
+		lines
+		in, out, ip int
+	}
+	var ranks [3][]results.Path
+	seenRow, seenLines := map[row]bool{}, map[lines]bool{}
+	for _, p := range probes {
+		a := q.last().answers[p][0]
+		r := row{lines{a.decidedBy, a.translatedBy, a.passed}, p.In, p.Out, p.Version().IP}
+		if seenRow[r] || a.local && a.decidedBy == nil || a.upset {
+			continue
+		}
+		rank := count(!a.passed)
+		if seenLines[r.lines] {
+			rank = 2
+		}
+		seenRow[r], seenLines[r.lines], ranks[rank] = true, true, append(ranks[rank], q.path(p))
+	}
+	return append([]results.Path{}, slices.Concat(ranks[:]...)...)
+}
+
+func (q *Inquiry) path(p probe.Packet) results.Path {
+	return results.Path{Probe: q.probe(p), Outcome: outcome(p, q.last().answers[p][0])}
+}
+
+func (q *Inquiry) probe(p probe.Packet) results.Probe {
+	r := results.Probe{
+		In: q.ports[p.In].Name, Out: q.ports[p.Out].Name, Src: p.Src.String(), Dst: p.Dst.String(), ToDevice: p.Own,
+		Protocol: probe.ProtocolName(p.Protocol), Port: int(p.DstPort), DSCP: int(p.DSCP),
+	}
+	if p.SrcPort != reach.ClientPort {
+		r.SrcPort = int(p.SrcPort)
+	}
+	if p.IsICMP() {
+		r.ICMP = fmt.Sprintf("%d/%d", p.Type, p.Code)
+	}
+	if p.Protocol == probe.TCP && p.Flags != probe.SYN {
+		var names []string
+		for i, name := range probe.TCPFlags {
+			if p.Flags>>i&1 == 1 {
+				names = append(names, name)
+			}
+		}
+		r.TCPFlags = cmp.Or(strings.Join(names, ","), "none")
+	}
+	if p.MAC != reach.DefaultMAC {
+		r.SrcMAC = net.HardwareAddr(p.MAC[:]).String()
+	}
+	if p.TTL != probe.TTL {
+		r.TTL = int(p.TTL)
+	}
+	if p.Length != p.Version().Shortest() {
+		r.Length = int(p.Length)
+	}
+	return r
+}
+
+func outcome(p probe.Packet, a answer) results.Outcome {
+	o := results.Outcome{Verdict: results.Dropped, Translation: a.translation, DecidedBy: a.decidedBy, Local: a.local}
+	if !a.passed {
+		return o
+	}
+	o.Verdict, o.TranslatedBy = results.Accepted, a.translatedBy
+	switch {
+	case a.src == p.Version().Device:
+		o.NewSrc = results.Masqueraded
+	case a.src != p.Src:
+		o.NewSrc = a.src.String()
+	}
+	switch {
+	case a.dst == p.Dst && a.port == p.DstPort:
+	case p.HasPorts():
+		o.NewDst = netip.AddrPortFrom(a.dst, a.port).String()
+	default:
+		o.NewDst = a.dst.String()
+	}
+	return o
+}

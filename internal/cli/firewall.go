@@ -58,7 +58,7 @@ differently. It needs no root, and never changes the files or this machine's rul
 	flags.BoolVar(&f.print, "print-experiment", false, "print the experiment file that would be run, and stop")
 	flags.BoolVar(&f.failIfDifferent, "fail-if-different", false, "exit with status 3 if the two files behave differently")
 	flags.IntVar(&f.rounds, "rounds", 0, "measure so many rounds (default 6)")
-	flags.DurationVar(&f.duration, "duration", 0, "load each case so long in a round (default 500ms)")
+	flags.DurationVar(&f.duration, "duration", 0, "load each case so long in a round (default 250ms)")
 	f.addLocal(cmd, "results")
 	cmd.MarkFlagsMutuallyExclusive("print-experiment", "fail-if-different")
 	cmd.RunE = f.run
@@ -165,11 +165,11 @@ func (f *firewallFlags) measure(s *session, q *firewall.Inquiry) error {
 		return err
 	}
 	s.progress.stop()
-	if err := q.Price(ctx); err != nil || f.noAdvice {
-		return err
-	}
 	measured, err := summary.Load(s.Folder.Dir)
 	if err != nil {
+		return err
+	}
+	if err := q.Price(ctx, measured); err != nil || f.noAdvice {
 		return err
 	}
 	return q.Advise(ctx, s.Folder, measured, func(text []byte) (_ *summary.Summary, err error) {

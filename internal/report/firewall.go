@@ -27,8 +27,9 @@ type chapter struct {
 // teller words a firewall's findings for a format.
 type teller struct {
 	*summary.Summary
-	rows  int // of each table
-	chars int // of a rule's text
+	rows  int  // of each table
+	chars int  // of a rule's text
+	terse bool // a path has no room for its rule's text
 }
 
 // around returns the chapters before and after the table of rates.
@@ -157,7 +158,7 @@ func (t teller) paths() chapter {
 			shown = append(shown, p)
 		}
 	}
-	c := chapter{Title: "What " + name(file.Name) + " lets through", Text: t.more(len(shown), len(t.Paths), "paths")}
+	c := chapter{Title: "What " + t.subject(file.Name) + " lets through", Text: t.more(len(shown), len(t.Paths), "paths")}
 	c.Table.Columns = []column{left("from"), left("to"), left("what"), left("verdict"), left("translation"), right("line"), left("rule")}
 	alone := t
 	alone.Summary = &summary.Summary{Firewall: &summary.Firewall{Firewall: results.Firewall{Files: []results.RuleFile{file}}}}
@@ -178,7 +179,7 @@ func (t teller) paths() chapter {
 		}
 		c.Table.Rows = append(c.Table.Rows, []cell{
 			plain(wording.Printable(p.In + " " + p.Src)), plain(wording.Printable(to)), plain(wording.Printable(p.Service())), verdict,
-			plain(translated(p.Outcome)), plain(alone.line(p.DecidedBy)), muted(t.text(p.DecidedBy, t.chars/2)),
+			plain(translated(p.Outcome)), plain(alone.line(p.DecidedBy)), muted(map[bool]string{false: t.text(p.DecidedBy, t.chars)}[t.terse]),
 		})
 	}
 	c.Table = c.Table.pruned()
@@ -251,13 +252,21 @@ func (t teller) costs() chapter {
 	}
 	c.Text = []string{"Nanoseconds for each packet of the main path."}
 	for _, cost := range t.Costs {
-		c.Text[0] += fmt.Sprintf(" For %s connections %s adds %s ns, and its rules take %s.", cost.State, name(cost.Of),
+		c.Text[0] += fmt.Sprintf(" For %s connections %s adds %s, of which its rules take %s.", cost.State, t.subject(cost.Of),
 			wording.Thousands(int64(cost.Measured+0.5)), wording.Thousands(int64(cost.InRules+0.5)))
 	}
 	if len(t.Costs) > 0 {
 		c.Text[0] += " The rest goes to tracking, NAT and the hooks."
 	}
 	return c
+}
+
+// subject names a file only where there are two.
+func (t teller) subject(file string) string {
+	if len(t.Files) == 1 {
+		return "the firewall"
+	}
+	return name(file)
 }
 
 func (t teller) chains() (c chapter) {

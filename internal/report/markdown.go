@@ -28,7 +28,7 @@ func block(text string) string { return listMarker().ReplaceAllString(inline(tex
 func writeMarkdown(w io.Writer, s *summary.Summary) {
 	var page, details strings.Builder
 	fmt.Fprintf(&page, "### %s\n\n**%s**\n", inline(title(s)), inline(Answer(s)))
-	before, after := teller{s, 20, 120}.around()
+	before, after := teller{s, 20, 120, false}.around()
 	markdownChapters(&page, before)
 	for _, t := range append(mainTables(s, doubtsByCode), profileTables(s)...) {
 		markdownTable(&page, t)

@@ -77,7 +77,7 @@ func writeText(w io.Writer, sc screen, s *summary.Summary) {
 	} else { // which has enough to say
 		lists = slices.DeleteFunc(lists, func(list remarks) bool { return list.Title == titleFacts })
 	}
-	before, after := teller{s, 10, sc.width - 40}.around()
+	before, after := teller{s, 10, sc.width - 40, true}.around()
 	sc.chapters(w, before)
 	for _, t := range tables {
 		sc.table(w, t)

@@ -18,10 +18,11 @@ type Firewall struct {
 type Cost struct {
 	Of    string `json:"of"`
 	State string `json:"state"`
-	// Measured comes from the rates with and without the file, and InRules from timing each rule.
+	// Measured comes from the rates with and without the file, and InRules is the rules' share of it.
 	// The rest is the tracker's, NAT's and the hooks' own work.
 	Measured float64 `json:"measured_ns"`
 	InRules  float64 `json:"in_rules_ns"`
+	Rest     float64 `json:"rest_ns"`
 }
 
 // Speed is a comparison in a state.
@@ -41,6 +42,18 @@ func (s *Summary) InState(table, state string) *Case {
 	return s.Case(table + " state=" + state)
 }
 
+// Added returns the nanoseconds that a file adds to each packet. They are known where the device set both rates.
+func (s *Summary) Added(file, state string) (ns float64, known bool) {
+	bare, c := s.InState(NoFirewall, state), s.InState(file, state)
+	if bare == nil || c == nil || bare.NsPerPacket == nil || c.NsPerPacket == nil {
+		return 0, false
+	}
+	if bare.Limit != c.Limit || c.Limit != results.LimitDUT && c.Limit != results.LimitSharedCore {
+		return 0, false
+	}
+	return *c.NsPerPacket - *bare.NsPerPacket, true
+}
+
 func (s *Summary) adopt(found *results.Firewall) {
 	if found == nil {
 		return
@@ -52,13 +65,12 @@ func (s *Summary) adopt(found *results.Firewall) {
 	for _, state := range States {
 		var measured []*Case
 		for _, file := range found.Files {
-			bare, c := s.InState(NoFirewall, state), s.InState(file.Name, state)
-			if bare == nil || c == nil || bare.NsPerPacket == nil || c.NsPerPacket == nil {
-				continue
+			if c := s.InState(file.Name, state); c != nil && c.Median != nil {
+				measured = append(measured, c)
 			}
-			measured = append(measured, c)
-			if bare.Limit == c.Limit && (c.Limit == results.LimitDUT || c.Limit == results.LimitSharedCore) {
-				s.Costs = append(s.Costs, Cost{file.Name, state, *c.NsPerPacket - *bare.NsPerPacket, inRules(found, file.Name, state)})
+			if ns, known := s.Added(file.Name, state); known {
+				rules := inRules(found, file.Name, state)
+				s.Costs = append(s.Costs, Cost{file.Name, state, ns, rules, ns - rules})
 			}
 		}
 		if len(measured) == 2 {

@@ -38,9 +38,10 @@ const (
 type outcome struct {
 	operation operation
 	a, b, is  Set
+	scratch   uint32 // the one in which it was found, or 0
 }
 
-// Space holds sets, and never forgets one.
+// Space holds sets. It forgets only those of a Scratch.
 type Space struct {
 	// Full is set once there was no room for a set. Those made since may lack members.
 	Full bool
@@ -49,6 +50,8 @@ type Space struct {
 	nodes  []node
 	unique []Set // a hash table of the nodes
 	recent []outcome
+
+	scratch, scratches uint32 // the number of the present one or 0, and of the last
 }
 
 // NewSpace returns a Space of at most so many nodes, which take about 20 bytes each.
@@ -95,6 +98,26 @@ func (s *Space) join(n node) Set {
 	return made
 }
 
+// Scratch forgets the sets that f makes.
+func (s *Space) Scratch(f func()) {
+	if s.Scratching() {
+		f()
+		return
+	}
+	kept, full := len(s.nodes), s.Full
+	s.scratches++
+	s.scratch = s.scratches
+	f()
+	// The newest go first, so that no search in the hash table meets a gap.
+	for ; len(s.nodes) > kept; s.nodes = s.nodes[:len(s.nodes)-1] {
+		*s.slot(s.nodes[len(s.nodes)-1]) = None
+	}
+	s.scratch, s.Full = 0, full
+}
+
+// Scratching reports whether new sets will be forgotten.
+func (s *Space) Scratching() bool { return s.scratch != 0 }
+
 // And returns the strings that are in both sets.
 func (s *Space) And(a, b Set) Set { return s.apply(and, a, b) }
 
@@ -119,13 +142,13 @@ func (s *Space) apply(op operation, a, b Set) Set {
 		return None
 	}
 	known := &s.recent[hash(uint32(op), a, b, len(s.recent))]
-	if known.operation == op && known.a == a && known.b == b {
+	if known.operation == op && known.a == a && known.b == b && (known.scratch == 0 || known.scratch == s.scratch) {
 		return known.is
 	}
 	level := min(s.nodes[a].level, s.nodes[b].level)
 	x, y := s.at(a, level), s.at(b, level)
 	is := s.join(node{level, s.apply(op, x.zero, y.zero), s.apply(op, x.one, y.one)})
-	*known = outcome{op, a, b, is}
+	*known = outcome{op, a, b, is, s.scratch}
 	return is
 }
 

@@ -40,6 +40,13 @@ func TestSetsAgreeWithPlainTables(t *testing.T) {
 				return []bool{p && q, p || q, p && !q}[round%3]
 			}
 		}
+		before := len(s.nodes)
+		s.Scratch(func() {
+			s.Minus(s.Or(k.set, s.Within(second, Number{}, Only(N(round%16)))), s.Within(first, Number{}, Only(N(round%31))))
+		})
+		if len(s.nodes) != before {
+			t.Fatalf("round %d: the scratch left nodes", round)
+		}
 		for i := range 32 * 16 {
 			x, y := i/16, i%16
 			if k.table[x][y] = member(x, y); k.table[x][y] != has(s, k.set, x, y) {

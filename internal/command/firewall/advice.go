@@ -105,10 +105,10 @@ func (q *Inquiry) examine(ctx context.Context, cured *subject, path string, advi
 	q.model(cured)
 	for ip, model := range cured.models {
 		before := q.last().models[ip]
-		if before.Reaching((*listing.Rule).Delicate) != model.Reaching((*listing.Rule).Delicate) {
+		if !before.AlikeAt(model, (*listing.Rule).Delicate) {
 			return "other packets would come to rules whose effect no probe shows, such as a limit or a change of MSS", nil
 		}
-		if observes := func(r *listing.Rule) bool { return r.Observes }; before.Reaching(observes) != model.Reaching(observes) {
+		if !before.AlikeAt(model, func(r *listing.Rule) bool { return r.Observes }) {
 			advice.Caveats = lists.AppendNew(advice.Caveats, "Rules that count or log see fewer packets than before.")
 		}
 	}

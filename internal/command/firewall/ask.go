@@ -43,11 +43,13 @@ type answer struct {
 
 	// upset is set where a rule of the mood Rate did not do what it does for a first packet.
 	upset bool
-	// throttled is set where such a rule would change its mind under load.
-	throttled bool
-	chancy    bool // it met a rule of the mood Chance
-	varies    bool // the kernel chose its translation
-	rules     int32
+	// limited is set where such a rule would change its mind under load. One that
+	// recalls does that only if the packet also alters what it recalls.
+	limited, recalled, alters bool
+	untracked                 bool
+	chancy                    bool // it met a rule of the mood Chance
+	varies                    bool // the kernel chose its translation
+	rules                     int32
 }
 
 // conversation has an answer for each stage that was sent.
@@ -139,6 +141,7 @@ func (s *subject) read(a *answer, p probe.Packet, stage probe.Stage, stretch fat
 	last := chain.Rules[stretch.To-1]
 	if stretch.Matched {
 		s.matched[last] = true
+		a.alters, a.untracked = a.alters || last.Alters, a.untracked || last.Does(listing.NoTrack)
 	}
 	if stretch.Matched && last.Does(listing.DNAT, listing.SNAT) {
 		a.translatedBy, a.varies = cmp.Or(a.translatedBy, s.shared(s.place(last))), a.varies || last.Varies
@@ -157,7 +160,7 @@ func (s *subject) read(a *answer, p probe.Packet, stage probe.Stage, stretch fat
 		switch r.Mood {
 		case listing.Rate:
 			a.upset = a.upset || matched != (expected && !r.Restless)
-			a.throttled = a.throttled || expected
+			a.limited, a.recalled = a.limited || expected && !r.Recalls, a.recalled || expected
 		case listing.Chance:
 			a.chancy = true
 		}

@@ -42,7 +42,7 @@ func (q *Inquiry) experiment(title string, bare bool, subjects []*subject) []byt
 		text = fmt.Appendf(text, `
 [measure]
 rounds = 6
-duration = "500ms"
+duration = "250ms"
 
 [traffic]
 src = %q

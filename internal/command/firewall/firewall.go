@@ -45,11 +45,6 @@ func Open(ctx context.Context, wish reach.Wish, paths ...string) (_ *Inquiry, er
 		if err != nil {
 			return nil, err
 		}
-		for _, include := range file.Missing {
-			if include.Pattern {
-				q.note("%s.", include)
-			}
-		}
 		named = append(named, file.Interfaces...)
 		q.subjects = append(q.subjects, &subject{file: file, name: caseName(paths, i)})
 	}

@@ -33,6 +33,7 @@ func (q *Inquiry) findPaths(ctx context.Context) error {
 	var shown reach.List
 	shown.Add(candidates...)
 	shown.Add(q.usual(reach.Wish{})...)
+	slices.SortStableFunc(shown.Probes, func(a, b probe.Packet) int { return q.unnamed(a) - q.unnamed(b) })
 	for _, ip := range q.versions {
 		shown.Add(slices.DeleteFunc(q.last().models[ip].Witnesses(), func(p probe.Packet) bool { return !p.Plain() })...)
 	}
@@ -51,22 +52,28 @@ func (q *Inquiry) findPaths(ctx context.Context) error {
 
 func count(holds bool) int { return map[bool]int{true: 1}[holds] }
 
+// unnamed counts those of a probe's ports that the rules don't name.
+func (q *Inquiry) unnamed(p probe.Packet) int {
+	return count(q.ports[p.In].Unnamed) + count(q.ports[p.Out].Unnamed)
+}
+
 // merits rank a probe as the main path, the weightiest first: what a load needs, and then what users do most.
 func (q *Inquiry) merits(p probe.Packet) []int {
-	var passes, answered, steady, masked, rules int
+	var passes, answered, steady, tracked, masked, rules int
 	for _, s := range q.subjects {
 		c := s.answers[p]
 		passes += count(c[0].passed)
 		answered += count(c.answered())
-		steady += count(!slices.ContainsFunc(c[:min(len(c), int(probe.Related))], func(a answer) bool { return a.throttled }))
+		steady += count(!slices.ContainsFunc(c[:min(len(c), int(probe.Related))], func(a answer) bool { return a.limited || a.recalled && a.alters }))
+		tracked += count(!c[0].untracked)
 		masked += count(c[0].translation == results.SourceTranslated)
 		rules += int(c[0].rules)
 	}
 	in, out, space := q.ports[p.In], q.ports[p.Out], q.spaces[p.Version().IP]
 	web := p.Protocol == probe.TCP && p.DstPort == 443
 	return []int{
-		passes, count(in.Group == 0 && out.Group == 0), answered, steady, count(!p.Own), count(web), masked,
-		count(!space.Outside(p.In)) + count(space.Outside(p.Out)), count(!in.Unnamed) + count(!out.Unnamed), count(p.Src.Is4()), rules,
+		passes, count(in.Group == 0 && out.Group == 0), answered, steady, tracked, count(!p.Own), count(web), masked,
+		count(!space.Outside(p.In)) + count(space.Outside(p.Out)), -q.unnamed(p), count(p.Src.Is4()), rules,
 	}
 }
 
@@ -129,7 +136,8 @@ func (a answer) refusal(file string) string {
 	return "with " + file + " the kernel discards it"
 }
 
-// tabulate returns a path for each pair of ports and deciding line. Those that show a new line come first.
+// tabulate returns a path for each pair of ports and deciding line. The first probe leads. Then come
+// those that show a new translation, a new way to pass, what keeps the outside out, and other refusals.
 func (q *Inquiry) tabulate(probes []probe.Packet) []results.Path {
 	type lines struct {
 		decidedBy, translatedBy *results.Rule
@@ -139,19 +147,29 @@ func (q *Inquiry) tabulate(probes []probe.Packet) []results.Path {
 		lines
 		in, out, ip int
 	}
-	var ranks [3][]results.Path
-	seenRow, seenLines := map[row]bool{}, map[lines]bool{}
-	for _, p := range probes {
+	var ranks [8][]results.Path
+	seenRow, seenLines, seenNAT := map[row]bool{}, map[lines]bool{}, map[*results.Rule]bool{nil: true}
+	for i, p := range probes {
 		a := q.last().answers[p][0]
 		r := row{lines{a.decidedBy, a.translatedBy, a.passed}, p.In, p.Out, p.Version().IP}
 		if seenRow[r] || a.local && a.decidedBy == nil || a.upset {
 			continue
 		}
-		rank := count(!a.passed)
-		if seenLines[r.lines] {
-			rank = 2
+		unnamed := q.unnamed(p)
+		inward := q.spaces[r.ip].Outside(p.In) && !q.spaces[r.ip].Outside(p.Out)
+		rank := 5 + unnamed
+		switch {
+		case i == 0, a.passed && !seenNAT[a.translatedBy]:
+			rank = 0
+		case !seenLines[r.lines] && a.passed:
+			rank = 1 + min(1, unnamed)
+		case !a.passed && inward && unnamed == 0 && len(ranks[3]) == 0:
+			rank = 3
+		case !seenLines[r.lines]:
+			rank = 4
 		}
-		seenRow[r], seenLines[r.lines], ranks[rank] = true, true, append(ranks[rank], q.path(p))
+		seenRow[r], seenLines[r.lines], seenNAT[a.translatedBy] = true, true, a.passed || seenNAT[a.translatedBy]
+		ranks[rank] = append(ranks[rank], q.path(p))
 	}
 	return append([]results.Path{}, slices.Concat(ranks[:]...)...)
 }

@@ -13,6 +13,7 @@ import (
 	"twice/internal/plan/device"
 	"twice/internal/plan/listing"
 	"twice/internal/plan/rulefile"
+	"twice/internal/summary"
 )
 
 // A rule takes too little time to be timed alone. So each gets a gauge: a chain of copies
@@ -21,6 +22,9 @@ import (
 //
 // Copies share the processor's caches better than different rules do. Hence one more gauge
 // has each of a base chain's rules once. What that takes beyond their sum is shared out evenly.
+//
+// A processor's speed changes from second to second, and is another under load. So the whole
+// firewall is timed in between, and each rule keeps its share of what the load showed that to cost.
 type gauge struct {
 	id    uint16
 	rules []*listing.Rule
@@ -31,7 +35,8 @@ type bench struct {
 	base   *listing.Chain
 	gauges []gauge // the empty one first
 	of     map[*listing.Rule]int
-	whole  [2]int // for each state
+	// For each state: the gauge with all its rules, and how often that has them.
+	whole, laps [2]int
 }
 
 func (s *subject) benches() (all []*bench) {
@@ -62,7 +67,8 @@ func (s *subject) benches() (all []*bench) {
 					whole = append(whole, m.rule)
 				}
 			}
-			b.whole[state] = add(whole)
+			b.laps[state] = 1 + mostCopies/max(1, len(whole))
+			b.whole[state] = add(slices.Repeat(whole, b.laps[state]))
 		}
 		all = append(all, b)
 	}
@@ -99,28 +105,16 @@ func (b *bench) changes(language rulefile.Language, ip int) []device.Change {
 	return changes
 }
 
-// Price times each rule that the main path meets.
-func (q *Inquiry) Price(ctx context.Context) error {
+// Price times each rule that the main path meets. measured is the files' run.
+func (q *Inquiry) Price(ctx context.Context, measured *summary.Summary) error {
+	nothing := &subject{file: new(rulefile.File)}
 	for _, s := range q.subjects {
-		err := q.inLab(ctx, s, func(lab *star.Lab) error {
-			benches := s.benches()
-			for _, b := range benches {
-				if err := lab.Apply(ctx, b.changes(s.file.Language, q.main.Version().IP)...); err != nil {
-					q.note("The rules of %s were not timed one by one: %v", s.file.Name, err)
-					return context.Cause(ctx)
-				}
-			}
-			for state, stage := range timed {
-				timer, err := lab.Timer(*q.main, stage)
-				for i := 0; err == nil && i < len(benches); i++ {
-					err = benches[i].price(ctx, timer, s.met[state], state)
-				}
-				if err != nil {
-					return err
-				}
-			}
-			s.priced = true
-			return nil
+		err := q.inLab(ctx, s, func(gauged *star.Lab) error {
+			return q.inLab(ctx, s, func(whole *star.Lab) error {
+				return q.inLab(ctx, nothing, func(bare *star.Lab) error {
+					return q.price(ctx, s, measured, [3]*star.Lab{gauged, whole, bare})
+				})
+			})
 		})
 		if err != nil {
 			return err
@@ -130,40 +124,88 @@ func (q *Inquiry) Price(ctx context.Context) error {
 	return nil
 }
 
-// price fills in the times of the meetings in the bench's base chain.
-func (b *bench) price(ctx context.Context, timer func(id uint16) (time.Duration, error), meetings []meeting, state int) error {
+// timers are those of three labs: with the gauges, with the file as it is, and without rules.
+type timers [3]star.Timer
+
+func (q *Inquiry) price(ctx context.Context, s *subject, measured *summary.Summary, labs [3]*star.Lab) (err error) {
+	benches := s.benches()
+	for _, b := range benches {
+		if err := labs[0].Apply(ctx, b.changes(s.file.Language, q.main.Version().IP)...); err != nil {
+			q.note("The rules of %s were not timed one by one: %v", s.file.Name, err)
+			return context.Cause(ctx)
+		}
+	}
+	for state, stage := range timed {
+		var t timers
+		for i, lab := range labs {
+			if t[i], err = lab.Timer(*q.main, stage); err != nil {
+				return err
+			}
+		}
+		underLoad, _ := measured.Added(s.name, stage.State(*q.main))
+		if c := measured.InState(s.name, stage.State(*q.main)); c == nil || c.Versus == nil || c.Versus.Verdict != summary.Slower {
+			underLoad = 0
+		}
+		for _, b := range benches {
+			if err := b.price(ctx, t, s.met[state], state, underLoad); err != nil {
+				return err
+			}
+		}
+	}
+	s.priced = true
+	return nil
+}
+
+// longer returns by how many nanoseconds one packet outlasts another.
+func longer(with star.Timer, id uint16, without star.Timer, other uint16) (float64, error) {
+	less, err := without(other)
+	more, moreErr := with(id)
+	return float64(more - less), cmp.Or(err, moreErr)
+}
+
+// price fills in the times of the meetings in the bench's base chain. underLoad is
+// what the firewall added to a packet there, or 0 if that is not known.
+func (b *bench) price(ctx context.Context, t timers, meetings []meeting, state int, underLoad float64) error {
 	const fewest, most, enough = 9, 300, 700 * time.Millisecond
 	whole := b.gauges[b.whole[state]]
 	if len(whole.rules) == 0 {
 		return nil
 	}
+	rules := whole.rules[:len(whole.rules)/b.laps[state]]
 	var turns []gauge
-	for i, r := range whole.rules {
+	for i, r := range rules {
 		if i%32 == 0 { // it sets the sum, so it is timed more often
 			turns = append(turns, whole)
 		}
 		turns = append(turns, b.gauges[b.of[r]])
 	}
+	var firewall []float64
 	extra := map[uint16][]float64{}
 	for round, start := 0, time.Now(); round < fewest || round < most && time.Since(start) < enough; round++ {
 		for _, g := range turns {
-			without, err := timer(b.gauges[0].id)
-			with, withErr := timer(g.id)
-			if err = cmp.Or(err, withErr, context.Cause(ctx)); err != nil {
+			ns, err := longer(t[0], g.id, t[0], b.gauges[0].id)
+			if extra[g.id] = append(extra[g.id], ns); err == nil && g.id == whole.id {
+				ns, err = longer(t[1], 0, t[2], 0)
+				firewall = append(firewall, ns)
+			}
+			if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 				return err
 			}
-			extra[g.id] = append(extra[g.id], float64(with-without))
 		}
 	}
-	alone, left := map[*listing.Rule]float64{}, stats.Median(extra[whole.id])
-	for _, r := range whole.rules {
+	scale := 1.0
+	if idle := stats.Median(firewall); idle > 0 && underLoad > 0 {
+		scale = min(underLoad/idle, 4) // beyond which the load met something else, like a limit
+	}
+	alone, left := map[*listing.Rule]float64{}, stats.Median(extra[whole.id])/float64(b.laps[state])
+	for _, r := range rules {
 		g := b.gauges[b.of[r]]
 		alone[r] = stats.Median(extra[g.id]) / float64(len(g.rules))
 		left -= alone[r]
 	}
 	for i, m := range meetings {
 		if ns, timed := alone[m.rule]; timed && m.base == b.base {
-			meetings[i].ns = new(max(0, ns+left/float64(len(alone))))
+			meetings[i].ns = new(scale * max(0, ns+left/float64(len(alone))))
 		}
 	}
 	return nil

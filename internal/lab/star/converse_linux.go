@@ -1,6 +1,7 @@
 package star
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -58,19 +59,33 @@ func (l *Lab) ask(p probe.Packet, bytes []byte) (seen Seen, err error) {
 	return seen, err
 }
 
-// Timer brings a conversation to a stage, and returns a function that says how long the kernel
-// takes for that stage's packet with an id. Rules for those ids must drop the packets.
-func (l *Lab) Timer(p probe.Packet, stage probe.Stage) (func(id uint16) (time.Duration, error), error) {
-	const batch = 8
+// Timer brings a conversation to a stage, and returns a Timer for that stage's packet.
+func (l *Lab) Timer(p probe.Packet, stage probe.Stage) (Timer, error) {
+	const batch, ports = 8, 20_000
 	if _, err := l.converse(p, stage-1); err != nil {
 		return nil, err
 	}
+	opened := 0
 	return func(id uint16) (_ time.Duration, err error) {
-		frame := framed(p.At(stage, probe.Arrival{}, id))
-		err = l.send(l.wires[p.In], frame) // which brings the rules into the caches, as a load would
+		var frames [1 + batch][]byte // the first brings the rules into the caches, as a load would
+		for i := range frames {
+			switch packet := p; {
+			case id < FirstGauge && stage == probe.Opening:
+				if opened++; opened%ports == 0 {
+					err = l.tracker.remove(unix.AF_UNSPEC)
+				}
+				packet.SrcPort += uint16(1 + opened%ports)
+				frames[i] = framed(packet.At(stage, probe.Arrival{}, id))
+			case i == 0:
+				frames[i] = framed(packet.At(stage, probe.Arrival{}, id))
+			default:
+				frames[i] = frames[0]
+			}
+		}
+		err = cmp.Or(err, l.send(l.wires[p.In], frames[0]))
 		start := time.Now()
-		for i := 0; i < batch && err == nil; i++ {
-			err = l.send(l.wires[p.In], frame)
+		for _, frame := range frames[1:] {
+			err = cmp.Or(err, l.send(l.wires[p.In], frame))
 		}
 		return time.Since(start) / batch, err
 	}, nil
@@ -92,7 +107,11 @@ func (l *Lab) route(p probe.Packet) error {
 	if p.Own {
 		own = &netlink.Route{LinkIndex: l.links[p.In], Dst: alone(p.Dst), Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: unix.RT_SCOPE_HOST}
 	}
-	return errors.Join(l.swap(&l.onward, via(p.Out, anywhere)), l.swap(&l.back, via(p.In, alone(p.Src))), l.swap(&l.own, own))
+	back := via(p.In, alone(p.Src))
+	if p.Src == p.Dst && !p.Own { // as rules for hairpins have it
+		back = nil
+	}
+	return errors.Join(l.swap(&l.onward, via(p.Out, anywhere)), l.swap(&l.back, back), l.swap(&l.own, own))
 }
 
 // swap puts one route, or nil, in the place of another.

@@ -15,6 +15,7 @@ import (
 
 	"twice/internal/base/fault"
 	"twice/internal/base/sched"
+	"twice/internal/experiment"
 	"twice/internal/lab/local"
 	"twice/internal/lab/netconf"
 	"twice/internal/lab/trace"
@@ -52,7 +53,7 @@ func Open(ctx context.Context, file *rulefile.File, ip int, ports []probe.Port) 
 		return nil, fault.Inputf("%s %s, which no lab can contain; try a copy without that line", at, does)
 	}
 	l := &Lab{file: file, ip: cmp.Or(file.Family, ip), ports: ports, unpin: func() {}}
-	if l.ns, err = local.Spawn(ctx, "firewall", nil); err != nil {
+	if l.ns, err = local.Spawn(ctx, experiment.DUT, nil); err != nil {
 		return nil, err
 	}
 	err = local.Inside(l.ns.Pid, func() error {

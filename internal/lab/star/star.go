@@ -4,6 +4,7 @@
 package star
 
 import (
+	"time"
 	"twice/internal/lab/trace"
 	"twice/internal/packet/probe"
 )
@@ -15,5 +16,9 @@ type Seen struct {
 	Arrival probe.Arrival // if it passed
 }
 
-// FirstGauge is the least id that no probe has. Those from there on are for Time.
+// Timer says how long the kernel takes for a packet with an id. Rules must drop those
+// from FirstGauge on. With a lower one, each opening packet has a connection of its own.
+type Timer func(id uint16) (time.Duration, error)
+
+// FirstGauge is the least id that no probe has.
 const FirstGauge = 1 << 15

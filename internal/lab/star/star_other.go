@@ -4,7 +4,6 @@ package star
 
 import (
 	"context"
-	"time"
 
 	"twice/internal/base/fault"
 	"twice/internal/lab/trace"
@@ -27,6 +26,4 @@ func (*Lab) List(context.Context) (*listing.Ruleset, error) { return nil, errLin
 func (*Lab) Watch(context.Context) ([]trace.Chain, error)   { return nil, errLinux }
 func (*Lab) Converse(probe.Packet) ([]Seen, error)          { return nil, errLinux }
 func (*Lab) Close() error                                   { return nil }
-func (*Lab) Timer(probe.Packet, probe.Stage) (func(id uint16) (time.Duration, error), error) {
-	return nil, errLinux
-}
+func (*Lab) Timer(probe.Packet, probe.Stage) (Timer, error) { return nil, errLinux }

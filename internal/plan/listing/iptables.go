@@ -129,6 +129,7 @@ func (r iptRule) match(m module) {
 	case "recent":
 		if r.Alters = r.Alters || m.has("--set"); !m.has("--set") {
 			r.limit(!negated)
+			r.Recalls = true
 		}
 	case "statistic":
 		r.Mood = Chance

@@ -140,6 +140,8 @@ type Rule struct {
 	// Restless marks a rule of the mood Rate that matches only after many packets.
 	// The others match only before.
 	Restless bool
+	// Recalls marks one that matches only packets like those that a rule has put on a list.
+	Recalls bool
 	// Varies is set where the kernel picks a translation's address or destination port.
 	Varies bool
 	// Observes is set where the rule logs, or is there to count.

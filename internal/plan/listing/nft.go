@@ -196,7 +196,7 @@ func (r nftRule) elements(v any) []any {
 	name, _ := v.(string)
 	if named := r.sets[ChainID{r.Chain.Family, r.Chain.Table, name}]; named != nil {
 		if named.dynamic {
-			r.Mood = Rate
+			r.Mood, r.Recalls = Rate, true
 		}
 		return named.elements
 	}

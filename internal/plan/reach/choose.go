@@ -1,6 +1,7 @@
 package reach
 
 import (
+	"cmp"
 	"iter"
 	"net/netip"
 	"slices"
@@ -28,10 +29,13 @@ func (l *List) Add(probes ...probe.Packet) {
 	}
 }
 
-func (s *Space) add(l *List, set bdd.Set) {
-	if set != bdd.None {
-		l.Add(s.packet(s.pick(set)))
-	}
+// add adds the likeliest probe of a set, which is made in a Scratch.
+func (s *Space) add(l *List, build func() bdd.Set) {
+	s.Scratch(func() {
+		if set := build(); set != bdd.None {
+			l.Add(s.packet(s.pick(set)))
+		}
+	})
 }
 
 // Wish narrows the probes down. Its zero fields leave the choice open.
@@ -95,9 +99,9 @@ func (s *Space) Usual(w Wish, models ...*Model) []probe.Packet {
 				break
 			}
 			pair := s.And(s.within(listing.In, bdd.Only(in)), s.within(listing.Out, bdd.Only(out)))
-			s.add(&first, s.And(wished, pair))
+			s.add(&first, func() bdd.Set { return s.And(wished, pair) })
 			for _, goal := range goals {
-				s.add(&others, s.And(goal, pair))
+				s.add(&others, func() bdd.Set { return s.And(goal, pair) })
 			}
 		}
 	}
@@ -128,10 +132,10 @@ func (m *Model) Witnesses() []probe.Packet {
 	_, passed := m.outcomes(probe.Opening)
 	for t := range m.targets() {
 		for stage := range probe.Stages {
-			m.add(&l, m.hits[stage][t])
+			m.add(&l, func() bdd.Set { return m.hitting(t, stage) })
 		}
 		if t.rule.Does(listing.DNAT, listing.SNAT, listing.SetMark, listing.NoTrack) {
-			m.add(&l, m.And(m.hits[probe.Opening][t], passed))
+			m.add(&l, func() bdd.Set { return m.And(m.hitting(t, probe.Opening), passed) })
 		}
 	}
 	return l.Probes
@@ -152,18 +156,20 @@ func (m *Model) alone(t target) bdd.Set {
 func (m *Model) Again(r *listing.Rule, thieves []*listing.Rule) []probe.Packet {
 	var l List
 	for stage := range probe.Stages {
-		set := m.hit(r, stage)
-		for _, thief := range thieves {
-			if rest := m.Minus(set, m.hit(thief, stage)); rest != bdd.None {
-				set = rest
+		m.Scratch(func() {
+			set := m.hit(r, stage)
+			for i := 0; i < len(thieves) && set != bdd.None; i++ {
+				set = cmp.Or(m.Minus(set, m.hit(thieves[i], stage)), set)
 			}
-		}
-		m.add(&l, set)
-		if set != bdd.None { // from another address, since some rules remember those
-			m.add(&l, m.Minus(set, m.within(listing.Src, bdd.Only(m.pick(set)[listing.Src]))))
-		}
+			if set != bdd.None {
+				first := m.pick(set)
+				l.Add(m.packet(first))
+				// Some rules remember addresses.
+				m.add(&l, func() bdd.Set { return m.Minus(set, m.within(listing.Src, bdd.Only(first[listing.Src]))) })
+			}
+		})
 	}
-	m.add(&l, m.alone(target{rule: r}))
+	m.add(&l, func() bdd.Set { return m.alone(target{rule: r}) })
 	return l.Probes
 }
 
@@ -181,27 +187,42 @@ func tests(c *listing.Condition) iter.Seq[listing.Test] {
 	}
 }
 
+// witness returns the first that Witnesses has for a target, or else a probe that would match it alone.
+func (m *Model) witness(t target) (v values, stage probe.Stage, found bool) {
+	m.Scratch(func() {
+		set := bdd.None
+		for stage = range probe.Stages {
+			if set = m.hitting(t, stage); set != bdd.None {
+				break
+			}
+		}
+		if set == bdd.None {
+			set, stage = m.alone(t), probe.Opening
+		}
+		if found = set != bdd.None; found {
+			v = m.pick(set)
+		}
+	})
+	return v, stage, found
+}
+
 // Edges returns probes that differ from a rule's witness in one field, and there lie
 // at the ends of the rule's ranges or just beyond them. They need no model to be right.
 func (m *Model) Edges() []probe.Packet {
 	var l List
 	for t := range m.targets() {
-		stage := slices.IndexFunc(m.hits[:], func(hits map[target]bdd.Set) bool { return hits[t] != bdd.None })
-		set := m.alone(t)
-		if stage >= 0 {
-			set = m.hits[stage][t]
-		}
-		if set == bdd.None || !t.rule.Acts() {
+		witness, stage, found := m.witness(t)
+		if !found || !t.rule.Acts() {
 			continue
 		}
-		witness, conditions := m.pick(set), t.rule.Conditions
 		l.Add(m.packet(witness))
+		conditions := t.rule.Conditions
 		if t.branch < len(t.rule.Branches) {
 			conditions = append(slices.Clip(conditions), t.rule.Branches[t.branch].When)
 		}
 		for _, c := range conditions {
 			for test := range tests(c) {
-				from := m.source(view{stage: probe.Stage(max(0, stage))}, test.Key)
+				from := m.source(view{stage: stage}, test.Key)
 				for _, edge := range m.edges(test) {
 					if v := witness; !from.fixed && from.field < listing.Fields {
 						if v[from.field] = edge; m.has(m.valid, v) {
@@ -232,11 +253,11 @@ func (m *Model) Unlike(other *Model) []probe.Packet {
 	const most = 3000
 	var l List
 	unlike := m.unlike(other)
-	m.add(&l, unlike)
+	m.add(&l, func() bdd.Set { return unlike })
 	for _, model := range []*Model{m, other} {
 		for t := range model.targets() {
-			for stage := 0; stage < len(model.hits) && len(l.Probes) < most && t.rule.Acts(); stage++ {
-				m.add(&l, m.And(unlike, model.hits[stage][t]))
+			for stage := probe.Opening; stage < probe.Stages && unlike != bdd.None && len(l.Probes) < most && t.rule.Acts(); stage++ {
+				m.add(&l, func() bdd.Set { return m.And(unlike, model.hitting(t, stage)) })
 			}
 		}
 	}

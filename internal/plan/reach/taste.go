@@ -85,7 +85,7 @@ func (s *Space) guessOutside(m *Model) {
 		found = []int{len(s.Ports) - 1}
 	}
 	for _, port := range found {
-		s.outside[port] = true
+		s.outside[port] = port != len(s.Ports)-2 // of the unnamed ones, the first stays inside
 	}
 }
 
@@ -93,6 +93,7 @@ func (s *Space) guessOutside(m *Model) {
 func (s *Space) guessNetworks(r *listing.Rule) {
 	const few = 3 // more is a list of strangers
 	for _, side := range [][2]listing.Key{{listing.In, listing.Src}, {listing.Out, listing.Dst}} {
+		leaves := side[1] == listing.Src && r.Does(listing.SNAT) // a network is translated unless it stays at its port
 		var ports []int
 		var networks []bdd.Range
 		for _, c := range r.Conditions {
@@ -102,7 +103,7 @@ func (s *Space) guessNetworks(r *listing.Rule) {
 					networks = append(networks, t.Range)
 				}
 				for i, port := range s.Ports {
-					if t.Key == side[0] && !c.Not && t.Names(port.Name) {
+					if lies := t.Key == side[0] && !c.Not || leaves && t.Key == listing.Out && c.Not; lies && t.Names(port.Name) {
 						ports = append(ports, i)
 					}
 				}
@@ -111,7 +112,7 @@ func (s *Space) guessNetworks(r *listing.Rule) {
 		for _, port := range ports {
 			s.networks[port] = lists.AppendNew(s.networks[port], networks...)
 		}
-		if side[1] == listing.Src && r.Does(listing.SNAT) {
+		if leaves {
 			s.inside = lists.AppendNew(s.inside, networks...)
 		}
 	}

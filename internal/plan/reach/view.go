@@ -208,6 +208,8 @@ func (s *Space) remembered(v view, c *listing.Condition) bdd.Set {
 	set, known := s.answers[q]
 	if !known {
 		set = s.meeting(v, c)
+	}
+	if !s.Scratching() {
 		s.answers[q] = set
 	}
 	return set

@@ -38,7 +38,8 @@ func (f *File) Explain(complaint string) string {
 			return f.Locate(line).String()
 		}
 	}
-	if len(f.Missing) > 0 && strings.Contains(complaint, "File not found") {
+	foreign := f.Language == "" && strings.Contains(complaint, "syntax error, unexpected") // as only nft puts it
+	if foreign || len(f.Missing) > 0 && strings.Contains(complaint, "File not found") {
 		// nft's parser stumbles over whatever follows, so only that error and its two lines of context count.
 		complaint = strings.Join(strings.SplitN(complaint+"\n\n\n", "\n", 4)[:3], "\n")
 	}
@@ -50,17 +51,17 @@ func (f *File) Explain(complaint string) string {
 		lines = append(lines, include.String()+".")
 	}
 	if option := lacking(complaint); option != "" {
-		lines = append(lines, fmt.Sprintf("This kernel seems to lack CONFIG_%s. Load its module, or use --lab with a guest whose kernel has it.", option))
+		lines = append(lines, fmt.Sprintf("This kernel seems to lack CONFIG_%s. Load its module, or use 'twice run --lab' with a guest whose kernel has it.", option))
 	}
 	if f.Language == NFTables && listedForIPTables.Match(f.Text) {
 		lines = append(lines, "nft can't read back the rules that it lists for iptables. Use the output of iptables-save.")
 	}
-	if f.Language == "" && strings.Contains(complaint, "syntax error, unexpected") { // as only nft puts it
+	if foreign {
 		lines = append(lines, "This looks like neither nftables' rules nor the output of iptables-save. For a script of iptables "+
-			"commands, use what iptables-save prints after it. A file for pf, ipfw or ipf needs --lab with a BSD as the device.")
+			"commands, use what iptables-save prints after it. A file for pf, ipfw or ipf goes into an experiment's dut.ruleset, for 'twice run --lab' with a BSD as the device.")
 	}
 	if f.Language == IPTables && strings.Contains(complaint, "doesn't exist") && bytes.Contains(f.Text, []byte("--match-set")) {
-		lines = append(lines, "The rules need an ipset. Make it in steps.dut.prepare, as with 'ipset restore'.")
+		lines = append(lines, "The rules need an ipset. Make it in an experiment's steps.dut.prepare, as with 'ipset restore'.")
 	}
 	return strings.Join(lines, "\n")
 }

@@ -127,12 +127,11 @@ func TestLimitersReadTheirTrueRate(t *testing.T) {
 		{cost: 1, limit: 60_000, bucket: 1 << 20, queue: 20 << 10},
 		{cost: 1, limit: 60_000, bucket: 64 << 10, queue: 10 << 20},
 	}
-	s := measure(t, newDesk(t), new(tally), traffic{ip: 4, rate: 150_000}, specimens, "", "--rounds=2", "--duration=200ms")
-	for i, c := range s.Cases {
-		if said := c.Facts["memory"] != ""; said != (i > 0) {
-			t.Errorf("%s has the facts %v", c.Name, c.Facts)
-		}
-	}
+	desk.Insist(t, func() []*summary.Case {
+		return measure(t, newDesk(t), new(tally), traffic{ip: 4, rate: 150_000}, specimens, "", "--rounds=2", "--duration=200ms").Cases
+	}, func(c *summary.Case) string {
+		return desk.Unless((c.Facts["memory"] != "") == (c.Name != "plain"), "it has the facts %v", c.Facts)
+	})
 }
 
 // BenchmarkRealDevices is the search for wrong answers among devices made of nftables and tc.

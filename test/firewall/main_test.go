@@ -2,6 +2,7 @@
 package firewall
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,6 +21,7 @@ func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == "agent" { // of a lab that a benchmark builds itself
 		os.Exit(cli.Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 	}
+	flag.Set("test.parallel", "4") // probing mostly waits for the kernel
 	m.Run()
 }
 

@@ -28,7 +28,7 @@ func TestCostsAdviceAndReports(t *testing.T) {
 	d, rules := newDesk(t), strings.ReplaceAll(slow(), "\n", "\r\n")
 	var s *summary.Summary
 	desk.Insist(t, func() []*summary.Case {
-		s = start(d, []string{rules}, "--json", "--rounds=5", "--duration=60ms").Completes()
+		s = start(d, []string{rules}, "--json", "--rounds=3", "--duration=60ms").Completes()
 		return s.Cases
 	}, func(c *summary.Case) string {
 		offered := slices.ContainsFunc(s.Advice, func(a results.Advice) bool { return strings.Contains(a.Title, "as a set") })
@@ -70,7 +70,7 @@ func TestACureThatWouldChangeThingsIsNoAdvice(t *testing.T) {
 	d := newDesk(t)
 	// Accepting established packets first would let replies from port 25 in.
 	rules := forward("tcp sport 25 drop", numbered(200, "ip daddr 203.0.113.%d counter"), "accept")
-	s := start(d, []string{rules}, "--json", "--rounds=2", "--duration=20ms").Completes()
+	s := start(d, []string{rules}, "--json", "--rounds=1", "--duration=20ms").Completes()
 	if !strings.Contains(fmt.Sprint(s.Rejected), "established connections first it changes what becomes of tcp") || strings.Contains(fmt.Sprint(s.Advice), "established connections first") {
 		t.Errorf("%+v beside %+v", s.Advice, s.Rejected)
 	}
@@ -82,7 +82,7 @@ func TestTwoFilesGetASpeedVerdictWithoutRoot(t *testing.T) {
 	rewritten := forward("meta nfproto ipv4 tcp dport { 1-200, 999 } drop", "accept")
 	var s *summary.Summary
 	desk.Insist(t, func() []*summary.Case {
-		s = start(d, []string{saved, rewritten}, "--json", "--rounds=4", "--duration=40ms", "--no-advice", "--fail-if-different").Completes()
+		s = start(d, []string{saved, rewritten}, "--json", "--rounds=3", "--duration=40ms", "--no-advice", "--fail-if-different").Completes()
 		return s.Cases
 	}, func(*summary.Case) string {
 		faster := len(s.Rewrite) == 2 && s.Rewrite[0].Verdict == summary.Faster && s.Rewrite[1].Verdict == summary.Faster

@@ -179,5 +179,9 @@ func (q *Inquiry) confirm(ctx context.Context, open []*suspect, sides ...*subjec
 			return true
 		})
 	}
+	later := func(d results.Difference) int {
+		return slices.Index([]string{"new", "reply", "established", "related", "untracked", "invalid"}, d.State)
+	}
+	slices.SortStableFunc(differences, func(a, b results.Difference) int { return later(a) - later(b) })
 	return differences, nil
 }

@@ -64,8 +64,8 @@ out = %s
 	for _, s := range subjects {
 		path, _ := filepath.Abs(s.file.Path)
 		text = fmt.Appendf(text, "\n[[case]]\nname = %s\ndut.ruleset = %s\n", literal(s.name), literal(path))
-		if q.main != nil && q.main.Own {
-			text = fmt.Appendf(text, "dut.in_address = %q\n", q.main.Dst)
+		if q.main != nil && q.main.Own { // on the smallest link, so that the forward's target lies beyond it
+			text = fmt.Appendf(text, "dut.in_address = %q\n", netip.PrefixFrom(q.main.Dst, q.main.Dst.BitLen()-1))
 		}
 	}
 	return text

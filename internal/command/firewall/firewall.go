@@ -76,8 +76,8 @@ func Open(ctx context.Context, wish reach.Wish, paths ...string) (_ *Inquiry, er
 	for _, s := range q.subjects {
 		q.model(s)
 	}
-	for ip, space := range q.spaces {
-		space.Guess(q.models(ip)...)
+	for _, space := range q.spaces {
+		space.Guess(slices.Concat(q.models(4), q.models(6))...)
 	}
 	return q, nil
 }
@@ -184,7 +184,9 @@ func (q *Inquiry) model(s *subject) {
 
 func (q *Inquiry) models(ip int) (all []*reach.Model) {
 	for _, s := range q.subjects {
-		all = append(all, s.models[ip])
+		if m := s.models[ip]; m != nil {
+			all = append(all, m)
+		}
 	}
 	return all
 }

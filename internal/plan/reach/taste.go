@@ -2,8 +2,10 @@ package reach
 
 import (
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
+	"regexp"
 	"slices"
 
 	"twice/internal/base/bdd"
@@ -18,8 +20,8 @@ const ClientPort = 40000
 
 const (
 	serverPort = 443
-	// The ends of the addresses of clients and servers. In a small network each still is a host's.
-	clientHost, serverHost = 10, 21
+	// The ends of the addresses of clients, servers and the firewall. In a small network each still is a host's.
+	clientHost, serverHost, ownHost = 10, 21, 1
 )
 
 // DefaultMAC is the source of a probe's frame unless a rule asks for another, as of the local lab's frames.
@@ -41,12 +43,12 @@ var publicNetworks = map[int][]string{
 	6: {"2001:db8:1::/64", "3fff::/64", "2a0f:ffff::/64"},
 }
 
-// Guess finds out from the rules which ports are outside, and which networks lie behind the others.
+// Guess finds out from the rules which ports are outside, and which networks lie
+// behind the others. The models may be of any IP version, with the same ports.
 func (s *Space) Guess(models ...*Model) {
-	s.outside, s.networks, s.inside, s.public = map[int]bool{}, map[int][]bdd.Range{}, nil, nil
+	s.taste = taste{outside: guessOutside(s.Ports, models), networks: map[int][]bdd.Range{}}
 	var mentioned []bdd.Range
 	for _, m := range models {
-		s.guessOutside(m)
 		for _, c := range m.Rules.Chains {
 			for _, r := range c.Rules {
 				s.guessNetworks(r)
@@ -72,21 +74,33 @@ func (s *Space) Guess(models ...*Model) {
 	s.public = append(s.public, others...)
 }
 
+var uplink = regexp.MustCompile(`(?i)wan|ppp|^ext|uplink`)
+
 // guessOutside takes the ports by which sources are translated, unless that is all of them.
-func (s *Space) guessOutside(m *Model) {
-	masked := m.masked()
-	var found []int
-	for i := range s.Ports {
-		if s.And(masked, s.between(listing.Out, i, i)) != bdd.None {
-			found = append(found, i)
+// Else it goes by their names. The last port but one, which is unnamed, stays inside.
+func guessOutside(ports []probe.Port, models []*Model) map[int]bool {
+	outside := map[int]bool{}
+	for _, m := range models {
+		masked, found := m.masked(), map[int]bool{}
+		for i := range ports {
+			if m.And(masked, m.between(listing.Out, i, i)) != bdd.None {
+				found[i] = true
+			}
+		}
+		if len(found) < len(ports) {
+			maps.Copy(outside, found)
 		}
 	}
-	if len(found) == 0 || len(found) == len(s.Ports) {
-		found = []int{len(s.Ports) - 1}
+	if delete(outside, len(ports)-2); len(outside) > 0 {
+		return outside
 	}
-	for _, port := range found {
-		s.outside[port] = port != len(s.Ports)-2 // of the unnamed ones, the first stays inside
+	for i, p := range ports {
+		if uplink.MatchString(p.Name) {
+			outside[i] = true
+		}
 	}
+	outside[len(ports)-1] = len(outside) == 0
+	return outside
 }
 
 // guessNetworks learns from a rule that lets a network in or out by a port, or keeps all others away.
@@ -169,6 +183,9 @@ func (s *Space) likes(key listing.Key, v values) []bdd.Number {
 	case listing.Out:
 		return s.ports(!s.outside[in], in)
 	case listing.Dst:
+		if v[listing.Own] == bdd.N(1) {
+			return append(s.hosts(in, ownHost), s.nearHost(ownHost))
+		}
 		return append(s.hosts(out, serverHost), s.nearHost(serverHost))
 	case listing.Src:
 		return append(s.hosts(in, clientHost), s.nearHost(clientHost))

@@ -200,3 +200,28 @@ func must[T any](v T, err error) T {
 	}
 	return v
 }
+
+// No usual packet matches any of these, so each needs a probe that was made for it.
+func TestEveryKindOfMatchGetsItsProbe(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	nft := forward(
+		"tcp flags & (fin|ack) == fin|ack counter", "tcp flags syn / syn,ack tcp dport > 60000 counter", "udp sport <= 3 counter",
+		"ip saddr & 255.0.0.255 == 9.0.0.9 counter", "ip6 daddr 2001:db8:9::1-2001:db8:9::5 counter", "ip dscp ef ip ttl 7 counter",
+		"meta length 900 counter", "ip6 hoplimit 200 ip6 nexthdr gre counter", "icmp type 11 icmp code 1 counter", "sctp dport 7 counter",
+		"ether saddr 02:00:00:00:07:07 counter", "meta protocol ip6 udp dport 8 counter", "meta nfproto ipv4 meta l4proto esp counter",
+		`iifname "v*" oifgroup 3 counter`, `iifname . th dport { "a" . 9, "b" . 10-12 } counter`, "ct direction reply tcp sport 13 counter",
+		"ct original ip daddr 9.9.9.9 ct state related counter", "tcp dport 14 ct mark set 5", "ct mark 5 ct direction reply meta mark set ct mark | 8",
+		"meta mark 13 counter", "udp dport vmap { 15 : accept, 16 : drop }", "accept")
+	saved := "*filter\n:FORWARD ACCEPT [0:0]\n-A FORWARD " + strings.Join([]string{
+		"-m iprange --src-range 9.0.0.3-9.0.0.4", "-p udp -m multiport --ports 7,9:11", "-m ttl --ttl-lt 5", "-m length --length 700:800",
+		"-m dscp --dscp 10", "-p icmp --icmp-type 3/4", "-p 99", "-s 9.0.0.9/255.0.0.255", "-m devgroup --src-group 4",
+		"-m conntrack --ctorigdstport 77 --ctdir REPLY", "-p tcp --dport 14 -j CONNMARK --set-mark 5",
+		"-m conntrack --ctdir REPLY -j CONNMARK --restore-mark", "-m mark --mark 5",
+	}, "\n-A FORWARD ") + "\nCOMMIT\n"
+	for _, rules := range []string{nft, saved} {
+		if c := probed(d, rules).Coverage; len(c.Unmatched) > 0 || c.Rules < 13 {
+			t.Errorf("%+v", c)
+		}
+	}
+}

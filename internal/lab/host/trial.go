@@ -49,6 +49,14 @@ func Named(name string, err error) error {
 	return hostError{name, err}
 }
 
+// Unnamed undoes Named.
+func Unnamed(err error) error {
+	if named, ok := err.(hostError); ok {
+		return named.error
+	}
+	return err
+}
+
 // controller names this process to the next that wants its hosts.
 func controller() string {
 	name, _ := os.Hostname()

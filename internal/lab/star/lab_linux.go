@@ -16,6 +16,7 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/base/sched"
 	"twice/internal/experiment"
+	"twice/internal/lab/host"
 	"twice/internal/lab/local"
 	"twice/internal/lab/netconf"
 	"twice/internal/lab/trace"
@@ -126,7 +127,7 @@ func (l *Lab) addPort(p probe.Port) error {
 // Apply makes further changes.
 func (l *Lab) Apply(ctx context.Context, changes ...device.Change) error {
 	_, err := netconf.Apply(ctx, l.ns.Agent, changes, nil)
-	return err
+	return host.Unnamed(err) // there is no other
 }
 
 // List returns the rules as the file's tool lists them.

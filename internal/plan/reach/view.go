@@ -127,6 +127,11 @@ func (s *Space) passing(v view, tests ...listing.Test) bdd.Set {
 					ranges = append(ranges, bdd.Only(bdd.N(i)))
 				}
 			}
+		case listing.TTL:
+			if v.routed { // which has lowered it
+				t.Low, t.High = t.Low.Plus(1), t.High.And(bdd.Ones(8)).Plus(1)
+			}
+			ranges = append(ranges, t.Range)
 		default:
 			if from.fixed && t.Has(from.constant.Without(ignored)) {
 				return bdd.All

@@ -1,5 +1,5 @@
 // Package runner runs rounds of cases in a lab, and records their trials. The
-// commands run, explain, tune and bisect all measure through it.
+// commands run, explain, tune, bisect and firewall all measure through it.
 package runner
 
 import (

@@ -127,10 +127,13 @@ func (f *firewallFlags) run(cmd *cobra.Command, files []string) (err error) {
 	}
 	defer func() { err = errors.Join(err, s.Close()) }()
 	measures := q.Measurable() && !f.probeOnly
-	if !measures {
+	if measures {
+		err = s.begin(cmd.Context())
+	} else {
 		s.Follow(experiment.CaseAxis, s.Experiment.Cases)
+		err = s.record()
 	}
-	if err := s.begin(cmd.Context()); err != nil {
+	if err != nil {
 		return err
 	}
 	if measures {

@@ -213,14 +213,18 @@ func (f *sessionFlags) checkOut() error {
 }
 
 // begin checks the cases against the lab's hosts, and starts the results folder.
-func (s *session) begin(ctx context.Context) (err error) {
-	dir := s.flags.out
+func (s *session) begin(ctx context.Context) error {
 	if err := s.flags.checkOut(); err != nil {
 		return fmt.Errorf("%w, or continue that run with --resume", err)
 	}
 	if err := s.survey(ctx); err != nil {
 		return err
 	}
+	return s.record()
+}
+
+func (s *session) record() (err error) {
+	dir := s.flags.out
 	if dir == "" {
 		if dir, err = results.NewDir(s.Experiment.Title, time.Now()); err != nil {
 			return err

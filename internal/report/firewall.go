@@ -54,7 +54,7 @@ func firewallAnswer(s *summary.Summary) string {
 	last := s.Files[len(s.Files)-1].Name
 	var sentences, speeds []string
 	if len(s.Files) > 1 {
-		found := "no difference"
+		found := "no difference in what is forwarded"
 		if n := len(s.Differences); n > 0 {
 			found = wording.Count(n, "difference")
 		}
@@ -146,27 +146,34 @@ func translated(o results.Outcome) string {
 
 var verdictClasses = map[string]string{results.Accepted: string(summary.Faster), results.Dropped: string(summary.Slower)}
 
-func (t teller) paths() chapter {
-	file := t.Files[len(t.Files)-1]
-	// In a short table, refusals get a third of the rows.
-	shown, accepted := []results.Path{}, 0
+// telling returns the paths that a table has room for. Refusals get a third of it.
+func (t teller) telling() (shown []results.Path) {
+	accepted, told := 0, map[string]bool{}
 	for _, p := range t.Paths {
-		if p.Verdict == results.Accepted {
+		outcome := p.Verdict + t.line(p.DecidedBy)
+		unnamed := slices.Contains(t.UnnamedPorts, p.In) || slices.Contains(t.UnnamedPorts, p.Out)
+		if len(shown) == t.rows || unnamed && told[outcome] && p.TranslatedBy == nil || p.Verdict == results.Accepted && accepted > t.rows*2/3 {
+			continue
+		}
+		if shown, told[outcome] = append(shown, p), true; p.Verdict == results.Accepted {
 			accepted++
 		}
-		if len(shown) < t.rows && (p.Verdict != results.Accepted || accepted <= t.rows*2/3 || len(t.Paths) <= t.rows) {
-			shown = append(shown, p)
-		}
 	}
+	return shown
+}
+
+func (t teller) paths() chapter {
+	file := t.Files[len(t.Files)-1]
+	shown := t.telling()
 	c := chapter{Title: "What " + t.subject(file.Name) + " lets through", Text: t.more(len(shown), len(t.Paths), "paths")}
-	c.Table.Columns = []column{left("from"), left("to"), left("what"), left("verdict"), left("translation"), right("line"), left("rule")}
+	c.Table.Columns = []column{left("from"), left("to"), left("what"), left("verdict"), left("translation"), left("lines"), left("rule")}
 	alone := t
 	alone.Summary = &summary.Summary{Firewall: &summary.Firewall{Firewall: results.Firewall{Files: []results.RuleFile{file}}}}
 	var unnamed []string
 	for _, p := range shown {
 		to := p.Out + " " + p.Dst
 		if p.ToDevice {
-			to = "own " + p.Dst
+			to = p.Dst + " (its own)"
 		}
 		for _, port := range t.UnnamedPorts {
 			if p.In == port || p.Out == port && !p.ToDevice {
@@ -174,12 +181,16 @@ func (t teller) paths() chapter {
 			}
 		}
 		verdict := cell{p.Verdict, verdictClasses[p.Verdict]}
+		lines := alone.line(p.DecidedBy)
+		if p.TranslatedBy != nil {
+			lines += ", " + alone.line(p.TranslatedBy)
+		}
 		if p.Local {
 			verdict = plain("local")
 		}
 		c.Table.Rows = append(c.Table.Rows, []cell{
 			plain(wording.Printable(p.In + " " + p.Src)), plain(wording.Printable(to)), plain(wording.Printable(p.Service())), verdict,
-			plain(translated(p.Outcome)), plain(alone.line(p.DecidedBy)), muted(map[bool]string{false: t.text(p.DecidedBy, t.chars)}[t.terse]),
+			plain(translated(p.Outcome)), plain(lines), muted(map[bool]string{false: t.text(p.DecidedBy, t.chars)}[t.terse]),
 		})
 	}
 	c.Table = c.Table.pruned()
@@ -227,7 +238,8 @@ func (t teller) differences() chapter {
 		})
 	}
 	if len(shown) == 0 {
-		c.Text = []string{"No probe showed a difference in its verdict, its port or its translation."}
+		c.Text = []string{"No probe showed a difference in its verdict, the port that it left by, or its translation. " +
+			"Other changes to a packet, and how it is refused, are not compared."}
 	}
 	return c
 }
@@ -333,5 +345,5 @@ func (t teller) coverage() chapter {
 var moodWords = map[string]string{
 	"rate":   "They were judged as a first packet finds them.",
 	"time":   "They were judged as they stand now.",
-	"chance": "Only what they do every time counts as a difference.",
+	"chance": "Only what one file does often and the other never counts as a difference.",
 }

@@ -63,8 +63,14 @@ func writeJUnit(w io.Writer, s *summary.Summary) error {
 			code := c.Doubts.Tripping()[0]
 			test.Failure = &junitProblem{string(code), "it " + code.Traits().Trips}
 			suite.Failures++
-		case c.Versus != nil && c.Versus.Verdict == summary.Slower:
+		case c.Versus != nil && c.Versus.Verdict == summary.Slower && s.Firewall == nil: // any is slower than none
 			test.Failure = &junitProblem{"slower", strings.Join(append([]string{against(s, c)}, caveats(c)...), "; ")}
+			suite.Failures++
+		}
+		suite.Cases = append(suite.Cases, test)
+	}
+	for _, test := range rewriteTests(s) {
+		if test.Class = suite.Name; test.Failure != nil {
 			suite.Failures++
 		}
 		suite.Cases = append(suite.Cases, test)
@@ -90,4 +96,23 @@ func writeJUnit(w io.Writer, s *summary.Summary) error {
 	}
 	_, err = fmt.Fprintf(w, "%s%s\n", xml.Header, text)
 	return err
+}
+
+// rewriteTests fail where the second of two rule files behaves differently, or is slower.
+func rewriteTests(s *summary.Summary) (tests []junitCase) {
+	if s.Firewall == nil || len(s.Files) < 2 {
+		return nil
+	}
+	tests = []junitCase{{Name: "probes find no difference"}}
+	if n := len(s.Differences); n > 0 {
+		tests[0].Failure = &junitProblem{"different", wording.Count(n, "difference") + ", such as " + wording.Printable(s.Differences[0].Words())}
+	}
+	for _, speed := range s.Rewrite {
+		test := junitCase{Name: "no slower for " + speed.State + " connections", Out: speed.Size()}
+		if speed.Verdict == summary.Slower {
+			test.Failure = &junitProblem{"slower", speed.Size()}
+		}
+		tests = append(tests, test)
+	}
+	return tests
 }

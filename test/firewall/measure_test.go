@@ -20,7 +20,7 @@ func slow() string {
 		numbered(100, "\tip daddr 203.0.113.%d counter drop"),
 		"\tfib saddr type broadcast drop comment \""+hostile+"\"",
 		numbered(150, "\ttcp dport %d counter drop"),
-		"\tct state established,related accept",
+		"\tct state established,related ct status != dnat accept",
 		"\tiifname \"lan\" accept")
 }
 

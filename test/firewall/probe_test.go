@@ -81,11 +81,13 @@ func TestEachSlipIsOnePacketWithBothLines(t *testing.T) {
 		}
 	}
 	start(d, []string{before, changed(t, before, "25", "26")}, "--probe-only", "--fail-if-different").Exits(3, "2 differences")
+	desk.Contains(t, d.Start("report", "out", "--format=junit").Exits(0).Stdout(), `failures="1"`)
 }
 
 func TestFaithfulRewritesAndMoodyRulesMakeNoDifference(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t)
+	const hashed = "jhash ip saddr mod 3 map { 0 : 10.0.0.1, 1 : 10.0.0.2, 2 : 10.0.0.3 }"
 	balanced := func(to string) string {
 		return "table ip n {\n chain p { type nat hook prerouting priority -100;\n tcp dport 80 dnat to " + to + "\n }\n}\n"
 	}
@@ -105,13 +107,23 @@ func TestFaithfulRewritesAndMoodyRulesMakeNoDifference(t *testing.T) {
 			forward("tcp dport 1-9 meter m { ip saddr limit rate over 1/hour burst 1 packets } drop", "accept"),
 			forward("tcp dport 1-9 meter m { ip saddr limit rate over 1/hour burst 3 packets } drop", "tcp dport 5 accept", "accept"),
 		},
-		"servers in turn": {balanced("numgen inc mod 2 map { 0 : 10.0.0.1, 1 : 10.0.0.2 }"), balanced("numgen random mod 2 map { 0 : 10.0.0.2, 1 : 10.0.0.1 }")},
+		"servers by hash":   {balanced(hashed), balanced(hashed)},
+		"one in a thousand": {forward("numgen inc mod 1000 0 drop", "accept"), forward("numgen inc mod 1000 999 drop", "accept")},
+		"servers in turn":   {balanced("numgen inc mod 2 map { 0 : 10.0.0.1, 1 : 10.0.0.2 }"), balanced("numgen random mod 2 map { 0 : 10.0.0.2, 1 : 10.0.0.1 }")},
 	} {
 		if s := probed(d, pair...); len(s.Differences) > 0 || s.Coverage.Matched == 0 || strings.HasSuffix(name, "round") && len(s.Unsteady) == 0 {
 			t.Errorf("%s: %+v, %+v, %+v", name, s.Differences, s.Coverage, s.Unsteady)
 		}
 	}
 	// They hide no real one, either.
+	for _, pair := range [][2]string{
+		{"numgen inc mod 2 map { 0 : 10.0.0.1, 1 : 10.0.0.2 }", "numgen inc mod 2 map { 0 : 10.0.0.1, 1 : 10.0.0.22 }"},
+		{"10.0.0.1-10.0.0.9", "10.0.1.1-10.0.1.9"},
+	} {
+		if s := probed(d, balanced(pair[0]), balanced(pair[1])); len(s.Differences) == 0 {
+			t.Errorf("%v are alike", pair)
+		}
+	}
 	for _, moody := range []string{"numgen random mod 100 < 1 drop", "limit rate over 1/hour burst 20 packets drop"} {
 		if s := probed(d, forward(moody, "tcp dport 1-99 accept"), forward(moody, "tcp dport 1-98 accept")); len(s.Differences) != 2 || s.Differences[0].Port != 99 {
 			t.Errorf("after %s: %+v", moody, s.Differences)
@@ -223,5 +235,22 @@ func TestEveryKindOfMatchGetsItsProbe(t *testing.T) {
 		if c := probed(d, rules).Coverage; len(c.Unmatched) > 0 || c.Rules < 13 {
 			t.Errorf("%+v", c)
 		}
+	}
+}
+
+func TestChainsWithoutNamesAreProbedToo(t *testing.T) {
+	t.Parallel()
+	d, rules := newDesk(t), forward("iifname wan jump {\n tcp dport 22 accept\n }", "ip daddr 10.0.0.6 goto {\n udp dport 53 accept\n }", "ct state established accept")
+	s := probed(d, rules, changed(t, rules, "53", "54"))
+	if c := s.Coverage; len(s.Differences) != 2 || s.Differences[0].Protocol != "udp" || c.Rules != 10 || c.Matched != 10 {
+		t.Errorf("%+v, %+v", s.Differences, c)
+	}
+}
+
+func TestAPathWithALimitIsNamedInPlaceOfANumber(t *testing.T) {
+	t.Parallel()
+	s := start(newDesk(t), []string{forward("ct state established accept", "limit rate 10/second accept")}, "--json").Exits(0).Summary()
+	if desk.Contains(t, fmt.Sprint(s.Notes), "a:4 (limit rate 10/second accept) limits the rate"); len(s.Cases) > 0 || len(s.Paths) == 0 {
+		t.Errorf("%d cases, and %d paths", len(s.Cases), len(s.Paths))
 	}
 }

@@ -3,6 +3,7 @@ package firewall
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -41,27 +42,80 @@ type answer struct {
 
 	decidedBy, translatedBy *results.Rule
 
-	// upset is set where a rule of the mood Rate did not do what it does for a first packet.
+	// upset is set where the answer says nothing for sure, mostly as a rule of the
+	// mood Rate did not do what it does for a first packet.
 	upset bool
-	// limited is set where such a rule would change its mind under load. One that
-	// recalls does that only if the packet also alters what it recalls.
-	limited, recalled, alters bool
-	untracked                 bool
-	chancy                    bool // it met a rule of the mood Chance
-	varies                    bool // the kernel chose its translation
-	rules                     int32
+	// limiter is such a rule that may change its mind under load.
+	limiter   *listing.Rule
+	alters    bool
+	untracked bool
+	chancy    bool // it met a rule of the mood Chance
+	varies    bool // its translation may be another in each lab
+	rules     int32
 }
 
 // conversation has an answer for each stage that was sent.
 type conversation []answer
 
+func (c conversation) chancy() bool {
+	return slices.ContainsFunc(c, func(a answer) bool { return a.chancy })
+}
+
+// answered reports whether a connection can be established.
+func (c conversation) answered() bool {
+	return len(c) > int(probe.Established) && c[probe.Reply].passed && c[probe.Established].passed
+}
+
+// limiter returns a rule that may turn a load of such conversations away, or nil.
+// One that recalls does that only if the packets also alter what it recalls.
+func (c conversation) limiter() *listing.Rule {
+	for _, a := range c[:min(len(c), int(probe.Related))] {
+		if a.limiter != nil && (a.alters || !a.limiter.Recalls) {
+			return a.limiter
+		}
+	}
+	return nil
+}
+
+// place is that of the outermost rule, for one in a chain without a name.
 func (s *subject) place(r *listing.Rule) rulefile.Place {
+	for r.Chain.Within != nil {
+		r = r.Chain.Within
+	}
 	return s.book.Place(r.Chain.ChainID, r.Index)
 }
 
-// line falls back on the rule's place in its chain, as nft makes rules that no line stands for alone.
+// stretch is a fate.Stretch in the listing.
+type stretch struct {
+	rules   []*listing.Rule
+	base    *listing.Chain
+	matched bool // the last of them
+}
+
+// stretches also finds the chains that the kernel has named itself.
+func (s *subject) stretches(way fate.Way) (all []stretch) {
+	unnamed := map[listing.ChainID]*listing.Chain{}
+	for _, met := range way.Stretches {
+		chain := cmp.Or(s.rules.Chain(met.Chain), unnamed[met.Chain])
+		if chain == nil || met.To > len(chain.Rules) {
+			continue
+		}
+		all = append(all, stretch{chain.Rules[met.From:met.To], s.rules.Chain(met.Base), met.Matched})
+		if last := chain.Rules[met.To-1]; met.Target != "" && len(last.Branches) == 1 {
+			actions := last.Branches[0].Actions
+			unnamed[listing.ChainID{Family: chain.Family, Table: chain.Table, Name: met.Target}] = s.rules.Target(last, actions[len(actions)-1])
+		}
+	}
+	return all
+}
+
+// line falls back on the rule's chain and its listing, where the file's lines could not be matched.
 func (s *subject) line(r *listing.Rule) results.Rule {
-	return *cmp.Or(fate.RuleAt(s.place(r)), &results.Rule{File: s.file.Name, Text: "in the chain " + r.Chain.Name + ":" + r.Copy})
+	line := *cmp.Or(fate.RuleAt(s.place(r)), &results.Rule{File: s.file.Name, Text: "in the chain " + r.Chain.Name + ":" + r.Copy})
+	if r.Chain.Within != nil {
+		line.Text = fmt.Sprintf("rule %d within %s", r.Index+1, line.Text)
+	}
+	return line
 }
 
 // shared returns one value for each place, since there are many answers.
@@ -106,7 +160,16 @@ func (q *Inquiry) send(ctx context.Context, s *subject, probes []probe.Packet, s
 // ask sends those of the probes that a subject has not answered yet.
 func (q *Inquiry) ask(ctx context.Context, s *subject, probes []probe.Packet) error {
 	probes = slices.DeleteFunc(slices.Clone(probes), func(p probe.Packet) bool { return s.answers[p] != nil })
-	return q.send(ctx, s, probes, func(p probe.Packet, seen []star.Seen) { s.answers[p] = s.hear(p, seen) })
+	if err := q.send(ctx, s, probes, func(p probe.Packet, seen []star.Seen) { s.answers[p] = s.hear(p, seen) }); err != nil {
+		return err
+	}
+	// One that was merely unlucky would stand for a path that is closed.
+	unlucky := slices.DeleteFunc(probes, func(p probe.Packet) bool { return !s.answers[p].chancy() || s.answers[p].answered() || !p.Plain() })
+	return q.send(ctx, s, slices.Repeat(unlucky, 3), func(p probe.Packet, seen []star.Seen) {
+		if c := s.hear(p, seen); c.answered() || c[0].passed && !s.answers[p][0].passed {
+			s.answers[p] = c
+		}
+	})
 }
 
 func (s *subject) hear(p probe.Packet, seen []star.Seen) conversation {
@@ -117,7 +180,7 @@ func (s *subject) hear(p probe.Packet, seen []star.Seen) conversation {
 		if !a.local {
 			a.decidedBy = s.shared(way.DecidedBy)
 		}
-		for _, stretch := range way.Stretches {
+		for _, stretch := range s.stretches(way) {
 			s.read(a, p, probe.Stage(stage), stretch)
 		}
 		if !got.Passed {
@@ -132,37 +195,32 @@ func (s *subject) hear(p probe.Packet, seen []star.Seen) conversation {
 	return c
 }
 
-func (s *subject) read(a *answer, p probe.Packet, stage probe.Stage, stretch fate.Stretch) {
-	chain := s.rules.Chain(stretch.Chain)
-	if chain == nil || stretch.To > len(chain.Rules) { // one without a name
-		return
-	}
-	a.rules += int32(stretch.To - stretch.From)
-	last := chain.Rules[stretch.To-1]
-	if stretch.Matched {
+func (s *subject) read(a *answer, p probe.Packet, stage probe.Stage, met stretch) {
+	a.rules += int32(len(met.rules))
+	first, last := met.rules[0], met.rules[len(met.rules)-1]
+	if met.matched {
 		s.matched[last] = true
 		a.alters, a.untracked = a.alters || last.Alters, a.untracked || last.Does(listing.NoTrack)
-	}
-	if stretch.Matched && last.Does(listing.DNAT, listing.SNAT) {
-		a.translatedBy, a.varies = cmp.Or(a.translatedBy, s.shared(s.place(last))), a.varies || last.Varies
-	}
-	if stretch.Matched && a.local {
-		a.decidedBy = nil
-		if last.Does(listing.Drop) { // as a redirection does
+		if last.Does(listing.DNAT, listing.SNAT) {
+			a.translatedBy, a.varies = cmp.Or(a.translatedBy, s.shared(s.place(last))), a.varies || last.Seeded
+		}
+		if a.local && last.Does(listing.Drop) { // as a redirection does
 			a.decidedBy = s.shared(s.place(last))
 		}
 	}
-	for _, r := range s.moody[chain] {
-		if r.Index < stretch.From || r.Index >= stretch.To {
+	for _, r := range s.moody[last.Chain] {
+		if r.Index < first.Index || r.Index > last.Index {
 			continue
 		}
-		matched, expected := stretch.Matched && r == last, s.models[p.Version().IP].Expects(r, stage, p)
+		matched, expected := met.matched && r == last, s.models[p.Version().IP].Expects(r, stage, p)
 		switch r.Mood {
 		case listing.Rate:
 			a.upset = a.upset || matched != (expected && !r.Restless)
-			a.limited, a.recalled = a.limited || expected && !r.Recalls, a.recalled || expected
+			if expected && (a.limiter == nil || a.limiter.Recalls) {
+				a.limiter = r
+			}
 		case listing.Chance:
-			a.chancy = true
+			a.chancy, a.upset = true, a.upset || expected && r.Seeded && !r.Does(listing.DNAT, listing.SNAT)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -61,17 +62,23 @@ type suspect struct {
 	heard   [2][]conversation
 }
 
-// judge returns the stage in which every answer of one side differs from every answer of the other, or -1.
-func (s *suspect) judge() (stage int) {
-	stage = -1
-	for _, before := range s.heard[0] {
-		for _, after := range s.heard[1] {
-			if stage = parting(before, after); stage < 0 {
-				return -1
+// A probe that meets chance is sent so often. An outcome is a difference if one side has it at least
+// so many times and the other never, which equal odds bring about once in a million.
+const repeats, often = 96, 20
+
+// judge returns two conversations that show a difference, and the stage in which they do, or -1.
+func (s *suspect) judge() (shown [2]conversation, stage int) {
+	for side, heard := range s.heard {
+		for _, c := range heard {
+			alike := func(other conversation) bool { return parting(c, other) < 0 }
+			times := len(slices.DeleteFunc(slices.Clone(heard), func(other conversation) bool { return !alike(other) }))
+			if times >= min(often, len(heard)) && !slices.ContainsFunc(s.heard[1-side], alike) {
+				shown[side], shown[1-side] = c, s.heard[1-side][0]
+				return shown, parting(shown[0], shown[1])
 			}
 		}
 	}
-	return stage
+	return shown, -1
 }
 
 // compare returns the differences, and how many packets it took.
@@ -81,6 +88,7 @@ func (q *Inquiry) compare(ctx context.Context, before, after *subject) (_ []resu
 		foreseen.Add(before.models[ip].Unlike(after.models[ip])...)
 	}
 	// Those that the user would recognize come first, so that they stand for their cause.
+	all.Add(q.usual(q.wish)...)
 	all.Add(q.usual(reach.Wish{})...)
 	all.Add(foreseen.Probes...)
 	for _, s := range []*subject{before, after} {
@@ -109,10 +117,15 @@ func (q *Inquiry) compare(ctx context.Context, before, after *subject) (_ []resu
 // suspects returns a few probes for each cause. Where a rule was upset, a foreseen difference may have stayed hidden.
 func suspects(probes, foreseen []probe.Packet, before, after *subject) (all []*suspect) {
 	const eachCause, most = 3, 2000
+	added := map[probe.Packet]bool{}
 	add := func(p probe.Packet) {
+		if added[p] {
+			return
+		}
+		added[p] = true
 		s := &suspect{Packet: p, repeats: 1}
-		if slices.ContainsFunc(slices.Concat(before.answers[p], after.answers[p]), func(a answer) bool { return a.chancy }) {
-			s.repeats = 24 // so that two sides of the same odds hardly ever stay apart
+		if before.answers[p].chancy() || after.answers[p].chancy() {
+			s.repeats = repeats
 		}
 		all = append(all, s)
 	}
@@ -134,6 +147,16 @@ func suspects(probes, foreseen []probe.Packet, before, after *subject) (all []*s
 	}
 	for _, p := range foreseen {
 		if a, b := before.answers[p], after.answers[p]; parting(a, b) < 0 && len(a.calm())+len(b.calm()) < len(a)+len(b) {
+			add(p)
+		}
+	}
+	// Chance may hide one, too.
+	luck := map[[2]*results.Rule]int{}
+	for _, p := range probes {
+		a, b := before.answers[p], after.answers[p]
+		lines := [2]*results.Rule{cmp.Or(a[0].translatedBy, a[0].decidedBy), cmp.Or(b[0].translatedBy, b[0].decidedBy)}
+		if (a.chancy() || b.chancy()) && parting(a, b) < 0 && luck[lines] < eachCause && len(all) < most {
+			luck[lines]++
 			add(p)
 		}
 	}
@@ -167,8 +190,8 @@ func (q *Inquiry) confirm(ctx context.Context, open []*suspect, sides ...*subjec
 			if min(len(s.heard[0]), len(s.heard[1])) < s.repeats {
 				return false
 			}
-			if stage := s.judge(); stage >= 0 {
-				before, after := s.heard[0][len(s.heard[0])-1], s.heard[1][len(s.heard[1])-1]
+			if shown, stage := s.judge(); stage >= 0 {
+				before, after := shown[0], shown[1]
 				if c := causeOf(s.Packet, stage, before, after); !told[c] {
 					told[c] = true
 					differences = append(differences, results.Difference{

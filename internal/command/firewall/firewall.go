@@ -224,6 +224,9 @@ func (q *Inquiry) describe() {
 			if file.Rules += len(c.Rules); c.Family == "bridge" && len(c.Rules) > 0 {
 				q.note("The lab routes, so the rules of the family bridge in %s met no packet.", s.file.Name)
 			}
+			if (c.Hook == "input" || c.Hook == "output") && (len(c.Rules) > 0 || c.Drops) && len(q.subjects) == 2 {
+				q.note("The chains input and output, which guard the firewall itself, were not compared.")
+			}
 		}
 		q.Files = append(q.Files, file)
 		for _, r := range s.rules.Forwarding(q.versions...) {

@@ -10,6 +10,9 @@ import (
 	"strings"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/lists"
+	"twice/internal/base/wording"
+	"twice/internal/lab/star"
 	"twice/internal/packet/probe"
 	"twice/internal/plan/reach"
 	"twice/internal/results"
@@ -43,7 +46,7 @@ func (q *Inquiry) findPaths(ctx context.Context) error {
 		}
 	}
 	best := slices.MaxFunc(candidates, func(a, b probe.Packet) int { return slices.Compare(q.merits(a), q.merits(b)) })
-	if err := q.chooseMain(best, shown.Probes); err != nil {
+	if err := q.chooseMain(ctx, best, shown.Probes); err != nil {
 		return err
 	}
 	q.Paths = q.tabulate(slices.Concat([]probe.Packet{best}, shown.Probes))
@@ -64,7 +67,7 @@ func (q *Inquiry) merits(p probe.Packet) []int {
 		c := s.answers[p]
 		passes += count(c[0].passed)
 		answered += count(c.answered())
-		steady += count(!slices.ContainsFunc(c[:min(len(c), int(probe.Related))], func(a answer) bool { return a.limited || a.recalled && a.alters }))
+		steady += count(c.limiter() == nil)
 		tracked += count(!c[0].untracked)
 		masked += count(c[0].translation == results.SourceTranslated)
 		rules += int(c[0].rules)
@@ -77,13 +80,8 @@ func (q *Inquiry) merits(p probe.Packet) []int {
 	}
 }
 
-// answered reports whether a connection can be established.
-func (c conversation) answered() bool {
-	return len(c) > int(probe.Established) && c[probe.Reply].passed && c[probe.Established].passed
-}
-
 // chooseMain takes the best probe as the main path, or says why there is none.
-func (q *Inquiry) chooseMain(best probe.Packet, others []probe.Packet) error {
+func (q *Inquiry) chooseMain(ctx context.Context, best probe.Packet, others []probe.Packet) error {
 	q.Guessed = []string{}
 	for flag, given := range []bool{q.wish.In != "", q.wish.Out != "", q.wish.Src.IsValid(), q.wish.Dst.IsValid(), q.wish.Protocol != 0, q.wish.Port != 0} {
 		if !given {
@@ -97,32 +95,50 @@ func (q *Inquiry) chooseMain(best probe.Packet, others []probe.Packet) error {
 		passes := func(p probe.Packet) bool { return s.answers[p][0].passed }
 		somePass = somePass || passes(best) || !wished && slices.ContainsFunc(others, passes)
 		if !passes(best) {
-			refusals = append(refusals, s.answers[best][0].refusal(s.file.Name))
+			refusals = lists.AppendNew(refusals, s.answers[best][0].refusal(s.file.Name))
 		}
 	}
-	why := fmt.Sprintf("%s: %s", q.probe(best).Words(), strings.Join(refusals, "; "))
+	why := fmt.Sprintf("Twice tried %s, and %s", q.probe(best).Words(), wording.Series(refusals))
 	switch {
-	case !somePass && wished:
-		return fault.Inputf("nothing passes on that path. Of %s. Leave the flags out to see what does", why)
-	case !somePass:
-		return fault.Inputf("these rules forward nothing. Of %s. Twice measures routers; for rules that guard a host, use dut.mode = \"receive\" in an experiment", why)
+	case !somePass && wished && len(q.subjects) == 1:
+		return fault.Inputf("nothing passes on that path. %s. Leave the flags out to see what does", why)
+	case !somePass && !wished:
+		return fault.Inputf("these rules forward nothing. %s. Twice measures routers; for rules that guard a host, use dut.mode = \"receive\" in an experiment", why)
 	case refusals != nil:
-		q.note("Nothing was measured, as no TCP or UDP from an ordinary host was found to pass. Of %s.", why)
+		q.note("Nothing was measured, as no path was found that suits a load. %s.", why)
 		return nil
 	case q.ports[best.In].Group != 0 || q.ports[best.Out].Group != 0:
 		q.note("Nothing was measured, as the rules pass packets only by ports in a group. An experiment's steps can put a port there.")
 		return nil
+	}
+	for _, s := range q.subjects {
+		if bears, err := q.bears(ctx, s, best); !bears {
+			limit := s.line(s.answers[best].limiter())
+			q.note("Nothing was measured, as %s:%d (%s) limits the rate of %s. Choose a path without a limit.", limit.File, limit.Line, limit.Text, q.probe(best).Words())
+			return err
+		}
 	}
 	q.main, q.states = &best, summary.States
 	q.MainPath = new(q.path(best))
 	for _, s := range q.subjects {
 		if c := s.answers[best]; !c.answered() {
 			stopped := c[slices.IndexFunc(c, func(a answer) bool { return !a.passed })]
-			q.note("Only new connections were measured, as none can be established. Of a later packet: %s.", stopped.refusal(s.file.Name))
+			q.note("Only new connections were measured, as none can be established. When a later packet comes, %s.", stopped.refusal(s.file.Name))
 			q.states = []string{"new"}
 		}
 	}
 	return nil
+}
+
+// bears reports whether a path lets as many connections through at once as a load opens.
+func (q *Inquiry) bears(ctx context.Context, s *subject, p probe.Packet) (bears bool, err error) {
+	if s.answers[p].limiter() == nil {
+		return true, nil
+	}
+	const flows = 2000
+	passed := 0
+	err = q.send(ctx, s, slices.Repeat([]probe.Packet{p}, flows), func(_ probe.Packet, seen []star.Seen) { passed += count(seen[0].Passed) })
+	return err == nil && 10*passed > 9*flows, err
 }
 
 // refusal says why a packet did not pass.
@@ -152,7 +168,9 @@ func (q *Inquiry) tabulate(probes []probe.Packet) []results.Path {
 	for i, p := range probes {
 		a := q.last().answers[p][0]
 		r := row{lines{a.decidedBy, a.translatedBy, a.passed}, p.In, p.Out, p.Version().IP}
-		if seenRow[r] || a.local && a.decidedBy == nil || a.upset {
+		// A port forward is dropped by most ports but its own, which nobody needs to be told.
+		odd := p.Src == p.Dst || p.Src == a.dst || p.Own && !a.passed || a.local && a.decidedBy == nil
+		if seenRow[r] || a.upset || odd && i > 0 {
 			continue
 		}
 		unnamed := q.unnamed(p)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"twice/internal/base/lists"
@@ -131,7 +132,7 @@ func (q *Inquiry) price(ctx context.Context, s *subject, measured *summary.Summa
 	benches := s.benches()
 	for _, b := range benches {
 		if err := labs[0].Apply(ctx, b.changes(s.file.Language, q.main.Version().IP)...); err != nil {
-			q.note("The rules of %s were not timed one by one: %v", s.file.Name, err)
+			q.note("The rules of %s were not timed one by one: %v", s.file.Name, strings.SplitN(err.Error(), "\n", 2)[0])
 			return context.Cause(ctx)
 		}
 	}

@@ -66,17 +66,16 @@ func spread(prefix netip.Prefix, a netip.Addr, i, n int) netip.Addr {
 
 // meet adds a packet's way to a state's meetings. index finds those, with the state in place of their times.
 func (s *subject) meet(state int, seen star.Seen, weight float64, index map[meeting]int) {
-	for _, stretch := range s.book.Follow(seen.Steps).Stretches {
-		chain := s.rules.Chain(stretch.Chain)
-		for i := stretch.From; chain != nil && i < min(stretch.To, len(chain.Rules)); i++ {
-			m := meeting{rule: chain.Rules[i], base: s.rules.Chain(stretch.Base)}
+	for _, met := range s.stretches(s.book.Follow(seen.Steps)) {
+		for i, r := range met.rules {
+			m := meeting{rule: r, base: met.base}
 			key := m
 			key.times = float64(state)
 			if _, known := index[key]; !known {
 				index[key], s.met[state] = len(s.met[state]), append(s.met[state], m)
 			}
 			known := &s.met[state][index[key]]
-			if known.times += weight; stretch.Matched && i == stretch.To-1 {
+			if known.times += weight; met.matched && i == len(met.rules)-1 {
 				known.matches += weight
 			}
 		}

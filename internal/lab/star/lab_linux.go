@@ -130,21 +130,30 @@ func (l *Lab) Apply(ctx context.Context, changes ...device.Change) error {
 	return host.Unnamed(err) // there is no other
 }
 
-// List returns the rules as the file's tool lists them.
+// List returns the rules as the file's tool lists them. It may add chains that nothing calls.
 func (l *Lab) List(ctx context.Context) (*listing.Ruleset, error) {
 	if l.file.Language == rulefile.IPTables {
 		saved, err := netconf.Output(ctx, l.ns.Agent, device.IPTables(l.ip)+"-save")
 		return listing.IPTables(string(saved), l.ip), err
 	}
-	asJSON, err := netconf.Output(ctx, l.ns.Agent, "nft -j -n list ruleset")
-	if err != nil {
-		return nil, err
+	for {
+		asText, err := netconf.Output(ctx, l.ns.Agent, "nft -a list ruleset")
+		if err != nil {
+			return nil, err
+		}
+		if copies := listing.Unnest(string(asText)); copies != "" {
+			unnest := device.Change{Kind: device.Command, Name: "list the chains without names", Argv: []string{"nft", "-f", "-"}, Stdin: []byte(copies)}
+			if err := l.Apply(ctx, unnest); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		asJSON, err := netconf.Output(ctx, l.ns.Agent, "nft -j -n list ruleset")
+		if err != nil {
+			return nil, err
+		}
+		return listing.NFTables(asJSON, string(asText))
 	}
-	asText, err := netconf.Output(ctx, l.ns.Agent, "nft -a list ruleset")
-	if err != nil {
-		return nil, err
-	}
-	return listing.NFTables(asJSON, string(asText))
 }
 
 // Watch has all later probes traced, and returns the chains.

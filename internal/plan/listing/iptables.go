@@ -306,9 +306,11 @@ func (r iptRule) translation(verb Verb, to string) Action {
 	if i := strings.LastIndex(to, ":"); i >= 0 && (strings.Count(to, ":") == 1 || strings.Contains(to, "]:")) {
 		addresses, ports = to[:i], to[i+1:]
 	}
-	address, _, pool := strings.Cut(addresses, "-")
+	address, _, _ := strings.Cut(addresses, "-")
 	port, _, spread := strings.Cut(ports, "-")
-	r.Varies = pool || spread && verb == DNAT
+	if spread && verb == DNAT { // a pool of addresses leaves nothing to chance
+		r.Mood = Chance
+	}
 	a := Action{Verb: verb}
 	a.Address, _ = netip.ParseAddr(strings.Trim(address, "[]"))
 	if n, ok := number(port); ok && verb == DNAT {

@@ -142,8 +142,8 @@ type Rule struct {
 	Restless bool
 	// Recalls marks one that matches only packets like those that a rule has put on a list.
 	Recalls bool
-	// Varies is set where the kernel picks a translation's address or destination port.
-	Varies bool
+	// Seeded marks one of the mood Chance whose dice are thrown once, when it is loaded.
+	Seeded bool
 	// Observes is set where the rule logs, or is there to count.
 	Observes bool
 	// Alters is set where it changes the packet or some state, in a way that its Branches don't tell.
@@ -195,7 +195,8 @@ type ChainID struct{ Family, Table, Name string }
 // Chain is one of the kernel's.
 type Chain struct {
 	ChainID
-	Rules []*Rule
+	Rules  []*Rule
+	Within *Rule // that holds the chain, if it has no name of its own
 
 	// The rest is for base chains.
 	Hook     string

@@ -5,9 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
-	"strings"
 
 	"twice/internal/base/bdd"
 )
@@ -52,15 +50,24 @@ func NFTables(asJSON []byte, asText string) (*Ruleset, error) {
 			}
 		}
 	}
-	texts := s.readText(asText)
+	texts := map[ChainID]string{} // with a handle for a name
+	for _, r := range readText(asText, func(id ChainID, devices []string) { s.chain(id).Devices = devices }) {
+		texts[ChainID{r.chain.Family, r.chain.Table, r.handle}] = r.text
+	}
 	for _, o := range listed.Nftables {
 		if o := o.Rule; o != nil {
 			r := nftRule{s.chain(ChainID{o.Family, o.Table, o.Chain}).add(), sets}
 			for _, statement := range o.Expr {
-				r.statement(statement)
+				inner := s.Chain(ChainID{o.Family, o.Table, innerName(o.Handle.String())})
+				if text, inline := statement.(string); inline && inner != nil {
+					inner.Within = r.Rule
+					r.act(Action{Verb: verbs[text[:min(len(text), len("jump"))]], Chain: inner.Name})
+				} else {
+					r.statement(statement)
+				}
 			}
 			r.Observes = r.Observes || !r.Acts()
-			r.Copy = undecided(texts[ChainID{o.Family, o.Table, o.Handle.String()}])
+			r.Copy = undecided(texts[ChainID{o.Family, o.Table, o.Handle.String()}], o.Expr)
 		}
 	}
 	return s, nil
@@ -69,49 +76,6 @@ func NFTables(asJSON []byte, asText string) (*Ruleset, error) {
 type set struct {
 	elements []any
 	dynamic  bool
-}
-
-var (
-	handled    = regexp.MustCompile(`^\t\t(\S.*) # handle (\d+)$`)
-	devices    = regexp.MustCompile(`^\t\ttype .* devices? (.*) priority `)
-	deviceName = regexp.MustCompile(`[^\s"{},=]+`)
-
-	quoted   = regexp.MustCompile(`"[^"]*"`)
-	inMap    = regexp.MustCompile(`: (accept|drop|return|(jump|goto) [^\s,]+)`)
-	deciding = regexp.MustCompile(`(^| )(accept|drop|return|jump|goto|reject|queue|[sd]nat|masquerade|redirect|tproxy|synproxy|fwd|dup|flow|comment)( |$)`)
-)
-
-// readText notes the chains' devices, which older versions of nft leave out of their
-// JSON. It returns each rule's text, under its handle in place of a name.
-func (s *Ruleset) readText(text string) map[ChainID]string {
-	var id ChainID
-	rules := map[ChainID]string{}
-	for line := range strings.SplitSeq(text, "\n") {
-		words := strings.Fields(line)
-		if m := handled.FindStringSubmatch(line); m != nil {
-			rules[ChainID{id.Family, id.Table, m[2]}] = m[1]
-		} else if m := devices.FindStringSubmatch(line); m != nil {
-			s.chain(id).Devices = deviceName.FindAllString(m[1], -1)
-		} else if strings.HasPrefix(line, "table ") && len(words) > 2 {
-			id.Family, id.Table = words[1], words[2]
-		} else if strings.HasPrefix(line, "\tchain ") && len(words) > 1 {
-			id.Name = words[1]
-		}
-	}
-	return rules
-}
-
-// undecided returns a rule's text without what would end a packet's way.
-func undecided(text string) string {
-	if text == "" || text == "}" || strings.Contains(text, "vmap @") || strings.Contains(text, "meter ") {
-		return ""
-	}
-	text = inMap.ReplaceAllString(text, ": continue")
-	masked := quoted.ReplaceAllStringFunc(text, func(q string) string { return strings.Repeat("_", len(q)) })
-	if at := deciding.FindStringIndex(masked); at != nil {
-		return " " + strings.TrimSpace(text[:at[0]]+" continue")
-	}
-	return " " + text
 }
 
 // member follows names down through JSON objects, and returns nil where one is missing.
@@ -182,7 +146,7 @@ func (r nftRule) statement(v any) {
 		r.act(Action{Verb: SNAT, Masquerade: true})
 	case "snat", "dnat":
 		r.translate(map[string]Verb{"snat": SNAT, "dnat": DNAT}[tag], body)
-	case "", "xt": // such as a chain without a name, which nft lists as text
+	case "", "xt": // what nft can list only as text, or not at all
 		r.Unsure, r.Alters = true, true
 	default:
 		if a := verdict(v); a.Verb != Nothing {
@@ -259,7 +223,6 @@ func (r nftRule) branch(lookup any, action func(value any) Action) {
 }
 
 func (r nftRule) translate(verb Verb, nat any) {
-	netmap := slices.Contains(items(member(nat, "flags")), "netmap")
 	to := func(address, port any) Action {
 		if parts := items(member(address, "concat")); len(parts) == 2 {
 			address, port = parts[0], parts[1]
@@ -267,11 +230,12 @@ func (r nftRule) translate(verb Verb, nat any) {
 		a := Action{Verb: verb}
 		if pool, ok := values(address); ok {
 			a.Address = addressOf(pool.Low)
-			r.Varies = r.Varies || pool.Low != pool.High && !netmap
 		}
 		if pool, ok := values(port); ok && verb == DNAT {
 			a.Port = uint16(pool.Low.Small())
-			r.Varies = r.Varies || pool.Low != pool.High
+			if pool.Low != pool.High {
+				r.Mood = Chance
+			}
 		}
 		return a
 	}
@@ -286,7 +250,6 @@ func (r nftRule) translate(verb Verb, nat any) {
 	} else {
 		r.act(to(address, port))
 	}
-	r.Varies = r.Varies || r.Mood == Chance
 }
 
 func addressOf(n bdd.Number) netip.Addr {

@@ -77,7 +77,7 @@ func (r nftRule) subjects(v any) (all subjects, ok bool) {
 		}
 		name := nameOf(part)
 		if mood := moods[name]; mood != Steady {
-			r.Mood = mood
+			r.Mood, r.Seeded = mood, r.Seeded || name == "jhash"
 		}
 		header, _, _ := strings.Cut(name, " ")
 		r.requireVersion(header)

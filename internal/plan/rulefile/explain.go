@@ -16,6 +16,7 @@ var (
 	bareLine  = regexp.MustCompile(`\b[Ll]ine:? (\d+)`)
 	// nft repeats the statement that the kernel refused, and underlines the part.
 	refused           = regexp.MustCompile(`Could not process rule: (?:No such file or directory|Operation not supported)\n(.*)\n( *)([~^ ]*\^[~^]*)`)
+	namesUsers        = regexp.MustCompile(`--[ug]id-owner`)
 	listedForIPTables = regexp.MustCompile(`\bxt (match|target) `)
 )
 
@@ -62,6 +63,9 @@ func (f *File) Explain(complaint string) string {
 	}
 	if f.Language == IPTables && strings.Contains(complaint, "doesn't exist") && bytes.Contains(f.Text, []byte("--match-set")) {
 		lines = append(lines, "The rules need an ipset. Make it in an experiment's steps.dut.prepare, as with 'ipset restore'.")
+	}
+	if strings.Contains(complaint, "Invalid argument") && namesUsers.Match(f.Text) {
+		lines = append(lines, "Without root, a lab knows no users or groups. Run Twice as root, or try a copy without the rules that name them.")
 	}
 	return strings.Join(lines, "\n")
 }

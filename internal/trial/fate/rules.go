@@ -70,7 +70,8 @@ func (b *Book) Policy(id trace.ChainID) rulefile.Place {
 type Stretch struct {
 	Chain, Base trace.ChainID
 	From, To    int
-	Matched     bool // the last of them
+	Matched     bool   // the last of them
+	Target      string // the chain that it went to
 }
 
 // Way is what the rules did with a packet.
@@ -157,7 +158,7 @@ func (d *decision) follow(s trace.Step, b *Book, next map[trace.ChainID]int) Str
 		d.place = c.places[s.Handle]
 	}
 	d.Step, d.base = s, cmp.Or(d.base, s.Chain)
-	met := Stretch{Chain: s.Chain, Base: d.base, From: next[s.Chain], To: len(c.handles), Matched: s.Handle != 0}
+	met := Stretch{Chain: s.Chain, Base: d.base, From: next[s.Chain], To: len(c.handles), Matched: s.Handle != 0, Target: s.Target}
 	if met.Matched {
 		met.To = slices.Index(c.handles, s.Handle) + 1
 	}

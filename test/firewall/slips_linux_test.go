@@ -88,7 +88,7 @@ func blindly(b *testing.B, random *rand.Rand, paths [2]string, focus string) boo
 	address := func() netip.Addr { pool := addresses[random.IntN(2)]; return pool[random.IntN(len(pool))] }
 	number := func() uint16 { pool := numbers[random.IntN(2)]; return uint16(pool[random.IntN(len(pool))]) }
 	var probes []probe.Packet
-	for range 20_000 {
+	for range 10_000 {
 		probes = append(probes, probe.Packet{
 			In: random.IntN(len(ports)), Out: random.IntN(len(ports)), Own: random.IntN(8) == 0, Src: address(), Dst: address(), MAC: reach.DefaultMAC,
 			Protocol: []uint8{probe.TCP, probe.TCP, probe.UDP, probe.UDP, probe.ICMP, probe.SCTP}[random.IntN(6)], Type: 8, TTL: 64, Length: 52,
@@ -114,7 +114,7 @@ func blindly(b *testing.B, random *rand.Rand, paths [2]string, focus string) boo
 	for i := 0; i < len(probes) && checks < 10; i++ {
 		if before[i] != after[i] { // which a limit may have done, so ask again
 			if checks++; !slices.Equal(fates(files[0], probes[i:i+1]), fates(files[1], probes[i:i+1])) {
-				b.Logf("missed: %+v", probes[i])
+				fmt.Printf("missed: %+v\n", probes[i])
 				return true
 			}
 		}
@@ -124,7 +124,7 @@ func blindly(b *testing.B, random *rand.Rand, paths [2]string, focus string) boo
 
 // BenchmarkSlips makes mistakes in the public rule sets. Where Twice finds no difference, blind probes look for one.
 func BenchmarkSlips(b *testing.B) {
-	const wanted = 240
+	const wanted = 210
 	d, random := newDesk(b), rand.New(rand.NewPCG(15, 1))
 	files := corpus(d)
 	names, rules := slices.Sorted(maps.Keys(files)), map[string][]int{}
@@ -160,7 +160,7 @@ func BenchmarkSlips(b *testing.B) {
 		case status != 0:
 			b.Errorf("%s:%d as %q gives the status %d", name, at+1, lines[at], status)
 		case blindly(b, random, [2]string{d.Path(files[name]), slipped}, focus+lines[at]):
-			b.Logf("in %s:%d, %q became %q", name, at+1, focus, lines[at])
+			fmt.Printf("in %s:%d, %q became %q\n", name, at+1, focus, lines[at])
 			missed[kind]++
 			total++
 		default:

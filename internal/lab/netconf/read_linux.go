@@ -120,6 +120,7 @@ func readPort(c device.Counters, tool *ethtool.Tool, name string) error {
 	for _, qdisc := range qdiscs {
 		if a := qdisc.Attrs(); a.Parent == netlink.HANDLE_ROOT && a.Statistics != nil && a.Statistics.Queue != nil {
 			c[name+device.QdiscDropped], c[name+device.QdiscBacklog] = uint64(a.Statistics.Queue.Drops), uint64(a.Statistics.Queue.Qlen)
+			c[name+device.QdiscDelayed] = uint64(a.Statistics.Queue.Overlimits)
 		}
 	}
 	if stats, err := tool.Stats(name); err == nil { // many drivers keep none

@@ -26,8 +26,9 @@ const (
 	TxDropped    = ".tx_dropped" // by the driver
 	QdiscDropped = ".qdisc_dropped"
 	QdiscBacklog = ".qdisc_backlog"
-	PauseFrames  = ".pause_frames" // sent and received
-	RxQueue      = ".rx_queue."    // and its number
+	QdiscDelayed = ".qdisc_overlimits" // times that a shaper had no tokens for a frame
+	PauseFrames  = ".pause_frames"     // sent and received
+	RxQueue      = ".rx_queue."        // and its number
 )
 
 // The counters of the device's state table.

@@ -97,6 +97,7 @@ func (c Counters) addQdisc(port, text string) {
 	for qdisc := range strings.SplitSeq(text, "qdisc ") {
 		if f := strings.Fields(qdisc); slices.Contains(f, "root") {
 			c.setNumber(port+QdiscDropped, strings.TrimSuffix(after(f, "(dropped"), ","))
+			c.setNumber(port+QdiscDelayed, after(f, "overlimits"))
 			if i := slices.Index(f, "backlog"); i >= 0 && i+2 < len(f) {
 				c.setNumber(port+QdiscBacklog, strings.TrimSuffix(f[i+2], "p"))
 			}

@@ -245,3 +245,17 @@ func (t *Traffic) addDevice(e *judge.Evidence, counters device.Counters) {
 		}
 	}
 }
+
+// Shaped reports whether a shaper held frames back. Where its timers keep the device's core
+// busy, the frames are lost before it, and neither its drops nor its queue show that.
+func (l *Load) Shaped() bool {
+	var delays uint64
+	for _, counters := range l.ByHost {
+		for name, n := range counters {
+			if strings.HasSuffix(name, device.QdiscDelayed) {
+				delays += n
+			}
+		}
+	}
+	return int64(100*delays) > l.Ledger().Received
+}

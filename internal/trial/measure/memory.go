@@ -48,7 +48,7 @@ func findMemory(ctx context.Context, t *Subject) (*memory, error) {
 		if s.Drop || own[i] != generator.Max && s.Rate >= 1.02*own[i] {
 			continue
 		}
-		limited := l.Backlog
+		limited := l.Backlog || l.Shaped()
 		if withheld := l.Withheld(i); !limited && withheld > 0.01 {
 			refused, err := t.Traffic.Survey(ctx, i, false)
 			if err != nil {

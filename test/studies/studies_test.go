@@ -66,7 +66,11 @@ func TestEveryStudyRunsInItsShortForm(t *testing.T) {
 			if !strings.HasPrefix(string(text), "# ") || !strings.HasSuffix(e.Title, "?") {
 				t.Error("a study starts with a comment, and its title is a question")
 			}
-			s := run(t, name, "--rounds=1", "--duration=20ms")
+			file := name
+			if name == "capacity" { // a search through all of this machine's table would take half a minute
+				file = desk.New(t).Write("capacity.toml", strings.Replace(string(text), "[traffic]", "[traffic]\nflows = 20000", 1))
+			}
+			s := run(t, file, "--rounds=1", "--duration=20ms")
 			skipped := map[string]string{}
 			for _, c := range s.Skipped {
 				skipped[c.Name] = c.Reason

@@ -26,6 +26,7 @@ func (q *Inquiry) Advise(ctx context.Context, folder *results.Folder, measured *
 	original := q.last()
 	subjects := []*subject{original}
 	var hopes []results.Advice
+	rounds := 4 // are enough for large gains
 	for _, c := range q.cures(measured) {
 		name := fmt.Sprintf("%d-%s", len(hopes)+len(q.Rejected)+1, results.Slug(c.Name))
 		name = filepath.Join(AdviceDir, name)
@@ -42,12 +43,15 @@ func (q *Inquiry) Advise(ctx context.Context, folder *results.Folder, measured *
 			q.Rejected = append(q.Rejected, results.Rejected{Title: c.Title, Reason: reason})
 			continue
 		}
+		if max(c.Spares[0], c.Spares[1]) < 0.2 {
+			rounds = usualRounds
+		}
 		subjects, hopes = append(subjects, &subject{name: cured.name, file: cured.file}), append(hopes, advice)
 	}
 	if len(hopes) == 0 {
 		return nil
 	}
-	s, err := measure(q.experiment("Which change makes "+original.name+" faster?", false, subjects))
+	s, err := measure(q.experiment("Which change makes "+original.name+" faster?", rounds, false, subjects))
 	if err != nil {
 		return err
 	}
@@ -70,24 +74,22 @@ func (q *Inquiry) Advise(ctx context.Context, folder *results.Folder, measured *
 
 // cures returns those that would spare a packet enough of its time to be measured.
 func (q *Inquiry) cures(measured *summary.Summary) []cure.Cure {
-	const least = 0.02
+	const least = 0.04
 	s := q.last()
 	model := s.models[q.main.Version().IP]
 	patient := cure.Patient{File: s.file, Place: s.place, Crosses: model.Crosses, Follows: model.Follows}
-	var perPacket [2]float64
 	for state, name := range []string{"new", "established"} {
 		c := measured.InState(s.name, name)
 		if c == nil || c.NsPerPacket == nil {
 			continue
 		}
-		perPacket[state] = *c.NsPerPacket
 		for _, m := range s.met[state] {
-			ns := results.Use{NsPerPacket: m.ns}.Ns() * m.times
-			patient.Ways[state] = append(patient.Ways[state], cure.Met{Rule: m.rule, Base: m.base, Matched: m.matches > 0, Ns: ns})
+			share := results.Use{NsPerPacket: m.ns}.Ns() * m.times / *c.NsPerPacket
+			patient.Ways[state] = append(patient.Ways[state], cure.Met{Rule: m.rule, Base: m.base, Matched: m.matches > 0, Share: share})
 		}
 	}
 	return slices.DeleteFunc(cure.For(patient), func(c cure.Cure) bool {
-		return c.Spares[0] <= least*perPacket[0] && c.Spares[1] <= least*perPacket[1]
+		return max(c.Spares[0], c.Spares[1]) < least
 	})
 }
 

@@ -14,6 +14,8 @@ import (
 // The load's source ports are those that Linux gives its clients.
 const firstClientPort, lastClientPort = 32768, 60999
 
+const usualRounds = 6
+
 // literal writes strings and lists of them, for which JSON's form is TOML's too.
 func literal(v any) []byte {
 	text, _ := json.Marshal(v)
@@ -29,10 +31,10 @@ func (q *Inquiry) Experiment() []byte {
 	if len(q.subjects) == 2 {
 		title = "What changes from " + q.subjects[0].name + " to " + q.last().name + "?"
 	}
-	return q.experiment(title, true, q.subjects)
+	return q.experiment(title, usualRounds, true, q.subjects)
 }
 
-func (q *Inquiry) experiment(title string, bare bool, subjects []*subject) []byte {
+func (q *Inquiry) experiment(title string, rounds int, bare bool, subjects []*subject) []byte {
 	text := fmt.Appendf(nil, "title = %s\n", literal(title))
 	if p := q.main; p != nil {
 		src, dst := wider(q.wish.Src, p.Src), wider(q.wish.Dst, p.Dst)
@@ -41,7 +43,7 @@ func (q *Inquiry) experiment(title string, bare bool, subjects []*subject) []byt
 		}
 		text = fmt.Appendf(text, `
 [measure]
-rounds = 6
+rounds = %d
 duration = "250ms"
 
 [traffic]
@@ -55,7 +57,7 @@ state = %s
 [dut]
 in = %s
 out = %s
-`, src, dst, probe.ProtocolName(p.Protocol), firstClientPort, lastClientPort, p.DstPort,
+`, rounds, src, dst, probe.ProtocolName(p.Protocol), firstClientPort, lastClientPort, p.DstPort,
 			strings.ReplaceAll(string(literal(q.states)), ",", ", "), literal(q.ports[p.In].Name), literal(q.ports[p.Out].Name))
 	}
 	if bare {

@@ -143,14 +143,15 @@ func (q *Inquiry) price(ctx context.Context, s *subject, measured *summary.Summa
 				return err
 			}
 		}
-		underLoad, _ := measured.Added(s.name, stage.State(*q.main))
-		if c := measured.InState(s.name, stage.State(*q.main)); c == nil || c.Versus == nil || c.Versus.Verdict != summary.Slower {
-			underLoad = 0
-		}
+		idle := map[*listing.Chain]float64{}
 		for _, b := range benches {
-			if err := b.price(ctx, t, s.met[state], state, underLoad); err != nil {
+			if idle[b.base], err = b.price(ctx, t, s.met[state], state); err != nil {
 				return err
 			}
+		}
+		name := stage.State(*q.main)
+		if underLoad, known := measured.Added(s.name, name); known && measured.InState(s.name, name).Versus.Verdict == summary.Slower {
+			scale(s.met[state], idle, underLoad)
 		}
 	}
 	s.priced = true
@@ -164,13 +165,29 @@ func longer(with star.Timer, id uint16, without star.Timer, other uint16) (float
 	return float64(more - less), cmp.Or(err, moreErr)
 }
 
-// price fills in the times of the meetings in the bench's base chain. underLoad is
-// what the firewall added to a packet there, or 0 if that is not known.
-func (b *bench) price(ctx context.Context, t timers, meetings []meeting, state int, underLoad float64) error {
-	const fewest, most, enough = 9, 300, 700 * time.Millisecond
+// scale turns times on an idle machine into those under load. idle has what the whole firewall
+// took while each base chain was timed. The tracker suffers more from a load than rules do,
+// so the smaller their share, the less of the slowing is taken to be theirs.
+func scale(meetings []meeting, idle map[*listing.Chain]float64, underLoad float64) {
+	share := 0.0
+	for _, m := range meetings {
+		if m.ns != nil && idle[m.base] > 0 {
+			share += *m.ns * m.times / idle[m.base]
+		}
+	}
+	for _, m := range meetings {
+		if m.ns != nil && idle[m.base] > 0 {
+			*m.ns *= min(underLoad/idle[m.base]/max(1, share), 1+3*share*share)
+		}
+	}
+}
+
+// price fills in the times of the meetings in the bench's base chain, and returns that of the whole firewall.
+func (b *bench) price(ctx context.Context, t timers, meetings []meeting, state int) (float64, error) {
+	const fewest, most, enough = 9, 300, 400 * time.Millisecond
 	whole := b.gauges[b.whole[state]]
 	if len(whole.rules) == 0 {
-		return nil
+		return 0, nil
 	}
 	rules := whole.rules[:len(whole.rules)/b.laps[state]]
 	var turns []gauge
@@ -190,13 +207,9 @@ func (b *bench) price(ctx context.Context, t timers, meetings []meeting, state i
 				firewall = append(firewall, ns)
 			}
 			if err = cmp.Or(err, context.Cause(ctx)); err != nil {
-				return err
+				return 0, err
 			}
 		}
-	}
-	scale := 1.0
-	if idle := stats.Median(firewall); idle > 0 && underLoad > 0 {
-		scale = min(underLoad/idle, 4) // beyond which the load met something else, like a limit
 	}
 	alone, left := map[*listing.Rule]float64{}, stats.Median(extra[whole.id])/float64(b.laps[state])
 	for _, r := range rules {
@@ -206,8 +219,8 @@ func (b *bench) price(ctx context.Context, t timers, meetings []meeting, state i
 	}
 	for i, m := range meetings {
 		if ns, timed := alone[m.rule]; timed && m.base == b.base {
-			meetings[i].ns = new(scale * max(0, ns+left/float64(len(alone))))
+			meetings[i].ns = new(max(0, ns+left/float64(len(alone))))
 		}
 	}
-	return nil
+	return stats.Median(firewall), nil
 }

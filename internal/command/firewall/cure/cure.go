@@ -38,14 +38,14 @@ type Met struct {
 	Rule    *listing.Rule
 	Base    *listing.Chain
 	Matched bool
-	Ns      float64
+	Share   float64 // of a packet's time
 }
 
 // Cure is a changed file.
 type Cure struct {
 	Name, Title string
 	Caveats     []string
-	Spares      [2]float64 // the time of the rules that each way would no longer meet
+	Spares      [2]float64 // the Share of the rules that each way would no longer meet
 	Text        []byte     // with the includes in it
 	Diff        string
 
@@ -150,12 +150,12 @@ func (c *Cure) insert(at spot, lines ...string) {
 
 func (c *Cure) remove(at spot) { c.edits[at] = edit{c.edits[at].before, true} }
 
-// spare notes that the ways no longer meet a share of some rules.
-func (p Patient) spare(c *Cure, share float64, spared func(Met) bool) {
+// spare notes that the ways no longer meet a part of some rules.
+func (p Patient) spare(c *Cure, part float64, spared func(Met) bool) {
 	for state, way := range p.Ways {
 		for _, m := range way {
 			if spared(m) {
-				c.Spares[state] += share * m.Ns
+				c.Spares[state] += part * m.Share
 			}
 		}
 	}

@@ -14,7 +14,7 @@ func (p Patient) establishedFirst(c *Cure) {
 	var base *listing.Chain
 	costs := map[*listing.Chain]float64{}
 	for _, m := range p.Ways[established] {
-		if costs[m.Base] += m.Ns; m.Base.Hook == "forward" && (base == nil || costs[m.Base] > costs[base]) {
+		if costs[m.Base] += m.Share; m.Base.Hook == "forward" && (base == nil || costs[m.Base] > costs[base]) {
 			base = m.Base
 		}
 	}
@@ -52,7 +52,7 @@ func (p Patient) establishedFirst(c *Cure) {
 	c.Name, c.Title = "established first", "Accept established connections first"
 	c.insert(top, text)
 	for _, m := range way[first : len(way)-1] {
-		c.Spares[established] += m.Ns
+		c.Spares[established] += m.Share
 	}
 }
 

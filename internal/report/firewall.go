@@ -81,7 +81,7 @@ func firewallAnswer(s *summary.Summary) string {
 		sentences = append(sentences, fmt.Sprintf("%s passes %d of the %s that probes found. Nothing was measured", name(last), len(passing), wording.Count(len(s.Paths), "path")))
 	}
 	if n := len(s.Advice); n > 0 {
-		sentences = append(sentences, wording.Count(n, "change")+" made it faster")
+		sentences = append(sentences, "Twice found "+wording.Count(n, "change")+" that would make it faster")
 	}
 	return strings.Join(sentences, ". ")
 }

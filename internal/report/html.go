@@ -54,7 +54,7 @@ func (b *pageBuilder) add(title string, parts ...template.HTML) {
 func writeHTML(w io.Writer, s *summary.Summary) error {
 	var b pageBuilder
 	b.add("", b.render("answer", struct{ Answer, Byline string }{Answer(s), byline(s)}))
-	before, after := teller{s, 60, 400, false}.around()
+	before, after := teller{s, 24, 400, false}.around()
 	b.chapters(s, before)
 	b.add("", mainCharts(s)...)
 	b.add("", curveCharts(s)...)

@@ -40,8 +40,13 @@ func (q *Inquiry) findPaths(ctx context.Context) error {
 	for _, ip := range q.versions {
 		shown.Add(slices.DeleteFunc(q.last().models[ip].Witnesses(), func(p probe.Packet) bool { return !p.Plain() })...)
 	}
+	slices.SortStableFunc(shown.Probes, func(a, b probe.Packet) int { return count(b.Own) - count(a.Own) })
+	asked := slices.Clone(shown.Probes)
+	for _, p := range candidates {
+		asked = append(asked, anyService(p))
+	}
 	for _, s := range q.subjects {
-		if err := q.ask(ctx, s, shown.Probes); err != nil {
+		if err := q.ask(ctx, s, asked); err != nil {
 			return err
 		}
 	}
@@ -60,9 +65,15 @@ func (q *Inquiry) unnamed(p probe.Packet) int {
 	return count(q.ports[p.In].Unnamed) + count(q.ports[p.Out].Unnamed)
 }
 
+// anyService returns a probe like p that passes only where nearly all does.
+func anyService(p probe.Packet) probe.Packet {
+	p.Protocol, p.DstPort = probe.UDP, 5000
+	return p.Tidy()
+}
+
 // merits rank a probe as the main path, the weightiest first: what a load needs, and then what users do most.
 func (q *Inquiry) merits(p probe.Packet) []int {
-	var passes, answered, steady, tracked, masked, rules int
+	var passes, answered, steady, tracked, masked, open, rules int
 	for _, s := range q.subjects {
 		c := s.answers[p]
 		passes += count(c[0].passed)
@@ -70,13 +81,14 @@ func (q *Inquiry) merits(p probe.Packet) []int {
 		steady += count(c.limiter() == nil)
 		tracked += count(!c[0].untracked)
 		masked += count(c[0].translation == results.SourceTranslated)
+		open += count(s.answers[anyService(p)][0].passed)
 		rules += int(c[0].rules)
 	}
 	in, out, space := q.ports[p.In], q.ports[p.Out], q.spaces[p.Version().IP]
 	web := p.Protocol == probe.TCP && p.DstPort == 443
 	return []int{
 		passes, count(in.Group == 0 && out.Group == 0), answered, steady, tracked, count(!p.Own), count(web), masked,
-		count(!space.Outside(p.In)) + count(space.Outside(p.Out)), -q.unnamed(p), count(p.Src.Is4()), rules,
+		count(!space.Outside(p.In)) + count(space.Outside(p.Out)), -q.unnamed(p), count(p.Src.Is4()), open, rules,
 	}
 }
 
@@ -168,6 +180,9 @@ func (q *Inquiry) tabulate(probes []probe.Packet) []results.Path {
 	for i, p := range probes {
 		a := q.last().answers[p][0]
 		r := row{lines{a.decidedBy, a.translatedBy, a.passed}, p.In, p.Out, p.Version().IP}
+		if p.Own { // whose way out the table doesn't show
+			r.out = -1
+		}
 		// A port forward is dropped by most ports but its own, which nobody needs to be told.
 		odd := p.Src == p.Dst || p.Src == a.dst || p.Own && !a.passed || a.local && a.decidedBy == nil
 		if seenRow[r] || a.upset || odd && i > 0 {

@@ -137,6 +137,9 @@ func (m *Model) Witnesses() []probe.Packet {
 		if t.rule.Does(listing.DNAT, listing.SNAT, listing.SetMark, listing.NoTrack) {
 			m.add(&l, func() bdd.Set { return m.And(m.hitting(t, probe.Opening), passed) })
 		}
+		if t.rule.Does(listing.DNAT) { // which is mostly meant for the device's own address
+			m.add(&l, func() bdd.Set { return m.every(m.hitting(t, probe.Opening), passed, m.among(listing.Own, 1)) })
+		}
 	}
 	return l.Probes
 }

@@ -44,6 +44,9 @@ func (t teller) around() (before, after []chapter) {
 	if t.MainPath != nil {
 		before = append(before, t.mainPath())
 	}
+	if len(t.Rewrite) > 0 {
+		after = append(after, t.rewrite())
+	}
 	if slices.ContainsFunc(t.Rules, func(r results.RuleCost) bool { return r.NsPerPacket != nil }) {
 		after = append(after, t.costs(), t.chains())
 	}
@@ -64,7 +67,11 @@ func firewallAnswer(s *summary.Summary) string {
 	for _, speed := range s.Rewrite {
 		c := *s.InState(last, speed.State)
 		c.Versus = speed.Comparison
-		speeds = append(speeds, outcome(s, &c, "")+" for "+speed.State+" connections")
+		how := outcome(s, &c, "")
+		if speed.Verdict == summary.Unclear {
+			how = "not clearly faster or slower"
+		}
+		speeds = append(speeds, how+" for "+speed.State+" connections")
 	}
 	if speeds != nil {
 		return strings.Join(append(sentences, fmt.Sprintf("Against %s, %s is %s", name(s.Files[0].Name), name(last), strings.Join(speeds, ", and "))), ". ")
@@ -240,6 +247,18 @@ func (t teller) differences() chapter {
 	if len(shown) == 0 {
 		c.Text = []string{"No probe showed a difference in its verdict, the port that it left by, or its translation. " +
 			"Other changes to a packet, and how it is refused, are not compared."}
+	}
+	return c
+}
+
+func (t teller) rewrite() chapter {
+	c := chapter{Title: name(t.Files[1].Name) + " against " + name(t.Files[0].Name)}
+	c.Table.Columns = append([]column{left("connections")}, versusColumns...)
+	for _, speed := range t.Rewrite {
+		c.Table.Rows = append(c.Table.Rows, append([]cell{plain(speed.State)}, versusCells(speed.Comparison)...))
+		if speed.Settle != "" {
+			c.Text = append(c.Text, wording.Printable("For "+speed.State+" connections "+speed.Settle+"."))
+		}
 	}
 	return c
 }

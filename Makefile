@@ -8,7 +8,7 @@ LDFLAGS := -s -w -X twice/internal/base/version.Version=$(VERSION)
 PLATFORMS := linux-amd64 linux-arm64 freebsd-amd64 freebsd-arm64 openbsd-amd64 darwin-amd64 darwin-arm64
 PREFIX ?= /usr/local
 
-.PHONY: build demo test test-guest test-sharing lint fuzz bench dist install clean
+.PHONY: build demo test test-long lint fuzz bench dist install clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/twice ./cmd/twice
@@ -18,21 +18,22 @@ demo: build
 	-@.ci/packages demo
 	bin/twice demo
 
-# A guest boots on one core, and the ssh labs mostly wait, so those share the machine with the
-# unit tests. The rest of test/ goes one package at a time: local labs disturb what runs beside them.
-SHARING := twice/test/generators twice/test/remote twice/test/conductor
+# These would take CI beyond its twenty minutes, so only test-long runs them.
+LONG := ADiskIsRebooted|EveryTunnelOfTheStudy|TheVLANStudy|TheTreeReaches|^TestImages$$|^TestOverSSH$$|LatencyBetweenTwoHosts|LatencyAtTheThroughput|ShortSoak
+
+# A guest boots on one core, and the ssh labs mostly wait, so those share the machine.
+# The rest of test/ goes one package at a time: local labs disturb what runs beside them.
+SHARING := twice/test/guest twice/test/generators twice/test/remote twice/test/conductor
 test:
 	@.ci/packages test
-	@$(MAKE) --no-print-directory -k -j2 test-guest test-sharing
-	go test -p 1 -skip Simulated $(filter-out $(SHARING) twice/test/guest,$(shell go list ./test/...))
+	go test ./cmd/... ./internal/...
+	go test -p 2 -skip '$(LONG)' $(SHARING)
+	go test -p 1 -skip '$(LONG)' $(filter-out $(SHARING),$(shell go list ./test/...))
+	@echo "The longest tests were left out; 'make test-long' runs them."
 
-test-guest:
-	go test ./test/guest
-
-# The guests take longest, so the others give way.
-test-sharing:
-	nice -n 5 go test -p 3 $(SHARING) ./cmd/... ./internal/...
-	nice -n 5 go test -run Simulated ./test/answers
+test-long:
+	@.ci/packages test
+	go test -p 1 -run '$(LONG)' ./test/...
 
 # Every file is for Linux, for all other systems, or for both, so two systems cover the code.
 SYSTEMS ?= linux freebsd

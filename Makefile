@@ -19,7 +19,11 @@ demo: build
 	bin/twice demo
 
 # These would take CI beyond its twenty minutes, so only test-long runs them.
-LONG := ADiskIsRebooted|EveryTunnelOfTheStudy|TheVLANStudy|TheTreeReaches|^TestImages$$|^TestOverSSH$$|LatencyBetweenTwoHosts|LatencyAtTheThroughput|ShortSoak
+LONG_TESTS := ADiskIsRebooted HostWideSettingsAreRestored EveryTunnelOfTheStudy TheVLANStudy TwoQueuesInAJail
+LONG_TESTS += StepThatPrintsAGigabyte AGigabyteOfOutput SixtyFourPlayers LossBesideATRexThatStalls DPDKPktgenToOwnSink
+LONG_TESTS += TheTreeReaches Images$$ OverSSH$$ LatencyBetweenTwoHosts LatencyAtTheThroughput StateTableFull
+LONG_TESTS += ADeviceThatAlwaysLoses ConnectionsOutlastAPause ShortSoak KilledAtRandomMoments AnInterruptedTune
+LONG := ^Test($(shell echo '$(LONG_TESTS)' | tr ' ' '|'))
 
 # A guest boots on one core, and the ssh labs mostly wait, so those share the machine.
 # The rest of test/ goes one package at a time: local labs disturb what runs beside them.

@@ -2,6 +2,7 @@ package connections
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -77,7 +78,7 @@ func TestEveryNewFrameOpensAConnection(t *testing.T) {
 	d := newDesk(t)
 	// NAT's chains see only the first packet of a connection.
 	d.Write("r.nft", firewall(`ct state established counter accept comment "known"`, `counter accept comment "other"`)+nat("postrouting", `counter masquerade comment "first"`))
-	s := run(d, collect+`dut.ruleset = "r.nft"
+	const experiment = collect + `dut.ruleset = "r.nft"
 traffic = { state = "new", protocol = "tcp" }
 [[case]]
 name = "usual"
@@ -89,15 +90,20 @@ name = "few tuples"
 traffic = { src = "198.18.0.9", src_port = "1-3000", dst_port = 80 }
 [[case]]
 name = "beside established ones"
-traffic.streams.old = { state = "established", flows = 300, weight = 3 }`, "--duration=200ms").Completes()
-	desk.BalancedExactly(t, s)
-	for i, c := range s.Cases {
+traffic.streams.old = { state = "established", flows = 300, weight = 3 }`
+	var s *summary.Summary
+	desk.Insist(t, func() []*summary.Case {
+		s = run(d, experiment, "--duration=200ms").Completes()
+		desk.BalancedExactly(t, s)
+		return s.Cases
+	}, func(c *summary.Case) string {
+		i := slices.Index(s.Cases, c)
 		first, other, entries := counted(d, i, "first"), counted(d, i, "other"), strings.Count(left(d, i, "table"), "\n")
 		// Only the established stream's handshake may send a SYN again.
-		if again := other - first; again < 0 || again > map[int]int{3: 1000}[i] || first < 3000 || entries > 20_300 || c.Doubts.Has(results.GeneratorLimited) && i == 1 && !c.Doubts.Has(results.BusyCPU) {
-			t.Errorf("%s: %d of %d frames opened a connection; %d entries; %v", c.Name, first, other, entries, c.Doubts)
-		}
-	}
+		again, behind := other-first, i == 1 && c.Doubts.Has(results.GeneratorLimited) && !c.Doubts.Has(results.BusyCPU)
+		return desk.Unless(again >= 0 && again <= map[int]int{3: 1000}[i] && first >= 3000 && entries <= 20_300 && !behind,
+			"%d of %d frames opened a connection; %d entries", first, other, entries)
+	})
 	mixed := s.Cases[3]
 	if ratio := mixed.Streams[1].Rate / mixed.Streams[0].Rate; ratio < 2.7 || ratio > 3.3 || counted(d, 3, "known") < int(mixed.Streams[1].Ledger.Received) || mixed.Doubts.Has(results.ConnectionsLost) {
 		t.Errorf("%+v, %v", mixed.Streams, mixed.Doubts)

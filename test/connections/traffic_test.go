@@ -14,6 +14,7 @@ import (
 
 	"github.com/gopacket/gopacket/layers"
 
+	"twice/internal/summary"
 	"twice/internal/testenv/desk"
 	"twice/internal/testenv/pcaps"
 )
@@ -81,21 +82,29 @@ func TestACapturesMixArrivesAndItsSecretsDoNot(t *testing.T) {
 	}
 	d.Write("office.pcapng", string(pcaps.File(t, true, layers.LinkTypeEthernet, 128, frames...)))
 	d.Write("r.nft", firewall(known, outward)+strings.Replace(firewall(`iifname "out0" accept`, strings.Join(rules, "\n"), "accept"), "inet f", "inet count", 1))
-	s := run(d, collect+`dut.ruleset = "r.nft"
+	const experiment = collect + `dut.ruleset = "r.nft"
 dut.files = "."
 traffic = { pcap = "office.pcapng", dscp = "af41" }
 [[case]]
 name = "max"
 [[case]]
 name = "paced and established"
-traffic = { rate = "500Mbps", state = "established" }`, "--duration=400ms").Completes()
-	desk.BalancedExactly(t, s)
-	for i, c := range s.Cases {
+traffic = { rate = "500Mbps", state = "established" }`
+	var s *summary.Summary
+	desk.Insist(t, func() []*summary.Case {
+		s = run(d, experiment, "--duration=400ms").Completes()
+		desk.BalancedExactly(t, s)
+		return s.Cases
+	}, func(c *summary.Case) string {
+		i := slices.Index(s.Cases, c)
 		for n, part := range mix {
 			if percent := 100 * float64(counted(d, i, fmt.Sprint(n))) / float64(counted(d, i, "all")); math.Abs(percent-float64(part.percent)) > 1 {
-				t.Errorf("%s: %.1f%% are %+v", c.Name, percent, part)
+				return fmt.Sprintf("%.1f%% are %+v", percent, part)
 			}
 		}
+		return ""
+	})
+	for i, c := range s.Cases {
 		if flows := len(destinations(d, i)); flows != 40 || counted(d, i, "secret") > 0 || c.Delivery.Damaged > 0 || !strings.Contains(c.Facts["capture"], "80.0% TCP") {
 			t.Errorf("%s: %d flows, %+v, %v", c.Name, flows, c.Delivery, c.Facts)
 		}

@@ -228,7 +228,11 @@ func (t teller) fate(o results.Outcome) string {
 	case translated(o) == "":
 		return "accepted by " + t.cite(o.DecidedBy)
 	}
-	return fmt.Sprintf("accepted by %s, and %s by %s", t.cite(o.DecidedBy), strings.Replace("translated "+translated(o), "translated masq", "masq", 1), t.cite(o.TranslatedBy))
+	how := translated(o)
+	if how != results.Masqueraded {
+		how = "translated " + how
+	}
+	return fmt.Sprintf("accepted by %s, and %s by %s", t.cite(o.DecidedBy), how, t.cite(o.TranslatedBy))
 }
 
 var stateWords = map[string]string{

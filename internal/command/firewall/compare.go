@@ -88,8 +88,7 @@ func (q *Inquiry) compare(ctx context.Context, before, after *subject) (_ []resu
 		foreseen.Add(before.models[ip].Unlike(after.models[ip])...)
 	}
 	// Those that the user would recognize come first, so that they stand for their cause.
-	all.Add(q.usual(q.wish)...)
-	all.Add(q.usual(reach.Wish{})...)
+	all.Add(q.likely...)
 	all.Add(foreseen.Probes...)
 	for _, s := range []*subject{before, after} {
 		covering, err := q.cover(ctx, s)

@@ -32,6 +32,7 @@ type Inquiry struct {
 	ports    []probe.Port
 	spaces   map[int]*reach.Space
 
+	likely []probe.Packet // between each pair of ports, those that meet the wish first
 	main   *probe.Packet
 	states []string // in which the main path can be measured
 }
@@ -139,8 +140,9 @@ func (q *Inquiry) widenVersions() {
 			q.note("Only IPv%d was probed, as a file of iptables holds one version. The other file has rules for both.", q.versions[0])
 		}
 	case len(filtered) > 0:
-		for _, ip := range []int{4, 6} {
-			if wished := !q.wish.Fits(10 - ip); !wished && !slices.Contains(filtered, ip) {
+		for _, versions := range [][2]int{{4, 6}, {6, 4}} {
+			ip, other := versions[0], versions[1]
+			if wished := !q.wish.Fits(other); !wished && !slices.Contains(filtered, ip) {
 				q.note("No chain sees IPv%d, so a device that routes it forwards all of it. It was not probed.", ip)
 			} else if wished {
 				filtered = lists.AppendNew(filtered, ip)

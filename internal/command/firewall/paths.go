@@ -35,7 +35,10 @@ func (q *Inquiry) findPaths(ctx context.Context) error {
 	}
 	var shown reach.List
 	shown.Add(candidates...)
-	shown.Add(q.usual(reach.Wish{})...)
+	if q.wish != (reach.Wish{}) {
+		shown.Add(q.usual(reach.Wish{})...)
+	}
+	q.likely = slices.Clone(shown.Probes)
 	slices.SortStableFunc(shown.Probes, func(a, b probe.Packet) int { return q.unnamed(a) - q.unnamed(b) })
 	for _, ip := range q.versions {
 		shown.Add(slices.DeleteFunc(q.last().models[ip].Witnesses(), func(p probe.Packet) bool { return !p.Plain() })...)
@@ -92,14 +95,27 @@ func (q *Inquiry) merits(p probe.Packet) []int {
 	}
 }
 
-// chooseMain takes the best probe as the main path, or says why there is none.
-func (q *Inquiry) chooseMain(ctx context.Context, best probe.Packet, others []probe.Packet) error {
-	q.Guessed = []string{}
-	for flag, given := range []bool{q.wish.In != "", q.wish.Out != "", q.wish.Src.IsValid(), q.wish.Dst.IsValid(), q.wish.Protocol != 0, q.wish.Port != 0} {
-		if !given {
-			q.Guessed = append(q.Guessed, []string{"--in", "--out", "--src", "--dst", "--protocol", "--port"}[flag])
+// guessed returns the flags that a wish leaves open.
+func guessed(w reach.Wish) []string {
+	flags := []string{}
+	for _, flag := range []struct {
+		name  string
+		given bool
+	}{
+		{"--in", w.In != ""}, {"--out", w.Out != ""},
+		{"--src", w.Src.IsValid()}, {"--dst", w.Dst.IsValid()},
+		{"--protocol", w.Protocol != 0}, {"--port", w.Port != 0},
+	} {
+		if !flag.given {
+			flags = append(flags, flag.name)
 		}
 	}
+	return flags
+}
+
+// chooseMain takes the best probe as the main path, or says why there is none.
+func (q *Inquiry) chooseMain(ctx context.Context, best probe.Packet, others []probe.Packet) error {
+	q.Guessed = guessed(q.wish)
 	wished := q.wish != reach.Wish{}
 	var refusals []string
 	var somePass bool

@@ -38,7 +38,7 @@ func (q *Inquiry) countUses(ctx context.Context) error {
 		probes = append(probes, p)
 	}
 	for _, s := range q.subjects {
-		index := map[meeting]int{}
+		index := map[visit]int{}
 		err := q.send(ctx, s, probes, func(_ probe.Packet, seen []star.Seen) {
 			for state, stage := range timed {
 				if int(stage) < len(seen) {
@@ -64,15 +64,21 @@ func spread(prefix netip.Prefix, a netip.Addr, i, n int) netip.Addr {
 	return a
 }
 
-// meet adds a packet's way to a state's meetings. index finds those, with the state in place of their times.
-func (s *subject) meet(state int, seen star.Seen, weight float64, index map[meeting]int) {
+// visit tells one meeting from the others.
+type visit struct {
+	state int
+	rule  *listing.Rule
+	base  *listing.Chain
+}
+
+// meet adds a packet's way to a state's meetings, which index finds.
+func (s *subject) meet(state int, seen star.Seen, weight float64, index map[visit]int) {
 	for _, met := range s.stretches(s.book.Follow(seen.Steps)) {
 		for i, r := range met.rules {
-			m := meeting{rule: r, base: met.base}
-			key := m
-			key.times = float64(state)
+			key := visit{state, r, met.base}
 			if _, known := index[key]; !known {
-				index[key], s.met[state] = len(s.met[state]), append(s.met[state], m)
+				index[key] = len(s.met[state])
+				s.met[state] = append(s.met[state], meeting{rule: r, base: met.base})
 			}
 			known := &s.met[state][index[key]]
 			if known.times += weight; met.matched && i == len(met.rules)-1 {

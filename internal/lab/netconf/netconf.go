@@ -55,7 +55,7 @@ func Guard(ctx context.Context, h host.Host, byFlag bool, ports ...string) error
 	if !known {
 		return host.Named(h.Info().Name, fault.Unsupportedf("Twice can't read the routes of %s", h.Info().System))
 	}
-	text, err := run(ctx, h, script, nil, readTimeout)
+	text, err := Output(ctx, h, script)
 	for _, port := range ports {
 		err = cmp.Or(err, host.Named(h.Info().Name, guard.Parse(string(text)).Port(port, byFlag)))
 	}
@@ -105,7 +105,7 @@ func Ports(ctx context.Context, h host.Host) (map[string]device.Port, error) {
 		ports, err := PortsMethod.Call(ctx, conn, struct{}{})
 		return ports, host.Named(h.Info().Name, err)
 	}
-	output, err := run(ctx, h, device.PortsScript(h.Info().System), nil, readTimeout)
+	output, err := Output(ctx, h, device.PortsScript(h.Info().System))
 	if err != nil {
 		return nil, err
 	}
@@ -122,7 +122,7 @@ func Count(ctx context.Context, h host.Host, ports []string, d *experiment.Devic
 		counters, err := CountMethod.Call(ctx, conn, CountRequest{ports, d != nil})
 		return counters, host.Named(h.Info().Name, err)
 	}
-	output, err := run(ctx, h, device.CountScript(h.Info().System, ports, d), nil, readTimeout)
+	output, err := Output(ctx, h, device.CountScript(h.Info().System, ports, d))
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +132,7 @@ func Count(ctx context.Context, h host.Host, ports []string, d *experiment.Devic
 
 // Facts describes the host, with the keys of device.ParseFacts.
 func Facts(ctx context.Context, h host.Host) (map[string]string, error) {
-	output, err := run(ctx, h, device.FactsScript(h.Info().System), nil, readTimeout)
+	output, err := Output(ctx, h, device.FactsScript(h.Info().System))
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +149,7 @@ func Missing(ctx context.Context, h host.Host, tools []device.Tool) error {
 	for _, tool := range tools {
 		fmt.Fprintf(&script, "command -v %s >/dev/null || printf '%%s\\n' %s\n", shell.Quote(tool.Name), shell.Quote(tool.Lacking()))
 	}
-	output, err := run(ctx, h, script.String(), nil, readTimeout)
+	output, err := Output(ctx, h, script.String())
 	if lacks := strings.TrimSpace(string(output)); err == nil && lacks != "" {
 		return host.Named(h.Info().Name, fault.Unsupportedf("%s", strings.ReplaceAll(lacks, "\n", "; ")))
 	}

@@ -45,10 +45,13 @@ func Ports(named []rulefile.Interface, listings ...*listing.Ruleset) (ports []pr
 			ports = append(ports, p)
 		}
 	}
+	inFull := func(name string) bool {
+		return slices.ContainsFunc(named, func(i rulefile.Interface) bool { return !i.Wildcard && i.Name == name })
+	}
 	for _, i := range named {
 		name := i.Name
 		// A pattern gets a port that no rule names in full.
-		for n := 0; i.Wildcard && (n == 0 || slices.ContainsFunc(named, func(o rulefile.Interface) bool { return !o.Wildcard && o.Name == name })); n++ {
+		for n := 0; i.Wildcard && (n == 0 || inFull(name)); n++ {
 			name = fmt.Sprint(i.Name, n)
 		}
 		if i.Name != "" {

@@ -99,9 +99,11 @@ traffic.streams.old = { state = "established", flows = 300, weight = 3 }`
 	}, func(c *summary.Case) string {
 		i := slices.Index(s.Cases, c)
 		first, other, entries := counted(d, i, "first"), counted(d, i, "other"), strings.Count(left(d, i, "table"), "\n")
-		// Only the established stream's handshake may send a SYN again.
+		// A frame that is held up until its table has been emptied leaves an entry, which few tuples soon meet again.
+		// The established stream's handshake may send a SYN again too.
+		allowed := map[int]int{2: other / 1000, 3: 1000}[i]
 		again, behind := other-first, i == 1 && c.Doubts.Has(results.GeneratorLimited) && !c.Doubts.Has(results.BusyCPU)
-		return desk.Unless(again >= 0 && again <= map[int]int{3: 1000}[i] && first >= 3000 && entries <= 20_300 && !behind,
+		return desk.Unless(again >= 0 && again <= allowed && first >= 3000 && entries <= 20_300 && !behind,
 			"%d of %d frames opened a connection; %d entries", first, other, entries)
 	})
 	mixed := s.Cases[3]

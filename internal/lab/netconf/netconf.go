@@ -51,8 +51,8 @@ func linuxAgent(h host.Host) *rpc.Conn {
 // Guard refuses ports that carry a host's default route. byFlag says whether
 // --default-route would allow them.
 func Guard(ctx context.Context, h host.Host, byFlag bool, ports ...string) error {
-	script, known := guard.Scripts[h.Info().System]
-	if !known {
+	script := device.RoutesScript(h.Info().System)
+	if script == "" {
 		return host.Named(h.Info().Name, fault.Unsupportedf("Twice can't read the routes of %s", h.Info().System))
 	}
 	text, err := Output(ctx, h, script)

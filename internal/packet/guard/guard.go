@@ -49,13 +49,6 @@ func (r Routes) Port(port string, byFlag bool) error {
 	return nil
 }
 
-// Scripts print, by system, what Parse reads.
-var Scripts = map[string]string{
-	"linux":   "ip -o route show table all && { ip -o -6 route show table all; ip -o link show; }",
-	"freebsd": "netstat -rnW && ifconfig -a",
-	"openbsd": "netstat -rn && ifconfig -a",
-}
-
 // Parse reads a listing of routes and links.
 func Parse(text string) Routes {
 	r, current := Routes{Above: map[string][]string{}}, ""

@@ -47,45 +47,18 @@ func Boot(system string, settings map[string]string) ([]Change, error) {
 	if len(settings) == 0 {
 		return nil, nil
 	}
+	return systemNamed(system).boot(settings)
+}
+
+func (linux) boot(settings map[string]string) ([]Change, error) {
 	c := Change{Kind: Command, Lasting: true, Outside: true}
-	switch system {
-	case Linux:
-		words, err := Cmdline(settings)
-		if err != nil || words == "" {
-			return nil, err
-		}
-		head := "words=" + shell.Quote(words) + " file=/etc/default/grub.d/zz-twice.cfg\n"
-		c.Name = "add " + words + " to the kernel's command line"
-		c.Save, c.Script = head+saveCmdline, head+setCmdline
-	case FreeBSD:
-		lines := "# For one trial of Twice, which removes these lines afterwards.\n"
-		for _, name := range slices.Sorted(maps.Keys(settings)) {
-			if err := checkBoot(name, settings[name], " "); err != nil {
-				return nil, err
-			}
-			value := settings[name]
-			if value == "true" || value == "false" {
-				value = digit(value == "true")
-			}
-			lines += name + `="` + value + "\"\n"
-		}
-		// The loader reads this file after loader.conf, so its values win.
-		const head = "file=/boot/loader.conf.local\n"
-		c.Name = "add settings to loader.conf.local"
-		c.Script = head + `[ -z "$(tail -c 1 "$file" 2>/dev/null)" ] || echo >>"$file"
-printf %s ` + shell.Quote(lines) + ` >>"$file"
-sync`
-		c.Save = head + `if [ -e "$file" ]; then
-	old=$(cat "$file"; echo .)
-	echo "old=$(quote "$old")"
-	printf '%s\n' 'printf %s "${old%.}" >'"$file"
-else
-	echo "rm -f $file"
-fi
-echo sync`
-	default:
-		return nil, fault.Unsupportedf("Twice gives boot settings to Linux and FreeBSD, not %s: use a prepare step", system)
+	words, err := Cmdline(settings)
+	if err != nil || words == "" {
+		return nil, err
 	}
+	head := "words=" + shell.Quote(words) + " file=/etc/default/grub.d/zz-twice.cfg\n"
+	c.Name = "add " + words + " to the kernel's command line"
+	c.Save, c.Script = head+saveCmdline, head+setCmdline
 	return []Change{c}, nil
 }
 
@@ -112,3 +85,33 @@ elif command -v update-grub >/dev/null; then
 	echo update-grub
 fi
 echo sync`
+
+func (freeBSD) boot(settings map[string]string) ([]Change, error) {
+	c := Change{Kind: Command, Lasting: true, Outside: true}
+	lines := "# For one trial of Twice, which removes these lines afterwards.\n"
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		if err := checkBoot(name, settings[name], " "); err != nil {
+			return nil, err
+		}
+		value := settings[name]
+		if value == "true" || value == "false" {
+			value = digit(value == "true")
+		}
+		lines += name + `="` + value + "\"\n"
+	}
+	// The loader reads this file after loader.conf, so its values win.
+	const head = "file=/boot/loader.conf.local\n"
+	c.Name = "add settings to loader.conf.local"
+	c.Script = head + `[ -z "$(tail -c 1 "$file" 2>/dev/null)" ] || echo >>"$file"
+printf %s ` + shell.Quote(lines) + ` >>"$file"
+sync`
+	c.Save = head + `if [ -e "$file" ]; then
+	old=$(cat "$file"; echo .)
+	echo "old=$(quote "$old")"
+	printf '%s\n' 'printf %s "${old%.}" >'"$file"
+else
+	echo "rm -f $file"
+fi
+echo sync`
+	return []Change{c}, nil
+}

@@ -13,13 +13,6 @@ import (
 	"twice/internal/plan/rulefile"
 )
 
-// The systems that Twice can configure, named as in GOOS.
-const (
-	Linux   = "linux"
-	FreeBSD = "freebsd"
-	OpenBSD = "openbsd"
-)
-
 // Kind is what a Change does.
 type Kind string
 
@@ -34,7 +27,7 @@ const (
 	Neighbour Kind = "neighbour" // Link, Via, Value (the MAC address)
 	Route     Kind = "route"     // Link, Prefix, Via, Last
 	Routes    Kind = "routes"    // as Route, for Number prefixes in a row, or those Listed
-	Forget    Kind = "forget"    // Listed (the connections' sources), Spare
+	Forget    Kind = "forget"    // Name (dut.firewall), Listed (the connections' sources), Spare
 	Sysctl    Kind = "sysctl"    // Name, Value
 	NIC       Kind = "nic"       // Link, Name (a key of dut.nic), Value
 	Jail      Kind = "jail"      // Ports move there, and all later changes follow them

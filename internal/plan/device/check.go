@@ -10,44 +10,12 @@ import (
 	"twice/internal/experiment"
 )
 
-// firewalls lists each system's, its own first.
-var firewalls = map[string][]string{
-	Linux:   {"nftables", "iptables", "iptables-legacy"},
-	FreeBSD: {"pf", "ipfw", "ipf"},
-	OpenBSD: {"pf"},
-}
-
-// Firewall returns the firewall that d loads on a system, or "none".
-func Firewall(system string, d experiment.Device) string {
-	switch {
-	case d.Mode == experiment.Wire:
-		return "none"
-	case d.Firewall != "":
-		return d.Firewall
-	case !d.Filters && d.Asks(experiment.Filter) == nil:
-		return "none"
-	case system == Linux:
-		return "nftables"
-	}
-	return "pf"
-}
-
 // generates reports whether d asks for rules of Twice's making.
 func generates(d experiment.Device) bool { return d.Rules > 0 || d.Table > 0 || d.Stateful || d.NAT }
-
-func known(system string) error {
-	if firewalls[system] == nil {
-		return fault.Unsupportedf("Twice configures Linux, FreeBSD and OpenBSD, not %s: "+
-			`set dut.mode = "custom" and configure the host in steps`, system)
-	}
-	return nil
-}
 
 // Check says why a system can't be the device d, and what would work instead.
 // The error matches errors.ErrUnsupported.
 func Check(system string, d experiment.Device) error {
-	firewall := Firewall(system, d)
-	filters := firewall != "none"
 	switch {
 	case d.Mode == experiment.Custom && d.Asks(experiment.SetUp) != nil:
 		return fault.Unsupportedf(`with dut.mode = "custom" Twice configures nothing, so no %s: `+
@@ -58,28 +26,26 @@ func Check(system string, d experiment.Device) error {
 	if err := known(system); err != nil {
 		return err
 	}
+	sys := systemNamed(system)
+	name, names := firewallName(sys, d), firewallNames(sys)
 	switch {
-	case filters && !slices.Contains(firewalls[system], firewall):
-		return fault.Unsupportedf(`%s has no %s: set dut.firewall to "%s"`,
-			title(system), firewall, strings.Join(firewalls[system], `" or "`))
-	case !filters && d.Asks(experiment.Filter) != nil:
-		return fault.Unsupportedf(`dut.firewall = "none" loads no rules: leave it out, or name %q`, firewalls[system][0])
-	case d.Mode == experiment.Fast && system == OpenBSD:
-		return fault.Unsupportedf(`OpenBSD has no separate fast path: use dut.mode = "route"`)
-	case d.Mode == experiment.Fast && system == Linux && filters:
-		return fault.Unsupportedf(`Linux's fast path forwards before %s sees a packet: use dut.mode = "route"`, firewall)
+	case name != none && !slices.Contains(names, name):
+		return fault.Unsupportedf(`%s has no %s: set dut.firewall to "%s"`, sys, name, strings.Join(names, `" or "`))
+	case name == none && d.Asks(experiment.Filter) != nil:
+		return fault.Unsupportedf(`dut.firewall = "none" loads no rules: leave it out, or name %q`, names[0])
+	}
+	if err := sys.check(d, name); err != nil {
+		return err
+	}
+	switch {
 	case d.NAT && (d.Mode == experiment.Bridge || d.Mode == experiment.Receive):
 		return fault.Unsupportedf(`dut.nat needs a router, and dut.mode is %q: use "route" or "bridge-route"`, d.Mode)
 	case d.Routes > 0 && d.Mode == experiment.Bridge:
 		return fault.Unsupportedf(`a bridge looks up no routes: leave dut.routes out, or use dut.mode = "bridge-route"`)
 	case d.RouteFile != nil && d.Mode == experiment.Bridge:
 		return fault.Unsupportedf(`a bridge looks up no routes: leave dut.route_file out, or use dut.mode = "bridge-route"`)
-	case d.Jail && system == OpenBSD:
-		return fault.Unsupportedf("OpenBSD has no jails: leave dut.jail out")
 	case d.Jail && d.Mode == experiment.Receive:
 		return fault.Unsupportedf(`the sink can't follow its port into a jail: leave dut.jail out, or use dut.mode = "route"`)
-	case d.Cores > 0 && system == OpenBSD:
-		return fault.Unsupportedf("OpenBSD's drivers choose their own queues: leave dut.cores out")
 	}
 	return nil
 }
@@ -91,10 +57,6 @@ func CheckCase(system string, c *experiment.Case) error {
 		err = fmt.Errorf("%s: %w", place, err)
 	}
 	return fault.As(fault.Input, err)
-}
-
-func title(system string) string {
-	return map[string]string{Linux: "Linux", FreeBSD: "FreeBSD", OpenBSD: "OpenBSD"}[system]
 }
 
 // Tool is a program, and the package that has it on Debian. Programs of a
@@ -126,31 +88,11 @@ func toolNamed(name string) Tool {
 // Tools returns the programs that d needs on any host of a system. A Linux
 // host that outlives the trial also needs ip, and some cases ethtool or
 // conntrack; the change that uses one names it when it is missing.
-func Tools(system string, d experiment.Device) []Tool {
-	if d.Mode == experiment.Custom {
-		return nil
-	}
-	var tools []Tool
-	need := func(wanted bool, name string) {
-		if wanted {
+func Tools(system string, d experiment.Device) (tools []Tool) {
+	if f := firewallOf(systemNamed(system), d); f != nil && d.Mode != experiment.Custom {
+		for _, name := range f.tools(d) {
 			tools = append(tools, toolNamed(name))
 		}
-	}
-	switch firewall := Firewall(system, d); firewall {
-	case "nftables":
-		need(true, "nft")
-	case "iptables", "iptables-legacy":
-		need(true, iptables(firewall, 4)+"-restore")
-		need(true, iptables(firewall, 6)+"-restore")
-		need(d.Table > 0, "ipset")
-	case "pf":
-		need(true, "pfctl")
-	case "ipfw":
-		need(true, "ipfw")
-	case "ipf":
-		need(true, "ipf")
-		need(d.Table > 0, "ippool")
-		need(d.NAT, "ipnat")
 	}
 	return tools
 }

@@ -83,7 +83,7 @@ func TestFreeBSDCorpus(t *testing.T) {
 		"mitigations": "vm.pmap.pti=1 hw.ibrs_active=0 hw.mds_disable_state=inactive"})
 
 	c := Counters{}
-	c.addBSD(map[string]string{"sysctl": corpus(t, "sysctl.12.1.txt")}, []string{"em0"})
+	freeBSD{}.readCounters(c, map[string]string{"sysctl": corpus(t, "sysctl.12.1.txt")}, []string{"em0"})
 	equal(t, c, Counters{"em0.pause_frames": 0, "em0.rx_missed": 0})
 }
 
@@ -144,10 +144,12 @@ dev.ix.0.queue0.rx_packets: 3
 	for _, sections := range []map[string]string{
 		{"ipf": "5\tactive state table entries\n9\tmaximum rule references\n2\tstate table maximum reached\n" +
 			"state_max\tmin 0x1\tmax 0x7fffffff\tcurrent 4013\n"},
-		{"ipfw": "net.inet.ip.fw.dyn_count: 5\nnet.inet.ip.fw.dyn_max: 4013\n", "zones": "IPFW dynamic states data: 88, 4013, 5, 0, 7, 2, 0\n"},
+		{"ipfw": "net.inet.ip.fw.dyn_count: 5\nnet.inet.ip.fw.dyn_max: 4013\n", "ipfw zones": "IPFW dynamic states data: 88, 4013, 5, 0, 7, 2, 0\n"},
 	} {
 		c := Counters{}
-		c.addBSD(sections, nil)
+		for _, f := range (freeBSD{}).firewalls() {
+			f.readState(c, sections)
+		}
 		delete(c, "state.bytes")
 		equal(t, c, Counters{"state.entries": 5, "state.limit": 4013, "state.refused": 2})
 	}

@@ -16,25 +16,9 @@ func FactsScript(system string) string {
 	q.add("kernel", "uname -r")
 	q.add("build", "uname -v")
 	q.add("machine", "uname -m")
-	if system == Linux {
-		q.add("os", "cat /etc/os-release")
-		q.add("cpuinfo", "sed '/^$/q' /proc/cpuinfo")
-		q.add("cpus", "grep -c '^cpu[0-9]' /proc/stat")
-		q.add("meminfo", "grep MemTotal /proc/meminfo")
-		q.add("cmdline", "cat /proc/cmdline")
-		q.add("vulnerabilities", "cd /sys/devices/system/cpu/vulnerabilities && grep . *")
-		q.add("governor", "cat /sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
-		q.add("smt", "cat /sys/devices/system/cpu/smt/control")
-		q.add("vendor", "cat /sys/class/dmi/id/sys_vendor")
-	} else {
-		// One at a time, since a sysctl may stop at a name that it lacks.
-		q.add("sysctl", "for name in kern.ostype kern.osrelease kern.ident kern.vm_guest hw.model hw.ncpu hw.physmem "+
-			"hw.smt machdep.hyperthreading_allowed "+strings.Join(bsdMitigations, " ")+`; do sysctl "$name"; done`)
-	}
+	systemNamed(system).askFacts(&q)
 	return "export LC_ALL=C\n" + q.String() + ":\n"
 }
-
-var bsdMitigations = []string{"vm.pmap.pti", "hw.ibrs_active", "hw.mds_disable_state"}
 
 // ParseFacts returns what identifies a host: system, release, kernel, build,
 // machine, cpu, cpus, memory (bytes), cmdline, mitigations, virtualisation,
@@ -45,11 +29,7 @@ func ParseFacts(system string, output []byte) map[string]string {
 	for _, name := range []string{"kernel", "build", "machine", "cpus", "cmdline", "governor", "smt"} {
 		facts[name] = s[name]
 	}
-	if system == Linux {
-		linuxFacts(facts, s)
-	} else {
-		bsdFacts(facts, queues.ParseSysctl(s["sysctl"]))
-	}
+	systemNamed(system).readFacts(facts, s)
 	for name, value := range facts {
 		facts[name] = strings.Join(strings.Fields(strings.ToValidUTF8(value, "?")), " ")
 	}
@@ -68,7 +48,19 @@ func pairs(text, separator string) map[string]string {
 	return all
 }
 
-func linuxFacts(facts, s map[string]string) {
+func (linux) askFacts(q *query) {
+	q.add("os", "cat /etc/os-release")
+	q.add("cpuinfo", "sed '/^$/q' /proc/cpuinfo")
+	q.add("cpus", "grep -c '^cpu[0-9]' /proc/stat")
+	q.add("meminfo", "grep MemTotal /proc/meminfo")
+	q.add("cmdline", "cat /proc/cmdline")
+	q.add("vulnerabilities", "cd /sys/devices/system/cpu/vulnerabilities && grep . *")
+	q.add("governor", "cat /sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
+	q.add("smt", "cat /sys/devices/system/cpu/smt/control")
+	q.add("vendor", "cat /sys/class/dmi/id/sys_vendor")
+}
+
+func (linux) readFacts(facts, s map[string]string) {
 	cpu := pairs(s["cpuinfo"], ":")
 	facts["release"] = strings.Trim(pairs(s["os"], "=")["PRETTY_NAME"], `"'`)
 	facts["cpu"] = cmp.Or(cpu["model name"], cpu["cpu"], cpu["uarch"], cpu["CPU part"])
@@ -94,7 +86,16 @@ func linuxFacts(facts, s map[string]string) {
 	}
 }
 
-func bsdFacts(facts, sysctls map[string]string) {
+var bsdMitigations = []string{"vm.pmap.pti", "hw.ibrs_active", "hw.mds_disable_state"}
+
+func (bsd) askFacts(q *query) {
+	// One at a time, since a sysctl may stop at a name that it lacks.
+	q.add("sysctl", "for name in kern.ostype kern.osrelease kern.ident kern.vm_guest hw.model hw.ncpu hw.physmem "+
+		"hw.smt machdep.hyperthreading_allowed "+strings.Join(bsdMitigations, " ")+`; do sysctl "$name"; done`)
+}
+
+func (bsd) readFacts(facts, s map[string]string) {
+	sysctls := queues.ParseSysctl(s["sysctl"])
 	facts["release"] = sysctls["kern.ostype"] + " " + sysctls["kern.osrelease"]
 	facts["kernel"] = cmp.Or(strings.TrimSpace(facts["kernel"]), sysctls["kern.osrelease"]) + " " + sysctls["kern.ident"]
 	facts["cpu"], facts["cpus"], facts["memory"] = sysctls["hw.model"], sysctls["hw.ncpu"], sysctls["hw.physmem"]

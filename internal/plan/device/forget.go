@@ -5,45 +5,53 @@ import (
 	"net/netip"
 	"slices"
 
+	"twice/internal/base/shell"
+	"twice/internal/experiment"
 	"twice/internal/packet/frame"
 )
 
-// Forgetting returns the change that takes the connections from some sources out of
-// a device's table. With spare it keeps those that were answered, which takes Twice's agent.
-func Forgetting(sources []netip.Prefix, spare bool) Change {
-	return Change{Kind: Forget, Listed: sources, Spare: spare, Remedy: "Twice empties the tables of Linux and of pf"}
+// Forgetting returns the change that takes the connections from some sources out of the table of
+// the device d. With spare it keeps those that were answered, which takes Twice's agent on Linux.
+func Forgetting(d experiment.Device, sources []netip.Prefix, spare bool) Change {
+	return Change{Kind: Forget, Name: d.Firewall, Listed: sources, Spare: spare, Remedy: "Twice empties the tables of Linux and of pf"}
 }
 
-func spellForget(system string, c Change) spelling {
-	switch {
+// tableOf returns that of a firewall, or else of the system's own, which the user's steps may fill.
+func tableOf(s system, name string) table {
+	if s.firewalls() == nil {
+		return nil
+	}
+	return s.firewalls()[max(0, slices.Index(firewallNames(s), name))]
+}
+
+func spellForget(s system, c Change) spelling {
+	switch t := tableOf(s, c.Name); {
+	case t == nil:
+		return s.spell(c)
 	case c.Spare:
-		return spelling{do: "absent 'it could not spare the established ones; send those in a case of their own, or use the local lab or a guest'"}
-	case slices.ContainsFunc(c.Listed, func(p netip.Prefix) bool { return p.Bits() == 0 }):
+		return lacks("it could not spare the established ones; send those in a case of their own, or use the local lab or a guest, on Linux")
+	case slices.ContainsFunc(c.Listed, isEverything):
 		return spelling{do: "refuse 'from any source that would take the connections of the host itself too; give traffic.src a prefix'"}
+	default:
+		return spelling{do: t.forget(c.Listed)}
 	}
-	// conntrack takes it for a failure that there was nothing to delete.
-	script, each := need("conntrack"), `said=$(conntrack -D -f ipv%[2]d -s %[1]s 2>&1 >/dev/null) || case $said in *' 0 flow entries'*) ;; *) refuse "$said" ;; esac`
-	if system != Linux {
-		script, each = "pfctl -s info 2>/dev/null | grep -q 'Status: Enabled' || absent 'its firewall is not pf'\n", "pfctl -q -k %[1]s"
-	}
-	for _, prefix := range c.Listed {
-		script += fmt.Sprintf(each+"\n", prefix, Family(prefix.Addr()))
-	}
-	return spelling{do: script}
 }
 
-// ForgetScript takes the connections from some sources out of the table, as far as it can.
-func ForgetScript(system string, sources []netip.Prefix) (script string) {
-	each := "conntrack -D -f ipv%[2]d -s %[1]s"
-	if system != Linux {
-		each = "pfctl -k %[1]s"
+func isEverything(p netip.Prefix) bool { return p.Bits() == 0 }
+
+// ForgetScript takes the connections from some sources out of the table of the device d, if it has one.
+func ForgetScript(system string, d experiment.Device, sources []netip.Prefix) string {
+	return forgetQuietly(tableOf(systemNamed(system), d.Firewall), sources)
+}
+
+// forgetQuietly passes over a table or a tool that isn't there, but over no other failure.
+func forgetQuietly(t table, sources []netip.Prefix) string {
+	sources = slices.DeleteFunc(slices.Clone(sources), isEverything)
+	if t == nil || len(sources) == 0 {
+		return ""
 	}
-	for _, prefix := range sources {
-		if prefix.Bits() > 0 {
-			script += fmt.Sprintf(each+" >/dev/null 2>&1 || :\n", prefix, Family(prefix.Addr()))
-		}
-	}
-	return script
+	return fmt.Sprintf("said=$(sh -c %s 2>&1) || case $? in %d | %d) ;; *) printf '%%s\\n' \"$said\" >&2; exit 1 ;; esac\n",
+		shell.Quote(library+t.forget(sources)), StatusAbsent, StatusNoTool)
 }
 
 // Hushing returns the change that keeps marked TCP frames from a Linux tester's own

@@ -6,13 +6,33 @@ import (
 	"strings"
 )
 
-// spellBSD writes a change for FreeBSD or OpenBSD.
-func spellBSD(system string, c Change) spelling {
-	head := assign("link", c.Link) + `exists() { ifconfig "$1" >/dev/null 2>&1; }` + "\n"
+// onLink begins the scripts of a change.
+func onLink(c Change) string {
+	return assign("link", c.Link) + `exists() { ifconfig "$1" >/dev/null 2>&1; }` + "\n"
+}
+
+const destroyLink = `echo "! ifconfig $link >/dev/null 2>&1 || ifconfig $link destroy"`
+
+// spellVLAN and spellBridge take the commands that make the link.
+func spellVLAN(c Change, create string) spelling {
+	head := onLink(c) + assign("port", c.Ports[0], "id", c.Number) + `! exists "$link" || exit 0` + "\n"
+	return spelling{save: head + destroyLink, do: head + create}
+}
+
+func spellBridge(c Change, create string) spelling {
+	head := onLink(c) + assign("ports", strings.Join(c.Ports, " "))
+	return spelling{
+		save: head + `! exists "$link" || refuse "$link is there already; remove it with 'ifconfig $link destroy'"` + "\n" + destroyLink,
+		do:   head + create,
+	}
+}
+
+// spellIfconfig writes the changes that the BSDs make alike.
+func spellIfconfig(s system, c Change) spelling {
+	head := onLink(c)
 	// A link that doesn't exist yet is Twice's own, and takes its settings with it.
 	save := head + `exists "$link" || exit 0` + "\n"
 	do := head + `exists "$link" || refuse "the host has no port $link"` + "\n"
-	const remove = `echo "! ifconfig $link >/dev/null 2>&1 || ifconfig $link destroy"`
 	switch c.Kind {
 	case Up:
 		return spelling{
@@ -24,37 +44,13 @@ func spellBSD(system string, c Change) spelling {
 [ "$old" != "$mtu" ] || exit 0
 `
 		return spelling{save: save + read + `echo "ifconfig $link mtu $old"`, do: do + read + `ifconfig "$link" mtu "$mtu"`}
-	case VLAN:
-		head += assign("port", c.Ports[0], "id", c.Number) + `! exists "$link" || exit 0` + "\n"
-		create := `ifconfig vlan create vlan "$id" vlandev "$port" name "$link"`
-		if system == OpenBSD {
-			create = `ifconfig "$link" create` + "\n" + `ifconfig "$link" parent "$port" vnetid "$id"`
-		} else if c.Link == fmt.Sprintf("%s.%d", c.Ports[0], c.Number) {
-			create = `ifconfig "$link" create`
-		}
-		return spelling{save: head + remove, do: head + create}
-	case Bridge:
-		head += assign("ports", strings.Join(c.Ports, " "))
-		create := `ifconfig bridge create name "$link"` + "\n" + `for port in $ports; do ifconfig "$link" addm "$port"; done`
-		if system == OpenBSD {
-			create = `ifconfig "$link" create` + "\n" + `for port in $ports; do ifconfig "$link" add "$port"; done`
-		}
-		return spelling{
-			save: head + `! exists "$link" || refuse "$link is there already; remove it with 'ifconfig $link destroy'"` + "\n" + remove,
-			do:   head + create,
-		}
 	case Address:
 		vars := assign("inet", inet(c.Prefix.Addr().Is6()), "address", c.Prefix.Addr(), "bits", c.Prefix.Bits()) +
 			`has="ifconfig $link | tr / ' ' | grep -qF '$inet $address '"` + "\n"
-		s := spelling{
+		return spelling{
 			save: save + vars + `eval "$has" || echo "! $has || ifconfig $link $inet $address -alias"`,
 			do:   do + vars + `eval "$has" || ifconfig "$link" "$inet" "$address/$bits" alias`,
 		}
-		if system == FreeBSD && c.Prefix.Addr().Is6() { // where a port without IPv6 starts disabled for it
-			s.save += "\n" + `! ifconfig "$link" | grep -q IFDISABLED || echo "ifconfig $link inet6 ifdisabled"`
-			s.do += "\n" + `ifconfig "$link" inet6 -ifdisabled`
-		}
-		return s
 	case Neighbour:
 		tool := "arp"
 		if c.Via.Is6() {
@@ -104,14 +100,8 @@ rm $list'`,
 		}
 	case Sysctl:
 		return spellBSDSysctl(c.Name, c.Value, c.AtLeast)
-	case NIC:
-		return spellBSDNIC(system, c)
-	case Jail:
-		head += assign("ports", strings.Join(c.Ports, " "))
-		return spelling{save: head + saveVnet, do: head + `jail -c name=twice vnet persist
-for port in $ports; do ifconfig "$port" vnet twice; done`}
 	}
-	return spelling{do: "absent '" + title(system) + " has no such change'"}
+	return lacks(s.String() + " has no such change")
 }
 
 func inet(v6 bool) string {
@@ -120,20 +110,6 @@ func inet(v6 bool) string {
 	}
 	return "inet"
 }
-
-// A port comes back from a jail down and bare, so its addresses and routes are saved.
-const saveVnet = `! jls -j twice >/dev/null 2>&1 || refuse "it is there already; remove it with 'jail -r twice'"
-echo 'jls -j twice >/dev/null 2>&1 || exit 0'
-for port in $ports; do echo "ifconfig $port >/dev/null 2>&1 || ifconfig $port -vnet twice"; done
-echo 'jail -r twice'
-for port in $ports; do
-	ifconfig "$port" | awk -v port="$port" '
-		NR == 1 && /[<,]UP[,>]/ { print "ifconfig", port, "up" }
-		$1 ~ /^inet6?$/ && $2 !~ /^fe80/ { print "ifconfig", port, $1, $2, ($3 ~ /^(netmask|prefixlen)$/ ? $3 " " $4 : ""), "alias" }'
-	for inet in inet inet6; do
-		netstat -rn -f $inet | awk -v port="$port" -v inet=$inet '$3 ~ /G.*S/ && $4 == port { print "route -qn add -" inet, $1, $2 }'
-	done
-done`
 
 func spellBSDSysctl(name, value string, atLeast bool) spelling {
 	// OpenBSD's sysctl may succeed with a name that it lacks, but prints nothing then.
@@ -152,53 +128,6 @@ case $said in *tunable*) said="it can be set only at boot, with dut.boot" ;; esa
 printf '%s\n' "$said" >&2
 exit 1`,
 	}
-}
-
-func spellBSDNIC(system string, c Change) spelling {
-	node := deviceNode(c.Link)
-	driver, _ := splitUnit(c.Link)
-	chelsio := driver == "cxl" || driver == "cc" || driver == "cxgbe"
-	lacks := func(why string) spelling { return spelling{do: "absent '" + why + "'"} }
-	switch {
-	case c.Name == "lro" && system == OpenBSD:
-		return spellOptions(c, "LRO=tcplro")
-	case system == OpenBSD:
-		return lacks("OpenBSD has no such setting for a port")
-	case c.Name == "lro":
-		return spellOptions(c, "LRO=lro")
-	case c.Name == "tso":
-		return spellOptions(c, "TSO4=tso4 TSO6=tso6")
-	case c.Name == "pause":
-		value := map[string]string{"on": "3", "off": "0"}[c.Value]
-		if chelsio { // which prints its bits by name, after the number that it takes
-			s := spellBSDSysctl(node+".pause_settings", value, false)
-			const plain, cut = `old=$(sysctl -n "$name")`, `old=$(sysctl -n "$name" | sed 's/<.*//')`
-			return spelling{save: strings.Replace(s.save, plain, cut, 1), do: strings.Replace(s.do, plain, cut, 1)}
-		}
-		return spellBSDSysctl(node+".fc", value, false)
-	case c.Name == "moderation" && c.Value == "adaptive":
-		return spellBSDSysctl(node+".enable_aim", "1", false)
-	case c.Name == "queues" && driver == "mce":
-		return spellBSDSysctl(node+".conf.channels", c.Value, false)
-	case c.Name == "queues":
-		// Other drivers settle their queues at boot, so the count can only be checked.
-		count := `sysctl -N ` + node + `.iflib | sed -n 's/.*\.\(rxq[0-9]*\)\..*/\1/p' | sort -u | grep -c .`
-		tunable := node + ".iflib.override_nrxqs and override_ntxqs"
-		if chelsio {
-			count, tunable = "sysctl -n "+node+".nrxq", "hw.cxgbe.nrxq and hw.cxgbe.ntxq"
-		} else if driver == "vtnet" {
-			count, tunable = "sysctl -n "+node+".act_vq_pairs", "hw.vtnet.mq_max_pairs"
-		}
-		return spelling{do: assign("value", c.Value) + `count=$( (` + count + `) 2>/dev/null) || count='an unknown number'
-[ "$count" = "$value" ] || absent "it has $count, settled at boot: set ` + tunable + ` in dut.boot"`}
-	case c.Name == "ring" && chelsio:
-		return lacks("it is settled at boot: set hw.cxgbe.qsize_rxq and qsize_txq in dut.boot")
-	case c.Name == "ring":
-		return lacks("it is settled at boot: set " + node + ".iflib.override_nrxds and override_ntxds in dut.boot")
-	case c.Name == "moderation":
-		return lacks("each driver has its own names for it, under " + node + ": use dut.sysctl")
-	}
-	return lacks("FreeBSD has no such setting")
 }
 
 // spellOptions switches options of ifconfig, given as pairs of the name that

@@ -27,7 +27,7 @@ func (c Change) RouteMetric() int {
 
 // Names of ports, addresses and numbers were checked by Plan and Tune, so the
 // printed commands may hold them as they are.
-func spellLinux(c Change) spelling {
+func (linux) spell(c Change) spelling {
 	head := need("ip") + assign("link", c.Link) + `exists() { ip link show dev "$1" >/dev/null 2>&1; }` + "\n"
 	// A link that doesn't exist yet is Twice's own, and takes its settings with it.
 	save := head + `exists "$link" || exit 0` + "\n"

@@ -1,6 +1,7 @@
 package device
 
 import (
+	"iter"
 	"regexp"
 	"slices"
 	"strconv"
@@ -8,7 +9,6 @@ import (
 	"sync"
 
 	"twice/internal/base/shell"
-	"twice/internal/experiment"
 	"twice/internal/packet/queues"
 )
 
@@ -61,58 +61,68 @@ func software(name string) bool {
 		func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
-func countBSD(q *query, system string, ports []string, d *experiment.Device) {
-	if system == OpenBSD {
-		q.add("netstat", "netstat -ndi")
-	} else {
-		q.add("netstat", "netstat -ndiW")
-		names := []string{"sysctl", "-i", "kern.cp_times", "kern.clockrate", "net.inet.ip.intr_queue_drops"}
-		for _, port := range ports {
-			names = append(names, queues.SysctlRoots(port)...)
-		}
-		q.add("sysctl", shell.Join(names...))
-	}
-	if d == nil {
-		return
-	}
-	switch Firewall(system, *d) {
-	case "pf":
-		q.add("pf", "pfctl -si; pfctl -sm")
-		if system == FreeBSD {
-			q.add("zones", "vmstat -z | grep '^pf state'")
-		}
-	case "ipfw":
-		q.add("ipfw", "sysctl net.inet.ip.fw.dyn_count net.inet.ip.fw.dyn_max")
-		q.add("zones", "vmstat -z | grep '^IPFW.* dynamic'")
-	case "ipf":
-		q.add("ipf", "ipfstat -s; ipf -T state_max")
+func (bsd) routes() string { return "netstat -rn && ifconfig -a" }
+
+func (bsd) askPorts(q *query) string {
+	q.add("links", "ifconfig -a")
+	return "ifconfig"
+}
+
+func (bsd) readPorts(s map[string]string) map[string]Port { return ParseIfconfig(s["links"]) }
+
+func (bsd) askCounters(q *query, _ []string, _ bool, f firewall) {
+	q.add("netstat", "netstat -ndi")
+	if f != nil {
+		f.askState(q)
 	}
 }
 
-func (c Counters) addBSD(s map[string]string, ports []string) {
-	all, sysctls := ParseNetstat(s["netstat"]), queues.ParseSysctl(s["sysctl"])
+func (bsd) readCounters(c Counters, s map[string]string, ports []string) {
+	all := ParseNetstat(s["netstat"])
 	for _, port := range ports {
 		for _, key := range netstatColumns {
 			if n, ok := all[port+key]; ok {
 				c[port+key] = n
 			}
 		}
+	}
+}
+
+// FreeBSD cuts names short without -W.
+func (freeBSD) routes() string { return "netstat -rnW && ifconfig -a" }
+
+func (freeBSD) askCounters(q *query, ports []string, _ bool, f firewall) {
+	q.add("netstat", "netstat -ndiW")
+	names := []string{"sysctl", "-i", "kern.cp_times", "kern.clockrate", "net.inet.ip.intr_queue_drops"}
+	for _, port := range ports {
+		names = append(names, queues.SysctlRoots(port)...)
+	}
+	q.add("sysctl", shell.Join(names...))
+	if f != nil {
+		f.askState(q)
+	}
+}
+
+func (f freeBSD) readCounters(c Counters, s map[string]string, ports []string) {
+	f.bsd.readCounters(c, s, ports)
+	sysctls := queues.ParseSysctl(s["sysctl"])
+	for _, port := range ports {
 		c.addDriver(port, sysctls)
 	}
 	c.setNumber("backlog_dropped", sysctls["net.inet.ip.intr_queue_drops"])
 	c.addCPUTimes(sysctls["kern.cp_times"], sysctls["kern.clockrate"])
-	c.addPF(s["pf"])
-	c.addIPF(s["ipf"])
-	ipfw := queues.ParseSysctl(s["ipfw"])
-	c.setNumber(StateEntries, ipfw["net.inet.ip.fw.dyn_count"])
-	c.setNumber(StateLimit, ipfw["net.inet.ip.fw.dyn_max"])
-	for line := range strings.Lines(s["zones"]) {
-		// The columns are size, limit, used, free, requests and failures.
-		name, rest, _ := strings.Cut(line, ":")
-		if f := strings.Split(rest, ","); len(f) >= 6 {
-			c[StateBytes] += number(f[0]) * number(f[2])
-			if strings.HasPrefix(name, "IPFW") {
-				c[StateRefused] += number(f[5])
+}
+
+// zone is a line of 'vmstat -z'.
+type zone struct{ bytes, failures uint64 }
+
+func zones(text string) iter.Seq[zone] {
+	return func(yield func(zone) bool) {
+		for line := range strings.Lines(text) {
+			// The columns are size, limit, used, free, requests and failures.
+			_, rest, _ := strings.Cut(line, ":")
+			if f := strings.Split(rest, ","); len(f) >= 6 && !yield(zone{number(f[0]) * number(f[2]), number(f[5])}) {
+				return
 			}
 		}
 	}
@@ -170,41 +180,5 @@ func (c Counters) addCPUTimes(times, clockrate string) {
 		busy := number(t[0]) + number(t[1]) + number(t[2]) + number(t[3])
 		c[cpu+".busy"], c[cpu+".softirq"] = busy*1000/hz, number(t[3])*1000/hz
 		c[cpu+".total"] = (busy + number(t[4])) * 1000 / hz
-	}
-}
-
-// addPF reads 'pfctl -si' and 'pfctl -sm'. A full table counts under "memory";
-// "state-limit" is for the limits of single rules.
-func (c Counters) addPF(text string) {
-	for line := range strings.Lines(text) {
-		switch f := strings.Fields(line); {
-		case len(f) < 2:
-		case f[0] == "current":
-			if _, seen := c[StateEntries]; !seen {
-				c.setNumber(StateEntries, after(f, "entries"))
-			}
-		case f[0] == "memory", f[0] == "state-limit":
-			c[StateRefused] += number(f[1])
-		case f[0] == "states":
-			c.setNumber(StateLimit, after(f, "limit"))
-		}
-	}
-}
-
-// addIPF reads 'ipfstat -s' and 'ipf -T state_max'.
-func (c Counters) addIPF(text string) {
-	for line := range strings.Lines(text) {
-		f := strings.Fields(line)
-		if len(f) < 2 {
-			continue
-		}
-		switch label := strings.Join(f[1:], " "); {
-		case f[0] == "state_max":
-			c.setNumber(StateLimit, after(f, "current"))
-		case label == "active state table entries":
-			c.setNumber(StateEntries, f[0])
-		case label == "state table maximum reached", label == "no memory", label == "bucket full":
-			c[StateRefused] += number(f[0])
-		}
 	}
 }

@@ -7,15 +7,12 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
 	"twice/internal/plan/rulefile"
-	"twice/internal/plan/ruleset"
 )
-
-// MaxRoutes bounds dut.routes.
-const MaxRoutes = 10_000_000
 
 // Side is one port in one family and VLAN.
 type Side struct {
@@ -56,14 +53,27 @@ type Setup struct {
 // plan is a list of changes in the making.
 type plan struct {
 	Setup
-	changes []Change
+	system   system
+	firewall firewall // or nil
+	changes  []Change
 	// in and out are the interfaces that hold the addresses of In and Out.
 	in, out []string
 }
 
+func newPlan(s Setup) *plan {
+	p := &plan{Setup: s, system: systemNamed(s.System)}
+	p.firewall = firewallOf(p.system, s.Device)
+	return p
+}
+
+func (p *plan) sysctl(name, value string) Change {
+	c, _ := p.system.sysctl(name, value)
+	return c
+}
+
 func (p *plan) add(changes ...Change) { p.changes = append(p.changes, changes...) }
 
-func (p *plan) set(name, value string) { p.add(sysctl(p.System, name, value)) }
+func (p *plan) set(name, value string) { p.add(p.sysctl(name, value)) }
 
 func (p *plan) sides() []Side { return slices.Concat(p.In, p.Out) }
 
@@ -75,12 +85,15 @@ func Plan(s Setup) ([]Change, error) {
 	if d.Mode == experiment.Custom || d.Mode == experiment.Wire {
 		return nil, nil
 	}
-	p := &plan{Setup: s}
+	p := newPlan(s)
 	if err := p.check(); err != nil {
 		return nil, err
 	}
 	ports := portsOf(p.sides())
-	p.loadModules()
+	p.system.prepare(p)
+	if p.firewall != nil {
+		p.add(p.firewall.modules(p)...)
+	}
 	if d.Cores > 0 && !s.Namespace {
 		p.cores(ports)
 	}
@@ -97,7 +110,9 @@ func Plan(s Setup) ([]Change, error) {
 			p.bridgeIngress()
 		}
 		if d.Mode != experiment.Receive {
-			p.forward()
+			for _, family := range p.families() {
+				p.system.forward(p, family)
+			}
 		}
 		p.address(s.In, p.in)
 		p.address(s.Out, p.out)
@@ -108,11 +123,11 @@ func Plan(s Setup) ([]Change, error) {
 			return nil, err
 		}
 	}
-	if err := p.firewall(); err != nil {
+	if err := p.filter(); err != nil {
 		return nil, err
 	}
-	if d.Mode == experiment.Fast && s.System == Linux {
-		p.add(Change{Kind: FastPath, Ports: p.links(), Remedy: `dut.mode = "fast" needs root and a kernel with BPF`})
+	if d.Mode == experiment.Fast {
+		p.system.fastPath(p)
 	}
 	return p.changes, nil
 }
@@ -122,7 +137,7 @@ func Tester(system string, sides []Side, mtu int) ([]Change, error) {
 	if err := cmp.Or(known(system), checkSides(sides)); err != nil {
 		return nil, err
 	}
-	p := &plan{Setup: Setup{System: system, In: sides, MTU: mtu}}
+	p := newPlan(Setup{System: system, In: sides, MTU: mtu})
 	p.raise(portsOf(sides))
 	p.address(sides, p.tag(sides))
 	return p.changes, nil
@@ -237,16 +252,18 @@ const maxLinkName = 15
 
 // LinkName returns the interface that carries a port's VLAN, or the port itself for VLAN 0.
 func LinkName(system, port string, vlan int) string {
-	name, sum := fmt.Sprintf("%s.%d", port, vlan), crc32.ChecksumIEEE([]byte(port))
-	switch {
-	case vlan == 0:
+	if vlan == 0 {
 		return port
-	case system == OpenBSD: // only its unit number is free to choose
-		return fmt.Sprintf("vlan%d%04d", 1+sum%9999, vlan)
-	case len(name) > maxLinkName:
-		return fmt.Sprintf("tw%08x.%d", sum, vlan)
 	}
-	return name
+	return systemNamed(system).vlanName(port, vlan)
+}
+
+// dottedName is port.vlan, where that fits.
+func dottedName(port string, vlan int) string {
+	if name := fmt.Sprintf("%s.%d", port, vlan); len(name) <= maxLinkName {
+		return name
+	}
+	return fmt.Sprintf("tw%08x.%d", crc32.ChecksumIEEE([]byte(port)), vlan)
 }
 
 // tag makes the sides' VLAN interfaces, and returns each side's interface.
@@ -268,8 +285,8 @@ func (p *plan) tag(sides []Side) []string {
 // open brings a new interface up. Without IPv6 in use, it must not add router
 // solicitations and the like to the counters.
 func (p *plan) open(link string) {
-	if p.System == Linux && (p.Device.Mode == experiment.Bridge || !slices.Contains(p.families(), 6)) {
-		p.add(quiet(linkSysctl("ipv6", link, "disable_ipv6", "1")))
+	if p.Device.Mode == experiment.Bridge || !slices.Contains(p.families(), 6) {
+		p.system.switchIPv6(p, link, false)
 	}
 	p.add(Change{Kind: Up, Link: link})
 }
@@ -284,8 +301,8 @@ func (p *plan) address(sides []Side, links []string) {
 	}
 	for i, s := range sides {
 		if s.Address.IsValid() {
-			if p.System == Linux && s.Address.Addr().Is6() {
-				p.add(linkSysctl("ipv6", links[i], "disable_ipv6", "0"))
+			if s.Address.Addr().Is6() {
+				p.system.switchIPv6(p, links[i], true)
 			}
 			add(Change{Kind: Address, Link: links[i], Prefix: s.Address})
 		}
@@ -310,55 +327,6 @@ func (p *plan) address(sides []Side, links []string) {
 	}
 }
 
-// defaultRoute leaves alone that of a system which outlives the trial, by two halves.
-func (p *plan) defaultRoute(link string, via netip.Addr) (routes []Change) {
-	all, _ := via.Prefix(0)
-	if p.Disposable {
-		return []Change{{Kind: Route, Link: link, Prefix: all, Via: via, Last: true}}
-	}
-	for half := range (Change{Prefix: netip.PrefixFrom(all.Addr(), 1), Number: 2}).Prefixes() {
-		routes = append(routes, Change{Kind: Route, Link: link, Prefix: half, Via: via})
-	}
-	return routes
-}
-
-// caught reports whether a link, or a route through another side, would take
-// a prefix away from the default route.
-func (p *plan) caught(prefix netip.Prefix, own Side) bool {
-	return slices.ContainsFunc(p.traffic(), func(other netip.Prefix) bool {
-		return other.Bits() <= prefix.Bits() && other.Contains(prefix.Addr()) && !slices.Contains(own.Behind, other)
-	})
-}
-
-func (p *plan) forward() {
-	for _, family := range p.families() {
-		switch {
-		case p.System == Linux && family == 4:
-			p.set("net.ipv4.ip_forward", "1")
-			// Linux sends redirects if either the interface or "all" says so.
-			p.set("net.ipv4.conf.all.send_redirects", "0")
-			for _, link := range p.links() {
-				p.add(linkSysctl("ipv4", link, "forwarding", "1"), linkSysctl("ipv4", link, "send_redirects", "0"))
-			}
-		case p.System == Linux:
-			if !p.Disposable {
-				p.add(keepRouters)
-			}
-			p.set("net.ipv6.conf.all.forwarding", "1")
-		case family == 4:
-			p.set("net.inet.ip.forwarding", "1")
-			p.set("net.inet.ip.redirect", "0")
-			if p.System == FreeBSD {
-				// The switch of FreeBSD 10 and older. Later ones have no slow path to choose.
-				p.add(quiet(sysctl(FreeBSD, "net.inet.ip.fastforwarding", digit(p.Device.Mode == experiment.Fast))))
-			}
-		default:
-			p.set("net.inet6.ip6.forwarding", "1")
-			p.set("net.inet6.ip6.redirect", "0")
-		}
-	}
-}
-
 func digit(on bool) string {
 	if on {
 		return "1"
@@ -366,55 +334,8 @@ func digit(on bool) string {
 	return "0"
 }
 
-// extraRoutes adds dut.routes in each family. As many as fit are host routes
-// to the traffic's own destinations, so that look-ups really pass through
-// them. The rest lead to reserved addresses, where they mislead no real packet.
-func (p *plan) extraRoutes() error {
-	sides, links := p.Out, p.out
-	if len(sides) == 0 {
-		sides, links = p.In, p.in
-	}
-	for _, version := range p.families() {
-		left := p.Device.Routes
-		if left == 0 {
-			break
-		}
-		i := slices.IndexFunc(sides, func(s Side) bool { return s.Peer.IsValid() && Family(s.Peer) == version })
-		spare := ruleset.Unused(version, p.traffic())
-		if i < 0 || !spare.IsValid() {
-			return fault.Inputf("dut.routes needs the sink's IPv%d address, and traffic outside 240.0.0.0/4 and 3fff::/20",
-				version)
-		}
-		add := func(block netip.Prefix, bits int) {
-			if n := min(left, 1<<min(bits-block.Bits(), 30)); n > 0 {
-				first := netip.PrefixFrom(block.Masked().Addr(), bits)
-				p.add(Change{Kind: Routes, Link: links[i], Prefix: first, Number: n, Via: sides[i].Peer})
-				left -= n
-			}
-		}
-		for _, block := range sides[i].Behind {
-			shared := func(other netip.Prefix) bool { return other != block && other.Overlaps(block) }
-			if !block.IsSingleIP() && !block.Contains(sides[i].Peer) && !slices.ContainsFunc(p.traffic(), shared) {
-				add(block, block.Addr().BitLen())
-			}
-		}
-		add(spare, spare.Bits()+24)
-	}
-	return nil
-}
-
-// listedRoutes leads those of dut.route_file towards the sink.
-func (p *plan) listedRoutes() error {
-	for _, version := range []int{4, 6} {
-		routes := slices.DeleteFunc(slices.Clone(p.Listed), func(r netip.Prefix) bool { return Family(r.Addr()) != version })
-		if len(routes) == 0 {
-			continue
-		}
-		i := slices.IndexFunc(p.Out, func(s Side) bool { return s.Peer.IsValid() && Family(s.Peer) == version })
-		if i < 0 {
-			return fault.Inputf("dut.route_file needs a next hop: give the sink an IPv%d address on the device's link", version)
-		}
-		p.add(Change{Kind: Routes, Link: p.out[i], Prefix: routes[0], Number: len(routes), Listed: routes, Via: p.Out[i].Peer})
-	}
-	return nil
+func (p *plan) atLeast(name string, n int) {
+	c := p.sysctl(name, strconv.Itoa(n))
+	c.AtLeast, c.Optional = true, true
+	p.add(c)
 }

@@ -9,10 +9,21 @@ import (
 	"twice/internal/packet/queues"
 )
 
-// parseLinks reads 'ip -o link show', and lines of a port's name, driver and Mb/s.
-func parseLinks(links, devices string) map[string]Port {
+func (linux) routes() string {
+	return "ip -o route show table all && { ip -o -6 route show table all; ip -o link show; }"
+}
+
+func (linux) askPorts(q *query) string {
+	q.add("links", "ip -o link show")
+	// A port's name, driver and Mb/s.
+	q.add("devices", `for dir in /sys/class/net/*; do [ ! -e "$dir/device" ] ||
+	echo "${dir##*/} $(basename "$(readlink "$dir/device/driver")") $(cat "$dir/speed")"; done`)
+	return "ip"
+}
+
+func (linux) readPorts(s map[string]string) map[string]Port {
 	ports := map[string]Port{}
-	for line := range strings.Lines(links) {
+	for line := range strings.Lines(s["links"]) {
 		f := strings.Fields(line)
 		if len(f) < 3 || !strings.HasPrefix(f[2], "<") {
 			continue
@@ -21,7 +32,7 @@ func parseLinks(links, devices string) map[string]Port {
 		ports[name] = Port{MAC: after(f, "link/ether"), MTU: int(number(after(f, "mtu"))),
 			Up: hasFlag(f[2], "UP"), Carrier: hasFlag(f[2], "LOWER_UP")}
 	}
-	for line := range strings.Lines(devices) {
+	for line := range strings.Lines(s["devices"]) {
 		f := append(strings.Fields(line), "", "", "")
 		if port, ok := ports[f[0]]; ok {
 			if port.Driver, port.Physical = f[1], !Virtual(f[1]); port.Physical {
@@ -33,7 +44,7 @@ func parseLinks(links, devices string) map[string]Port {
 	return ports
 }
 
-func countLinux(q *query, ports []string, state bool) {
+func (linux) askCounters(q *query, ports []string, isDevice bool, _ firewall) {
 	// Unlike /sys, /proc/net always shows the namespace of its reader.
 	q.add("dev", "cat /proc/net/dev")
 	q.add("softnet", "cat /proc/net/softnet_stat")
@@ -43,15 +54,12 @@ func countLinux(q *query, ports []string, state bool) {
 		q.add("qdisc "+port, shell.Join("tc", "-s", "qdisc", "show", "dev", port))
 		q.add("ethtool "+port, shell.Join("ethtool", "-S", port))
 	}
-	if state {
-		q.add("entries", "cat /proc/sys/net/netfilter/nf_conntrack_count")
-		q.add("limit", "cat /proc/sys/net/netfilter/nf_conntrack_max")
-		q.add("conntrack", "cat /proc/net/stat/nf_conntrack || conntrack -S")
-		q.add("slabs", "grep '^nf_conntrack ' /proc/slabinfo")
+	if isDevice { // whose steps may have started the tracker too
+		tracker{}.askState(q)
 	}
 }
 
-func (c Counters) addLinux(s map[string]string, ports []string) {
+func (linux) readCounters(c Counters, s map[string]string, ports []string) {
 	for line := range strings.Lines(s["dev"]) {
 		name, rest, _ := strings.Cut(line, ":")
 		port, f := strings.TrimSpace(name), strings.Fields(rest)
@@ -71,7 +79,6 @@ func (c Counters) addLinux(s map[string]string, ports []string) {
 	}
 	c.AddSoftnet(s["softnet"])
 	c.AddProcStat(s["stat"])
-	c.AddConntrack(s["entries"], s["limit"], s["conntrack"], s["slabs"])
 }
 
 // receiveColumns reads the RX tables of 'ip -s -s link', whose columns vary by version.

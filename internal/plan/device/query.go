@@ -40,7 +40,7 @@ func (q *query) add(name, command string) {
 
 // script returns the whole script, which follows the ports into their jail.
 func (q *query) script(system string) string {
-	return findJail(system) + "$enter sh -c " + shell.Quote("export LC_ALL=C\n"+q.String()+":") + "\n"
+	return systemNamed(system).findJail() + "$enter sh -c " + shell.Quote("export LC_ALL=C\n"+q.String()+":") + "\n"
 }
 
 func sections(output []byte) map[string]string {
@@ -52,28 +52,22 @@ func sections(output []byte) map[string]string {
 	return all
 }
 
+// RoutesScript returns a script whose output is for guard.Parse, or "" where Twice knows none.
+func RoutesScript(system string) string { return systemNamed(system).routes() }
+
 // PortsScript returns a script whose output is for ParsePorts.
 func PortsScript(system string) string {
 	var q query
-	if system == Linux {
-		q.add("links", "ip -o link show")
-		q.add("devices", `for dir in /sys/class/net/*; do [ ! -e "$dir/device" ] ||
-	echo "${dir##*/} $(basename "$(readlink "$dir/device/driver")") $(cat "$dir/speed")"; done`)
-	} else {
-		q.add("links", "ifconfig -a")
-	}
+	systemNamed(system).askPorts(&q)
 	return q.script(system)
 }
 
 // ParsePorts reads the output of PortsScript.
 func ParsePorts(system string, output []byte) (map[string]Port, error) {
-	s := sections(output)
-	ports, tool := ParseIfconfig(s["links"]), "ifconfig"
-	if system == Linux {
-		ports, tool = parseLinks(s["links"], s["devices"]), "ip"
-	}
+	sys := systemNamed(system)
+	ports := sys.readPorts(sections(output))
 	if len(ports) == 0 { // every host has a loopback
-		return nil, fmt.Errorf("no ports are listed, so %s", toolNamed(tool).Lacking())
+		return nil, fmt.Errorf("no ports are listed, so %s", toolNamed(sys.askPorts(&query{})).Lacking())
 	}
 	return ports, nil
 }
@@ -82,21 +76,22 @@ func ParsePorts(system string, output []byte) (map[string]Port, error) {
 // host that is not the device, whose state table is then left out.
 func CountScript(system string, ports []string, d *experiment.Device) string {
 	var q query
-	if system == Linux {
-		countLinux(&q, ports, d != nil)
-	} else {
-		countBSD(&q, system, ports, d)
+	var f firewall
+	sys := systemNamed(system)
+	if d != nil {
+		f = firewallOf(sys, *d)
 	}
+	sys.askCounters(&q, ports, d != nil, f)
 	return q.script(system)
 }
 
 // ParseCount reads the output of CountScript.
 func ParseCount(system string, ports []string, output []byte) (Counters, error) {
 	c, s := Counters{}, sections(output)
-	if system == Linux {
-		c.addLinux(s, ports)
-	} else {
-		c.addBSD(s, ports)
+	sys := systemNamed(system)
+	sys.readCounters(c, s, ports)
+	for _, f := range sys.firewalls() {
+		f.readState(c, s)
 	}
 	for _, port := range ports {
 		if _, ok := c[port+RxPackets]; !ok {

@@ -36,27 +36,9 @@ func need(programs ...string) string {
 // Standalone returns the Script of a Command with all that it needs to run.
 func (c Change) Standalone() string { return library + c.Script }
 
-// linuxJail names the jail after the namespace that its ports came from, since
-// hosts that are namespaces of one machine may share /run.
-const linuxJail = `jail=twice-$(readlink /proc/self/ns/net | tr -dc 0-9)` + "\n"
-
-// JailPath is where a Linux host whose network namespace has this inode keeps its jail.
-func JailPath(inode uint64) string { return fmt.Sprint("/run/netns/twice-", inode) }
-
-// findJail sets $enter to the command prefix that enters the jail, if there is one.
-func findJail(system string) string {
-	switch system {
-	case Linux:
-		return linuxJail + `enter=; [ ! -e "/run/netns/$jail" ] || enter="ip netns exec $jail"` + "\n"
-	case FreeBSD:
-		return `enter=; ! jls -j twice >/dev/null 2>&1 || enter='jexec twice'` + "\n"
-	}
-	return "enter=\n"
-}
-
 // runners defines outside and inside, which run a script on the host, and in its jail if it has one.
 func runners(system string) string {
-	return "set +e\nlibrary=" + shell.Quote(library) + "\n" + findJail(system) +
+	return "set +e\nlibrary=" + shell.Quote(library) + "\n" + systemNamed(system).findJail() +
 		`outside() ( eval "$library$1" )
 inside() { if [ -n "$enter" ]; then $enter sh -c "$library$1"; else outside "$1"; fi; }
 `
@@ -84,18 +66,16 @@ type spelling struct {
 	stdin    []byte // for do
 }
 
-func spell(system string, c Change) spelling {
+func spell(s system, c Change) spelling {
 	switch {
 	case c.Kind == Command && c.Argv != nil:
 		return spelling{need(c.Argv[0]) + c.Save, need(c.Argv[0]) + shell.Join(c.Argv...), c.Stdin}
 	case c.Kind == Command:
 		return spelling{c.Save, c.Script, c.Stdin}
 	case c.Kind == Forget:
-		return spellForget(system, c)
-	case system == Linux:
-		return spellLinux(c)
+		return spellForget(s, c)
 	}
-	return spellBSD(system, c)
+	return s.spell(c)
 }
 
 // Batch is changes that take one script to save and one to make.
@@ -135,7 +115,7 @@ func (b Batch) script(part func(spelling) (string, []byte)) (script string, stdi
 		if c.Tolerates(StatusAbsent) {
 			tolerance = "may"
 		}
-		text, input := part(spell(b.System, c))
+		text, input := part(spell(systemNamed(b.System), c))
 		if input != nil {
 			stdin, redirect = input, ""
 		}

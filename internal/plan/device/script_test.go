@@ -183,7 +183,8 @@ func TestBSDCommands(t *testing.T) {
 
 func TestEveryScriptIsValidSh(t *testing.T) {
 	var all strings.Builder
-	for system, names := range firewalls {
+	for system, sys := range systems {
+		names := firewallNames(sys)
 		var changes []Change
 		for _, firewall := range names {
 			s := setup(system, experiment.Device{Mode: experiment.BridgeRoute, Firewall: firewall, Rules: 1, Table: 1,
@@ -202,7 +203,7 @@ func TestEveryScriptIsValidSh(t *testing.T) {
 			changes = append(changes, more...)
 		}
 		for _, c := range append(changes, keepRouters) {
-			s := spell(system, c)
+			s := spell(systemNamed(system), c)
 			fmt.Fprintf(&all, "(\n:\n%s\n)\n(\n%s\n)\n", s.save, s.do)
 		}
 		d := experiment.Device{Firewall: names[len(names)-1]}

@@ -64,22 +64,10 @@ func HostWide(sysctl string) bool {
 	return true
 }
 
-// jailed reports whether a sysctl has a value of its own inside a jail.
-func jailed(system, name string) bool {
-	if system == Linux {
-		return !HostWide(name)
-	}
-	return slices.ContainsFunc([]string{"net.inet.", "net.inet6.", "net.link.bridge.", "net.link.ether.", "net.pf."},
-		func(prefix string) bool { return strings.HasPrefix(name, prefix) })
-}
-
-func sysctl(system, name, value string) Change {
-	return Change{Kind: Sysctl, Name: name, Value: value, Outside: !jailed(system, name)}
-}
-
 // linkSysctl is a Linux setting of one interface, whose name may hold dots.
 func linkSysctl(ip, link, name, value string) Change {
-	return sysctl(Linux, "net."+ip+".conf."+strings.ReplaceAll(link, ".", "/")+"."+name, value)
+	c, _ := linux{}.sysctl("net."+ip+".conf."+strings.ReplaceAll(link, ".", "/")+"."+name, value)
+	return c
 }
 
 func quiet(c Change) Change {

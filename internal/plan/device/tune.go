@@ -10,7 +10,6 @@ import (
 	"unicode"
 
 	"twice/internal/base/fault"
-	"twice/internal/base/shell"
 	"twice/internal/experiment"
 )
 
@@ -26,9 +25,10 @@ func Tune(system string, ports []string, t experiment.Tuning) ([]Change, error) 
 	if err := known(system); err != nil {
 		return nil, err
 	}
+	sys := systemNamed(system)
 	var changes []Change
 	for _, port := range distinct(ports) {
-		more, err := tuneNIC(system, port, t.NIC)
+		more, err := tuneNIC(sys, port, t.NIC)
 		if err = cmp.Or(CheckPort(port), err); err != nil {
 			return nil, err
 		}
@@ -36,30 +36,24 @@ func Tune(system string, ports []string, t experiment.Tuning) ([]Change, error) 
 	}
 	for _, name := range slices.Sorted(maps.Keys(t.Sysctl)) {
 		value := t.Sysctl[name]
-		ok := plainName(name) && strings.Contains(name, ".")
-		if system == Linux {
-			_, ok = SysctlPath(name)
-		}
+		c, ok := sys.sysctl(name, value)
 		if !ok {
 			return nil, fault.Inputf("%q is not a sysctl's name: write it as 'sysctl -a' does", name)
 		}
 		if len(value) > maxValue || strings.ContainsFunc(value, func(r rune) bool { return unicode.IsControl(r) && r != '\t' }) {
 			return nil, fault.Inputf("the sysctl %s needs a value of one line, up to %d bytes", name, maxValue)
 		}
-		c := sysctl(system, name, value)
 		c.User = true
 		changes = append(changes, c)
 	}
 	return changes, nil
 }
 
-func tuneNIC(system, port string, nic experiment.NIC) ([]Change, error) {
+func tuneNIC(s system, port string, nic experiment.NIC) ([]Change, error) {
 	var changes []Change
 	set := func(name, value string) {
 		changes = append(changes, Change{Kind: NIC, Link: port, Name: name, Value: value, Optional: true,
-			Reveals: name == "queues",
-			// A jail may use ifconfig, but not write a driver's sysctls.
-			Outside: system == FreeBSD && name != "tso" && name != "lro"})
+			Reveals: name == "queues", Outside: !s.setsInJail(name)})
 	}
 	flag := func(name string, on *bool) {
 		if on != nil {
@@ -87,7 +81,7 @@ func tuneNIC(system, port string, nic experiment.NIC) ([]Change, error) {
 		if cpus != "local" && cpus != "remote" && !cpuList(cpus) {
 			return nil, fault.Inputf(`nic.cpus is %q: give a list such as "2-5", "local" or "remote"`, cpus)
 		}
-		changes = append(changes, pin(system, port, cpus))
+		changes = append(changes, pin(s, port, cpus))
 	}
 	return changes, nil
 }
@@ -127,7 +121,7 @@ func (p *plan) cores(ports []string) {
 	for _, port := range ports {
 		p.add(Change{Kind: NIC, Link: port, Name: "queues", Value: strconv.Itoa(p.Device.Cores), Reveals: true,
 			Remedy: "dut.cores needs ports with a queue for each core"})
-		p.add(pin(p.System, port, strings.Join(cpus, ",")))
+		p.add(pin(p.system, port, strings.Join(cpus, ",")))
 	}
 }
 
@@ -135,11 +129,8 @@ func (p *plan) cores(ports []string) {
 const expandCPUs = `expand() { tr -d ' ' | tr , '\n' | awk -F- 'NF { for (i = $1; i <= $NF; i++) print i }'; }
 `
 
-// pin deals a port's interrupts out to CPUs in turn.
-func pin(system, port, cpus string) Change {
-	c := Change{Kind: Command, Name: fmt.Sprintf("pin the interrupts of %s to CPUs %s", port, cpus), Optional: true}
-	head := "port=" + shell.Quote(port) + " want=" + shell.Quote(cpus) + "\n" + expandCPUs
-	const deal = `
+// deal follows a system's script, which lists $irqs and defines every, near and bind.
+const deal = `
 [ -n "$irqs" ] || absent 'the port has no interrupts of its own'
 case $want in
 local) cpus=$(near) ;;
@@ -154,50 +145,11 @@ for irq in $irqs; do
 	bind "$irq" "$1"
 	shift
 done`
-	switch system {
-	case Linux:
-		// Of a device's interrupts, only those of receive queues take a turn.
-		head += `dev=/sys/class/net/$port/device
-[ -d "$dev/msi_irqs" ] || [ ! -d "$dev/../msi_irqs" ] || dev=$dev/..
-irqs=$(for irq in $(ls "$dev/msi_irqs" 2>/dev/null | sort -n); do
-	name=$(ls "/proc/irq/$irq" 2>/dev/null | grep -iE 'rx|comp|input|-[0-9]+$' | grep -v -e -tx- | head -n 1)
-	[ -z "$name" ] || echo "$irq"
-done)
-`
-		c.Script = head + `every() { expand </sys/devices/system/cpu/online; }
-near() { if [ -r "$dev/local_cpulist" ]; then expand <"$dev/local_cpulist"; else every; fi; }
-bind() { echo "$2" >"/proc/irq/$1/smp_affinity_list" || absent "the kernel places interrupt $1 itself"; }
-if [ -n "$irqs" ] && grep -qsx irqbalance /proc/[0-9]*/comm; then
-	refuse 'irqbalance would move them again; stop it first'
-fi` + deal
-		c.Save = head + `for irq in $irqs; do
-	file=/proc/irq/$irq/smp_affinity_list
-	old=$(cat "$file")
-	echo "[ ! -e $file ] || [ \"\$(cat $file)\" = $old ] || echo $old >$file"
-done`
-	case FreeBSD:
-		c.Outside = true
-		head += `irqs=$(vmstat -ai | awk -v port="$port" 'index($2, port ":") == 1 && $2 ~ /:(rxq|que)/ { print substr($1, 4) + 0 }')
-mask() { cpuset -g "$@" | sed -n '1s/.*mask: *//p' | tr -d ' '; }
-`
-		c.Script = head + `every() { mask -r -p $$ | expand; }
-near() { if domain=$(sysctl -n ` + shell.Quote(deviceNode(port)+".%domain") + ` 2>/dev/null); then mask -d "$domain" | expand; else every; fi; }
-bind() { cpuset -l "$2" -x "$1"; }` + deal
-		c.Save = head + `for irq in $irqs; do echo "cpuset -l $(mask -x "$irq") -x $irq"; done`
-	default:
-		c.Script = "absent 'OpenBSD places interrupts itself'"
-	}
-	return c
-}
 
-// splitUnit cuts a BSD port's name into its driver and its unit number.
-func splitUnit(port string) (driver, unit string) {
-	driver = strings.TrimRight(port, "0123456789")
-	return driver, port[len(driver):]
-}
-
-// deviceNode is the root of a FreeBSD port's sysctls: dev.ix.0 for ix0.
-func deviceNode(port string) string {
-	driver, unit := splitUnit(port)
-	return "dev." + driver + "." + unit
+// pin deals a port's interrupts out to CPUs in turn.
+func pin(s system, port, cpus string) Change {
+	head := assign("port", port, "want", cpus) + expandCPUs
+	do, save, outside := s.pin(port)
+	return Change{Kind: Command, Name: fmt.Sprintf("pin the interrupts of %s to CPUs %s", port, cpus), Optional: true,
+		Script: head + do + deal, Save: head + save, Outside: outside}
 }

@@ -27,7 +27,7 @@ func (t *Traffic) Forget(ctx context.Context) error {
 	if !t.Renews() {
 		return nil
 	}
-	change := device.Forgetting(t.sourcesIn(experiment.New), t.Case.Has(experiment.Established))
+	change := device.Forgetting(t.Case.Device, t.sourcesIn(experiment.New), t.Case.Has(experiment.Established))
 	_, err := netconf.Apply(ctx, t.Nodes.Named(experiment.DUT).Host, []device.Change{change}, nil)
 	return err
 }
@@ -47,7 +47,7 @@ func (t *Traffic) forgetAfterwards(ctx context.Context) error {
 	if dut == nil || dut.Host.Info().Disposable || sources == nil {
 		return nil
 	}
-	return dut.Host.Journal(ctx, host.Undo{What: "the traffic's connections", Script: device.ForgetScript(dut.Host.Info().System, sources)})
+	return dut.Host.Journal(ctx, host.Undo{What: "the traffic's connections", Script: device.ForgetScript(dut.Host.Info().System, t.Case.Device, sources)})
 }
 
 // Allowance returns the most frames of a lane in one bout, or 0 for any number.

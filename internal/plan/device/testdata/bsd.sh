@@ -32,7 +32,8 @@ case "$tool $*" in
 'route -n get -inet -net 198.19.16.0/20') printf '%s\n' 'destination: 198.19.16.0' '    gateway: 192.0.2.9' ;;
 'vmstat -ai') printf '%s\n' 'irq70: ix0:rxq0  5  0' 'irq71: ix0:rxq1  5  0' 'irq72: ix0:aq  1  0' ;;
 'cpuset -g'*) echo 'irq 70 mask: 0, 1, 2, 3' ;;
-'pfctl -si') echo 'Status: Disabled' ;;
+'pfctl -si') if has pf; then echo 'Status: Enabled'; else echo 'Status: Disabled'; fi ;;
+'pfctl -e') made pf; log "$@" ;;
 'pfctl -sr') echo "pass in all flags S/SA keep state label \"it's mine\"" ;;
 'pfctl -sm') echo 'states        hard limit    10000' ;;
 'pfctl -sT') echo friends ;;

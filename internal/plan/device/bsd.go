@@ -1,0 +1,47 @@
+package device
+
+import (
+	"strings"
+	"twice/internal/base/fault"
+)
+
+// bsd is what the BSDs have in common, and the lack of what only some have.
+type bsd struct{}
+
+func (bsd) prepare(*plan)                  {}
+func (bsd) switchIPv6(*plan, string, bool) {}
+func (bsd) fastPath(*plan)                 {}
+func (bsd) setsInJail(string) bool         { return true }
+func (bsd) findJail() string               { return "enter=\n" }
+
+func (bsd) forward(p *plan, family int) {
+	root := map[int]string{4: "net.inet.ip.", 6: "net.inet6.ip6."}[family]
+	p.set(root+"forwarding", "1")
+	p.set(root+"redirect", "0")
+}
+
+func (bsd) vlanName(port string, vlan int) string { return dottedName(port, vlan) }
+
+func (bsd) bridge(p *plan, n int, members []string) (string, []string) {
+	name := bridgeName(n)
+	p.addBridge(name, members)
+	return name, append([]string{name}, members...) // a frame may still count as the member's
+}
+
+func (bsd) sysctl(name, value string) (Change, bool) {
+	return Change{Kind: Sysctl, Name: name, Value: value, Outside: true}, plainName(name) && strings.Contains(name, ".")
+}
+
+func (bsd) pin(string) (do, save string, outside bool) {
+	return "absent 'the system places interrupts itself'", "", false
+}
+
+func (bsd) boot(map[string]string) ([]Change, error) {
+	return nil, fault.Unsupportedf("Twice gives boot settings only to Linux and FreeBSD: use a prepare step")
+}
+
+// splitUnit cuts a BSD port's name into its driver and its unit number.
+func splitUnit(port string) (driver, unit string) {
+	driver = strings.TrimRight(port, "0123456789")
+	return driver, port[len(driver):]
+}

@@ -1,0 +1,112 @@
+package device
+
+import (
+	"fmt"
+	"twice/internal/base/fault"
+	"twice/internal/experiment"
+)
+
+type linux struct{}
+
+func (linux) String() string { return "Linux" }
+
+func (linux) firewalls() []firewall {
+	return []firewall{nftables{}, iptables{}, iptables{legacy: true}}
+}
+
+func (linux) check(d experiment.Device, firewall string) error {
+	if d.Mode == experiment.Fast && firewall != none {
+		return fault.Unsupportedf(`Linux's fast path forwards before %s sees a packet: use dut.mode = "route"`, firewall)
+	}
+	return nil
+}
+
+func (linux) prepare(*plan) {}
+
+func (linux) switchIPv6(p *plan, link string, on bool) {
+	c := linkSysctl("ipv6", link, "disable_ipv6", digit(!on))
+	c.Quiet = !on
+	p.add(c)
+}
+
+func (linux) forward(p *plan, family int) {
+	if family == 6 {
+		if !p.Disposable {
+			p.add(keepRouters)
+		}
+		p.set("net.ipv6.conf.all.forwarding", "1")
+		return
+	}
+	p.set("net.ipv4.ip_forward", "1")
+	// Linux sends redirects if either the interface or "all" says so.
+	p.set("net.ipv4.conf.all.send_redirects", "0")
+	for _, link := range p.links() {
+		p.add(linkSysctl("ipv4", link, "forwarding", "1"), linkSysctl("ipv4", link, "send_redirects", "0"))
+	}
+}
+
+func (linux) fastPath(p *plan) {
+	p.add(Change{Kind: FastPath, Ports: p.links(), Remedy: `dut.mode = "fast" needs root and a kernel with BPF`})
+}
+
+func (linux) vlanName(port string, vlan int) string { return dottedName(port, vlan) }
+
+func (linux) bridge(p *plan, n int, members []string) (string, []string) {
+	name := bridgeName(n)
+	if p.addBridge(name, members); n > 0 {
+		return name, []string{name}
+	}
+	// These start at 1, which sends every frame through the IP firewall's
+	// hooks. Only iptables needs that: nftables has hooks in the bridge.
+	_, needed := p.firewall.(iptables)
+	on := needed && p.filtersBridge()
+	for _, key := range []string{"call-iptables", "call-ip6tables", "filter-vlan-tagged"} {
+		c := p.sysctl("net.bridge.bridge-nf-"+key, digit(on))
+		c.Quiet = !on
+		c.Remedy = `iptables sees bridged frames only with the module br_netfilter: load it, or use "nftables"`
+		p.add(c)
+	}
+	p.add(quiet(p.sysctl("net.bridge.bridge-nf-call-arptables", "0")))
+	return name, []string{name}
+}
+
+func (linux) sysctl(name, value string) (Change, bool) {
+	_, ok := SysctlPath(name)
+	return Change{Kind: Sysctl, Name: name, Value: value, Outside: HostWide(name)}, ok
+}
+
+func (linux) setsInJail(string) bool { return true }
+
+func (linux) pin(string) (do, save string, outside bool) {
+	// Of a device's interrupts, only those of receive queues take a turn.
+	const head = `dev=/sys/class/net/$port/device
+[ -d "$dev/msi_irqs" ] || [ ! -d "$dev/../msi_irqs" ] || dev=$dev/..
+irqs=$(for irq in $(ls "$dev/msi_irqs" 2>/dev/null | sort -n); do
+	name=$(ls "/proc/irq/$irq" 2>/dev/null | grep -iE 'rx|comp|input|-[0-9]+$' | grep -v -e -tx- | head -n 1)
+	[ -z "$name" ] || echo "$irq"
+done)
+`
+	do = head + `every() { expand </sys/devices/system/cpu/online; }
+near() { if [ -r "$dev/local_cpulist" ]; then expand <"$dev/local_cpulist"; else every; fi; }
+bind() { echo "$2" >"/proc/irq/$1/smp_affinity_list" || absent "the kernel places interrupt $1 itself"; }
+if [ -n "$irqs" ] && grep -qsx irqbalance /proc/[0-9]*/comm; then
+	refuse 'irqbalance would move them again; stop it first'
+fi`
+	save = head + `for irq in $irqs; do
+	file=/proc/irq/$irq/smp_affinity_list
+	old=$(cat "$file")
+	echo "[ ! -e $file ] || [ \"\$(cat $file)\" = $old ] || echo $old >$file"
+done`
+	return do, save, false
+}
+
+// linuxJail names the jail after the namespace that its ports came from, since
+// hosts that are namespaces of one machine may share /run.
+const linuxJail = `jail=twice-$(readlink /proc/self/ns/net | tr -dc 0-9)` + "\n"
+
+// JailPath is where a Linux host whose network namespace has this inode keeps its jail.
+func JailPath(inode uint64) string { return fmt.Sprint("/run/netns/twice-", inode) }
+
+func (linux) findJail() string {
+	return linuxJail + `enter=; [ ! -e "/run/netns/$jail" ] || enter="ip netns exec $jail"` + "\n"
+}

@@ -21,6 +21,7 @@ func agentCommand() *cobra.Command {
 	var options agent.Options
 	var namespace, first bool
 	var relay int
+	var place local.Place
 	cmd := &cobra.Command{
 		Use:    "agent",
 		Short:  "Serve a controller on stdin and stdout (Twice starts this itself)",
@@ -32,9 +33,10 @@ func agentCommand() *cobra.Command {
 			case relay != 0:
 				return guest.Relay(relay, in, out)
 			case namespace:
-				if err := local.Settle(); err != nil {
+				if err := local.Settle(place); err != nil {
 					return err
 				}
+				defer local.Leave()
 			case first:
 				channel, err := guest.Init()
 				if err != nil {
@@ -55,6 +57,8 @@ func agentCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&options.Disposable, "disposable", false, "the host is thrown away after its trial")
 	cmd.Flags().BoolVar(&namespace, "namespace", false, "this is the first process of a local lab's namespaces")
+	cmd.Flags().StringVar(&place.Jail, "jail", "", "on FreeBSD, the `name` of the jail to make for that")
+	cmd.Flags().IntSliceVar(&place.CPUs, "cpus", nil, "and the CPUs of its processes")
 	cmd.Flags().BoolVar(&first, "guest", false, "this is the first process of a guest")
 	cmd.Flags().IntVar(&relay, "relay", 0, "only carry ssh to the guest of this QEMU `process`")
 	return cmd

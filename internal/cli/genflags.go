@@ -45,7 +45,7 @@ func (f *genFlags) add(cmd *cobra.Command) {
 	flags.Uint64Var(&f.count, "count", 0, "stop after so many `frames`; lifts the default duration")
 	flags.StringVar(&f.cpus, "cpus", "", "a `list` like 2-5: one pinned thread and queue for each (default: one thread, anywhere)")
 	flags.Uint32Var(&f.config.Trial, "trial", 0, "the trial `id` in the marker (default: random)")
-	flags.StringVar(&f.config.Backend, "backend", "", "af_xdp or af_packet (default: the best that works)")
+	flags.StringVar(&f.config.Backend, "backend", "", "on Linux af_xdp or af_packet, on FreeBSD netmap or bpf (default: the best that works)")
 	flags.BoolVar(&f.config.Trains, "trains", false, "send up to 64 frames of a flow at a time, through segmentation offload")
 	flags.BoolVar(&f.config.AnyDestination, "any-destination", false, "allow destinations outside the benchmark ranges")
 	flags.BoolVar(&f.config.DefaultRouteOK, "default-route", false, "allow a port that carries a default route")

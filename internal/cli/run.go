@@ -34,7 +34,8 @@ network namespaces on this machine, with no link to the machine's network.`
 func demoCommand() *cobra.Command {
 	demo := experimentCommand("demo", "See what a firewall costs on this machine, in about twenty seconds", nil)
 	demo.Long = `Demo compares plain forwarding with 100 rules, a set of 100, and stateful NAT, in
-a lab of network namespaces. It needs no root, and 'twice new demo' prints it.`
+a lab on this machine. On Linux it needs no root. On FreeBSD it needs root, and
+the module pf. 'twice new demo' prints it.`
 	demo.Args, demo.ValidArgsFunction = cobra.NoArgs, cobra.NoFileCompletions
 	runDemo := demo.RunE
 	demo.RunE = func(cmd *cobra.Command, _ []string) error { return runDemo(cmd, []string{studyPrefix + study.Demo}) }

@@ -71,8 +71,8 @@ counted apart. The rate is that from the first frame to the last.`,
 	flags.BoolVar(&anyAddress, "any-address", false, "allow --answer outside the benchmark ranges")
 	flags.DurationVar(&config.Learn, "learn", 0, "send a learning frame this often, so that a switch keeps the port's address")
 	flags.IntVar(&config.LearnVLAN, "vlan", 0, "tag the learning frames with this VLAN `id`")
-	flags.StringVar(&config.Backend, "backend", "", "bpf or af_packet (default: the best that works)")
-	flags.StringVar(&cpus, "cpus", "", "a `list` like 2-5: where the af_packet backend may run")
+	flags.StringVar(&config.Backend, "backend", "", "on Linux bpf or af_packet, on FreeBSD netmap or bpf (default: the best that works)")
+	flags.StringVar(&cpus, "cpus", "", "a `list` like 2-5: where the thread that counts may run; Linux's bpf has none")
 	flags.BoolVar(&asJSON, "json", false, "print the result as JSON")
 	cmd.MarkFlagRequired("port")
 	return cmd

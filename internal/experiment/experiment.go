@@ -208,3 +208,6 @@ func (c *Case) At(key string) string {
 	}
 	return key
 }
+
+// Generates reports whether d asks for rules of Twice's making.
+func (d Device) Generates() bool { return d.Rules > 0 || d.Table > 0 || d.Stateful || d.NAT }

@@ -52,6 +52,8 @@ type Info struct {
 	// Namespaces is set where the hosts share this machine's kernel, files and
 	// clock. Their counters are then exact at any moment.
 	Namespaces bool
+	// System is that kernel, as GOOS.
+	System string
 	// Boots is set where the device is made for its case, from that case's image.
 	Boots bool
 	// SharedCore is set where the device forwards on the generator's core.
@@ -95,6 +97,12 @@ type Rig interface {
 type Scheduled interface {
 	// DeviceTime returns how long those threads have run, and waited for a CPU.
 	DeviceTime() (ran, waited time.Duration, err error)
+}
+
+// Jailed is a Rig whose device is a jail, from which its kernel can't be probed.
+type Jailed interface {
+	// Outside returns the machine around it, and the jail's name. The Host lasts until Stop.
+	Outside(ctx context.Context) (machine host.Host, jail string, err error)
 }
 
 // Explainer is a Rig that can add to an error, such as a console's last lines.

@@ -74,6 +74,7 @@ func profileTables(s *summary.Summary) []table {
 		case v.lone:
 			tables = append(tables, functionTable(v.c, 12), v.pathTable(false), v.timeTable())
 		}
+		tables = append(tables, lineTable(v.c, 5))
 		tables = append(tables, counterTables(v.c, 5)...)
 	}
 	return append(tables, dropTable(s))
@@ -175,6 +176,14 @@ func functionTable(c *summary.Case, most int) table {
 	p := c.Profile
 	for _, f := range p.Functions[:min(most, len(p.Functions))] {
 		t.Rows = append(t.Rows, []cell{functionCell(f.Name), plain(ns(f.NsPerPacket)), muted("±" + ns(f.Noise)), plain(percent(100 * f.NsPerPacket / p.NsPerPacket))})
+	}
+	return t
+}
+
+func lineTable(c *summary.Case, most int) table {
+	t := table{Title: "The hottest lines of source: " + name(c.Name), Columns: []column{left("function"), left("line"), right("share")}}
+	for _, l := range c.Profile.Lines[:min(most, len(c.Profile.Lines))] {
+		t.Rows = append(t.Rows, []cell{functionCell(l.Function), plain(wording.Printable(fmt.Sprintf("%.70s", l.Text))), plain(percent(l.Percent))})
 	}
 	return t
 }

@@ -37,6 +37,7 @@ func profileSections(s *summary.Summary) ([]Section, error) {
 		parts := []template.HTML{
 			FlameGraph(flame.Graph{Title: name(v.c.Name), Unit: perPacket, Stacks: p.Stacks}),
 			b.table(functionTable(v.c, 15), false),
+			b.table(lineTable(v.c, 15), true),
 		}
 		if v.lone {
 			parts = append(parts, b.pathAndTime(v))

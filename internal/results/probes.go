@@ -1,5 +1,7 @@
 package results
 
+import "twice/internal/results/profile"
+
 // Probes is what profiling saw in a trial. It comes from loads of its own,
 // after the slices that gave the trial's metrics. Files are folded stacks,
 // named relative to the results folder.
@@ -30,6 +32,8 @@ type Sampling struct {
 	File   string  `json:"file"` // samples, idle time left out
 	// Counters has a file for each further event, with counts of that event.
 	Counters map[string]string `json:"counters,omitempty"`
+	// Lines is the hottest of the kernel's source, where a tool tells them.
+	Lines []profile.Line `json:"lines,omitempty"`
 }
 
 // Tracing is what probes at fixed points of the kernel saw.

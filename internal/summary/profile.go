@@ -34,6 +34,8 @@ type Profile struct {
 	// LockWaits has the time spent waiting for locks, by the function that asked.
 	LockWaits []Function       `json:"lock_waits,omitempty"`
 	Counters  []ProfileCounter `json:"counters,omitempty"`
+	// Lines is the hottest of the kernel's source, by their share of the samples.
+	Lines []profile.Line `json:"lines,omitempty"`
 
 	Path  *Path          `json:"path,omitempty"`
 	Time  *TimeInDevice  `json:"time_in_device,omitempty"`
@@ -80,6 +82,8 @@ type profiler struct {
 	load     results.ProbedLoad
 	ns       profile.Stacks // nil until a trial has probes
 	counters map[string]profile.Stacks
+	lines    []profile.Line // weighed by their trials' samples
+	lined    float64        // and those samples
 	traces   traces
 	// The log of the probed rate over the unprobed, for each trial.
 	samplingRatios, tracingRatios []float64
@@ -129,6 +133,9 @@ func (p *profiler) addSampling(dir string, s *results.Sampling) error {
 	}
 	p.event, p.cpus = s.Event, s.CPUs
 	p.samples += stacks.Total()
+	if s.Lines != nil && stacks.Total() > 0 {
+		p.lines, p.lined = append(p.lines, profile.MergeLines(s.Lines, stacks.Total())...), p.lined+stacks.Total()
+	}
 	p.ns.Merge(stacks, s.Period)
 	p.load.Seconds += s.Seconds
 	p.load.Received += s.Received
@@ -155,7 +162,7 @@ func (p *profiler) profile() *Profile {
 		Functions: []Function{}, Event: p.event, CPUs: p.cpus, Samples: int64(p.samples), Packets: p.load.Received,
 		SamplingCost: probeCost(p.samplingRatios), TracingCost: probeCost(p.tracingRatios),
 		Missing: slices.Clone(p.missing), Notes: p.notes,
-		Time: p.traces.time(), Drops: p.traces.dropList(),
+		Time: p.traces.time(), Drops: p.traces.dropList(), Lines: profile.MergeLines(p.lines, 1/p.lined),
 	}
 	if out.Packets <= 0 && p.load.Dropped > 0 {
 		out.Packets, out.PerDropped = p.load.Dropped, true

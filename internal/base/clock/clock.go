@@ -61,8 +61,13 @@ func WakeExactly(ctx context.Context, t Time) {
 	}
 	for left := t.Sub(Now()); left > 0; left = t.Sub(Now()) {
 		if nap := left - 120*time.Microsecond; nap > 0 {
-			timeout := unix.NsecToTimeval(int64(nap))
-			unix.Select(0, nil, nil, nil, &timeout)
+			Nap(nap)
 		}
 	}
+}
+
+// Nap sleeps in the kernel, on the calling thread. It may end early.
+func Nap(d time.Duration) {
+	timeout := unix.NsecToTimeval(int64(d))
+	unix.Select(0, nil, nil, nil, &timeout)
 }

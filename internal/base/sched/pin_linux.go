@@ -2,14 +2,10 @@ package sched
 
 import (
 	"fmt"
-	"runtime"
-	"strings"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"twice/internal/base/fault"
 )
 
 // Confine keeps a thread on cpus. Thread 0 is the caller's.
@@ -37,29 +33,6 @@ func setOf(cpus []int) *unix.CPUSet {
 	return set
 }
 
-// Pin keeps the calling goroutine on one thread, and that on the given CPUs if
-// there are any, until unpin is called.
-func Pin(cpus ...int) (unpin func(), err error) {
-	runtime.LockOSThread()
-	if len(cpus) == 0 {
-		return runtime.UnlockOSThread, nil
-	}
-	var before unix.CPUSet
-	if err = unix.SchedGetaffinity(0, &before); err == nil {
-		err = unix.SchedSetaffinity(0, setOf(cpus))
-	}
-	if err != nil {
-		runtime.UnlockOSThread()
-		return nil, fault.Inputf("can't run on CPU %s (%v); name one that is online and open to this process", strings.Trim(fmt.Sprint(cpus), "[]"), err)
-	}
-	return func() {
-		// A thread that stays pinned stays locked too, and ends with its goroutine.
-		if unix.SchedSetaffinity(0, &before) == nil {
-			runtime.UnlockOSThread()
-		}
-	}, nil
-}
-
 // Stay is Pin for the CPU that the goroutine is on.
 func Stay() (unpin func(), err error) {
 	var cpu uint32
@@ -68,4 +41,13 @@ func Stay() (unpin func(), err error) {
 		return func() {}, err
 	}
 	return unpin, nil
+}
+
+// move confines the calling thread, and returns what takes that back.
+func move(cpus []int) (restore func() error, err error) {
+	var before unix.CPUSet
+	if err = unix.SchedGetaffinity(0, &before); err == nil {
+		err = unix.SchedSetaffinity(0, setOf(cpus))
+	}
+	return func() error { return unix.SchedSetaffinity(0, &before) }, err
 }

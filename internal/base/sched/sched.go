@@ -1,3 +1,2 @@
-// Package sched places threads on CPUs, and reads the scheduler's account of
-// them. It serves Linux only.
+// Package sched places threads on CPUs, and reads the scheduler's account of them.
 package sched

@@ -57,6 +57,9 @@ func (p *Prober) Takes(measured time.Duration) time.Duration {
 	return setUp + 5*sampledTime(measured)/2
 }
 
+// mostLines bounds the lines of source that a trial keeps.
+const mostLines = 200
+
 // unprobed is the mode of the loads that show what the probes cost.
 const unprobed probe.Mode = "unprobed"
 
@@ -169,9 +172,15 @@ func (s *subject) open(ctx context.Context, p *Prober) {
 		return
 	}
 	agent, isAgent := node.Host.(*host.Agent)
-	switch {
+	switch jails, isJail := s.Rig.(lab.Jailed); {
+	case isJail:
+		if machine, jail, err := jails.Outside(ctx); err != nil {
+			s.miss(err.Error(), "")
+		} else {
+			s.device = &freeBSD{host: machine, jail: jail}
+		}
 	case node.Host.Info().System == "freebsd":
-		s.device = &freeBSD{host: node.Host, lead: freeBSDLead}
+		s.device = &freeBSD{host: node.Host}
 	case node.Host.Info().System != "linux":
 		s.miss("Twice profiles Linux and FreeBSD, not "+node.Host.Info().System, "profile it in a run step, and draw the result with 'twice flame'")
 	case !isAgent:
@@ -254,6 +263,7 @@ func (s *subject) finish(ctx context.Context) error {
 		return nil
 	}
 	s.probes.Unprobed, s.probes.Notes = s.totals[unprobed], found.Notes
+	s.probes.Missing = append(s.probes.Missing, found.Missing...)
 	if load, ok := s.totals[probe.Trace]; ok {
 		s.recordTracing(load, found)
 	}
@@ -297,7 +307,7 @@ func (s *subject) recordSampling(load results.ProbedLoad, found probe.Findings) 
 		return path.Join(filepath.ToSlash(s.RelDir), name)
 	}
 	sampling := &results.Sampling{ProbedLoad: load, Event: found.Event, CPUs: found.CPUs, Period: found.Period,
-		File: save("profile.folded", found.Stacks), Counters: map[string]string{}}
+		File: save("profile.folded", found.Stacks), Counters: map[string]string{}, Lines: found.Lines[:min(len(found.Lines), mostLines)]}
 	for event, stacks := range found.Counters {
 		sampling.Counters[event] = save("profile-"+results.Slug(event)+".folded", stacks)
 	}

@@ -46,6 +46,10 @@ func Open(ctx context.Context, wish reach.Wish, paths ...string) (_ *Inquiry, er
 		if err != nil {
 			return nil, err
 		}
+		if file.Language.BSD() {
+			return nil, fault.Inputf("%s is written for %s, and this command takes files for nftables and iptables; "+
+				"name it as dut.ruleset in an experiment, for 'twice run' with a BSD as the device", path, file.Language)
+		}
 		named = append(named, file.Interfaces...)
 		q.subjects = append(q.subjects, &subject{file: file, name: caseName(paths, i)})
 	}

@@ -40,7 +40,7 @@ func bringUp() (*os.File, error) {
 		return nil, fmt.Errorf("mounting /dev: %w; the kernel needs CONFIG_DEVTMPFS", err)
 	}
 	unix.Unmount("/proc", unix.MNT_DETACH) // older kernels would not let Settle mount it again
-	if err := local.Settle(); err != nil {
+	if err := local.Settle(local.Place{}); err != nil {
 		return nil, err
 	}
 	// Steps and probes may want these, and a kernel may lack them.

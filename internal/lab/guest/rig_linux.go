@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -13,7 +12,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"twice/internal/base/fault"
-	"twice/internal/base/shell"
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/guest/qemu"
@@ -123,21 +121,11 @@ func (r *rig) rename(ctx context.Context, in, out string) error {
 	if spec.Out != "" {
 		spec.Out = cmp.Or(asked.Out, out)
 	}
-	// By way of other names, as one port may get that of the other.
-	var away, back string
-	for i, names := range [][2]string{{in, spec.In}, {out, spec.Out}} {
-		if old, name := shell.Quote(names[0]), shell.Quote(names[1]); names[1] != "" && old != name {
-			away += fmt.Sprintf("ip link set dev %s down; ip link set dev %[1]s name twice-port%d\n", old, i)
-			back += fmt.Sprintf("ip link set dev twice-port%d name %s\n", i, name)
-		}
+	script, err := device.Rename(r.dut.Host.Info().System, [2]string{in, spec.In}, [2]string{out, spec.Out})
+	if script == "" {
+		return err
 	}
-	if away == "" {
-		return nil
-	}
-	if system := r.dut.Host.Info().System; system != device.Linux {
-		return fault.Unsupportedf("Twice names ports only in a Linux guest, and this one runs %s; remove dut.in and dut.out", system)
-	}
-	if _, err := host.Output(ctx, r.dut.Host, "set -e\n"+away+back); err != nil {
+	if _, err := host.Output(ctx, r.dut.Host, "set -e\n"+script); err != nil {
 		return fault.Inputf("naming the guest's ports %s and %s: %w; its system may use such a name itself", spec.In, spec.Out, err)
 	}
 	return nil

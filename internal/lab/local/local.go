@@ -1,5 +1,5 @@
-// Package local is the lab on one Linux machine: source, device and sink in
-// private namespaces, joined by veth pairs and built anew for every trial.
+// Package local is the lab on one machine, built anew for every trial. Source, device and sink
+// are network namespaces joined by veth pairs on Linux, and vnet jails joined by epairs on FreeBSD.
 package local
 
 import "io"
@@ -11,4 +11,10 @@ type Options struct {
 	SharedCore bool    // even where the device could have a core of its own
 	HostWide   bool    // allow sysctls that reach beyond the lab
 	Progress   io.Writer
+}
+
+// Place is what an agent on FreeBSD must make for itself. On Linux it is started there.
+type Place struct {
+	Jail string // with a dot, inside another
+	CPUs []int
 }

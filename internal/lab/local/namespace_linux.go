@@ -97,7 +97,7 @@ func onSpareThread(fn func() error) error {
 }
 
 // Settle prepares a new Namespace from the inside, before its agent serves.
-func Settle() error {
+func Settle(Place) error {
 	if os.Getpid() != 1 {
 		return errors.New("--namespace is for the agents that the local lab starts")
 	}
@@ -126,3 +126,6 @@ func Settle() error {
 	}
 	return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}})
 }
+
+// Leave has nothing to do, as the kernel ends a namespace's processes with its first.
+func Leave() {}

@@ -16,6 +16,7 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/base/sched"
 	"twice/internal/base/shell"
+	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/host"
 	"twice/internal/plan/device"
@@ -159,3 +160,7 @@ func (r *rig) Stop() error {
 	}
 	return stops.Wait()
 }
+
+func (*localLab) adapt() error { return nil }
+
+func checkSystem(*experiment.Case) error { return nil }

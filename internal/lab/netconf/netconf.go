@@ -160,3 +160,8 @@ func Missing(ctx context.Context, h host.Host, tools []device.Tool) error {
 func Output(ctx context.Context, h host.Host, script string) ([]byte, error) {
 	return run(ctx, h, script, nil, readTimeout)
 }
+
+// Filter is Output for a script that reads input.
+func Filter(ctx context.Context, h host.Host, script string, input []byte) ([]byte, error) {
+	return run(ctx, h, script, input, readTimeout)
+}

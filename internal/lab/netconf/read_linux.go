@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"twice/internal/packet/ether"
 	"twice/internal/packet/ethtool"
 	"twice/internal/packet/port"
 	"twice/internal/plan/device"
@@ -33,7 +34,7 @@ func readPorts() (map[string]device.Port, error) {
 		p := device.Port{MAC: a.HardwareAddr.String(), MTU: a.MTU,
 			Up: a.RawFlags&unix.IFF_UP != 0, Carrier: a.RawFlags&unix.IFF_LOWER_UP != 0}
 		p.Driver, _ = tool.Driver(a.Name) // a loopback has none
-		if p.Physical = link.Type() == "device" && p.Driver != "" && !device.Virtual(p.Driver); p.Physical {
+		if p.Physical = link.Type() == "device" && p.Driver != "" && !ether.Virtual(p.Driver); p.Physical {
 			p.Speed = tool.Speed(a.Name)
 		}
 		ports[a.Name] = p

@@ -59,6 +59,7 @@ type Findings struct {
 	Period   float64 // nanoseconds
 	Stacks   profile.Stacks
 	Counters map[string]profile.Stacks
+	Lines    []profile.Line
 
 	Method  string // of tracing
 	Reasons bool   // Drops were watched for
@@ -66,6 +67,7 @@ type Findings struct {
 	Times   []results.TimeBucket
 	Drops   []results.Drop
 	Notes   []string
+	Missing []results.Missing // beside those of Opened
 }
 
 // Server holds the probes of one trial.

@@ -119,8 +119,7 @@ func (s *service) send(probe Probe) error {
 func openTap(trial uint32) (int, error) {
 	const headers = 128
 	var filter []unix.SockFilter
-	// The data's offsets for UDP and TCP over IPv4 and IPv6. They rise, as a load past the end refuses the packet.
-	for _, data := range []uint32{28, 40, 48, 60} {
+	for _, data := range dataOffsets {
 		filter = append(filter,
 			unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: data + frame.TrialAt},
 			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: trial, Jf: 1},

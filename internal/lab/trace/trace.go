@@ -1,5 +1,5 @@
-// Package trace follows single probes through a Linux host: by which links they
-// come and go, and which rules of nftables they meet. It is for the time before
+// Package trace follows single probes through a host: by which links they
+// come and go, and which rules they meet. It is for the time before
 // a load, as watching slows every packet.
 package trace
 

@@ -132,7 +132,7 @@ func (s *service) Register(mux *rpc.Mux) {
 		if s.sink, err = sink.Open(c); err != nil {
 			return Mode{}, err
 		}
-		return Mode{s.sink.Mode(), s.sink.Fallback(), s.sink.Mode() == "bpf"}, nil
+		return Mode{s.sink.Mode(), s.sink.Fallback(), s.sink.Consumes()}, nil
 	})
 	SendMethod.Handle(mux, func(ctx context.Context, plan []generator.Slice) ([]generator.Sent, error) {
 		if g, _ := s.parts(); g != nil {

@@ -87,6 +87,12 @@ func Parse(b []byte) (m Marker, ok bool) {
 	}, true
 }
 
+// PlainUDP reports whether a frame is UDP, and has no marker.
+func PlainUDP(b []byte) bool {
+	l, marked := layoutIn(b)
+	return !marked && l.payload == l.transport+udpLen
+}
+
 // Headers returns the bytes before the marker of a frame that has one.
 func Headers(b []byte) int {
 	l, _ := layoutIn(b)

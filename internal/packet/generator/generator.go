@@ -1,184 +1,253 @@
-// Package generator sends streams of marked frames from a port, in slices, at a
-// given rate or as fast as it can.
 package generator
 
 import (
-	"math"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"twice/internal/base/clock"
-	"twice/internal/base/fault"
-	"twice/internal/packet/ether"
+	"golang.org/x/sync/errgroup"
+
+	"twice/internal/base/sched"
 	"twice/internal/packet/frame"
-	"twice/internal/packet/guard"
+	"twice/internal/packet/port"
 )
 
-// Config describes a generator.
-type Config struct {
-	Port string
-	// CPUs each get a pinned thread and one of the port's queues. With none,
-	// one thread runs anywhere.
-	CPUs  []int
-	Trial uint32
-	// Streams with no SrcMAC get the port's own.
-	Streams []frame.Stream
-	// Weights, if set, has each stream's share among those at Max.
-	Weights []float64
-	// Notes has, by stream, what this host's sink has noted. A Reply answers those.
-	Notes map[int]*frame.Notes `json:"-"`
-	// Backend is "af_xdp", "af_packet", or "" for the best that works.
-	Backend string
-	// Trains sends up to 64 frames of one flow at a time, through UDP
-	// segmentation offload. That is faster, and different traffic.
-	Trains bool
-	// Ease lets streams at Max offer only a little more than a veth's far end takes.
-	Ease bool
-	// AnyDestination allows destinations outside the benchmark ranges.
-	AnyDestination bool
-	// DefaultRouteOK allows a port that carries a default route.
-	DefaultRouteOK bool
+// Generator sends from one port. Its methods may be called from any goroutine.
+type Generator struct {
+	config         Config
+	port           *port.Port
+	mode, fallback string
+	workers        []*worker
+	undo           []func() error // changes to the port, taken back after the queues have closed
+
+	closed atomic.Bool
+	stop   atomic.Bool // ends the Send in progress
+	busy   sync.Mutex  // held by Send and Close
 }
 
-// Max as a rate is as fast as possible.
-const Max = -1.0
-
-const (
-	maxStreams = 256
-	maxRate    = 1e10
-	maxProbes  = 1 << 24
-)
-
-// Slice is a stretch of traffic whose frames carry one id.
-type Slice struct {
-	ID uint16
-	// Start is when to begin, or 0 for straight after the previous slice. A
-	// slice that begins late still ends at Start plus Duration, unless it has a Count.
-	Start    clock.Time
-	Duration time.Duration
-	// Rates has frames a second, Max, or 0 for silence, for each stream.
-	Rates []float64
-	// Count, if set, ends each stream after so many frames. Duration is then the deadline.
-	Count uint64
-	// Skip, if set, is the most flows that are left out after each frame, by
-	// chance, so that few frames can stand for many flows.
-	Skip uint64
-	// Step says what the frames are to their connections.
-	Step frame.Step `json:",omitzero"`
-	// Flows, if set, has each stream send only these, once each.
-	Flows frame.Span `json:",omitzero"`
-	// Allowed, if set, has the most frames of each stream since Send began, or 0
-	// for no bound. A stream that reaches it ends the slice.
-	Allowed []uint64 `json:",omitzero"`
-	// Probes is how many frames of the first stream that sends are latency
-	// probes. They are spread evenly and numbered from Seq.
-	Probes int
-	Seq    uint32
-}
-
-// Sent is what became of a slice.
-type Sent struct {
-	Start, End clock.Time
-	// Frames and Bytes, with FCS, count for each stream all that was handed to
-	// the port, even what a full veth ring then dropped.
-	Frames, Bytes []uint64
-	// Stalls is how often, and Stalled for how long, the pacer gave up frames
-	// that were overdue rather than send them in a burst.
-	Stalls  int
-	Stalled time.Duration
-	// Waited is how long a thread waited for its CPU, or 0 if unknown. Like
-	// Stalled, it is that of the thread which fared worst.
-	Waited time.Duration
-	// Spent is set where Allowed ended the slice.
-	Spent bool `json:",omitzero"`
-	// Probes has the time at which each probe was sent.
-	Probes []clock.Time
-}
-
-// emptySent has all the room that a slice needs, so that sending allocates nothing.
-func emptySent(streams, probes int) Sent {
-	return Sent{Frames: make([]uint64, streams), Bytes: make([]uint64, streams), Probes: make([]clock.Time, 0, probes)}
-}
-
-// merge adds another thread's part of the same slice.
-func (s *Sent) merge(part Sent) {
-	s.Start, s.End = min(s.Start, part.Start), max(s.End, part.End)
-	for i := range s.Frames {
-		s.Frames[i] += part.Frames[i]
-		s.Bytes[i] += part.Bytes[i]
+// Open prepares a generator on a port of the calling thread's network namespace.
+func Open(c Config) (*Generator, error) {
+	if err := c.Check(); err != nil {
+		return nil, err
 	}
-	s.Stalls, s.Spent = s.Stalls+part.Stalls, s.Spent || part.Spent
-	s.Stalled, s.Waited = max(s.Stalled, part.Stalled), max(s.Waited, part.Waited)
-}
-
-// Check finds the faults of a configuration that show without the port.
-func (c Config) Check() error {
-	switch {
-	case c.Backend != "" && c.Backend != "af_xdp" && c.Backend != "af_packet":
-		return fault.Inputf(`the generator has no backend %q; choose "af_xdp" or "af_packet"`, c.Backend)
-	case c.Trains && c.Backend == "af_xdp":
-		return fault.Inputf("AF_XDP can't send trains; leave out one of the two")
-	case c.Weights != nil && (len(c.Weights) != len(c.Streams) || !(slices.Min(c.Weights) > 0)):
-		return fault.Inputf("the generator needs a weight above zero for each stream")
-	case len(c.Streams) == 0 || len(c.Streams) > maxStreams:
-		return fault.Inputf("the generator got %d streams; give it 1 to %d", len(c.Streams), maxStreams)
+	p, err := port.Open(c.Port)
+	if err != nil {
+		return nil, err
 	}
-	for i, cpu := range c.CPUs {
-		if slices.Contains(c.CPUs[:i], cpu) {
-			return fault.Inputf("CPU %d is named twice; each thread needs its own", cpu)
+	c.Streams = slices.Clone(c.Streams)
+	for i := range c.Streams {
+		if c.Streams[i].SrcMAC == (frame.MAC{}) {
+			c.Streams[i].SrcMAC = p.MAC
 		}
 	}
-	for _, s := range c.Streams {
-		if err := s.Check(); err != nil {
-			return err
-		}
-		if c.Trains && (s.TCP || slices.Min(s.Sizes) != slices.Max(s.Sizes)) {
-			return fault.Inputf("trains are UDP frames of one size; send TCP or mixed sizes without trains")
-		}
-		if err := guard.Destination(s.Dst); err != nil && !c.AnyDestination {
+	g := &Generator{config: c, port: p}
+	if err := g.open(); err != nil {
+		return nil, errors.Join(err, g.Close())
+	}
+	return g, nil
+}
+
+func (g *Generator) open() error {
+	c, p := g.config, g.port
+	if err := c.checkMTU(p.MTU); err != nil {
+		return err
+	}
+	if !c.DefaultRouteOK {
+		routes, err := p.Routes()
+		if err := cmp.Or(err, routes.Port(p.Name, true)); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// checkMTU refuses frames that the port can't carry.
-func (c Config) checkMTU(mtu int) error {
-	for _, s := range c.Streams {
-		size := slices.Max(s.Sizes)
-		if need := frame.MTU(size, s.VLAN != 0); need > mtu {
-			return fault.Inputf("a frame of %d bytes is too long for %s, whose MTU is %d; send at most %d bytes, or raise the MTU to %d",
-				size, c.Port, mtu, size-(need-mtu), need)
+	for _, cpu := range c.CPUs {
+		unpin, err := sched.Pin(cpu)
+		if err != nil {
+			return err
+		}
+		unpin()
+	}
+	if err := g.chooseMode(); err != nil {
+		return err
+	}
+	// A card takes seconds to regain its link after a change of its queues.
+	limit := 10 * time.Second
+	if virtual(p) {
+		limit = time.Second
+	}
+	for wait := (patience{}); ; time.Sleep(5 * time.Millisecond) {
+		if err := g.checkCarrier(); err == nil || wait.over(false, limit) {
+			return err
 		}
 	}
+}
+
+// openQueues opens a queue for every thread, or none.
+func (g *Generator) openQueues(mode string, open func(id int) (queue, error)) error {
+	threads := max(1, len(g.config.CPUs))
+	for id := range threads {
+		q, err := open(id)
+		if err != nil {
+			err = errors.Join(err, g.closeQueues())
+			g.workers = nil
+			return err
+		}
+		g.workers = append(g.workers, newWorker(g.config, q, id, threads))
+	}
+	g.mode = mode
 	return nil
 }
 
-// longest returns the length of the longest frame, without FCS.
-func (c Config) longest() (length int) {
-	for _, s := range c.Streams {
-		length = max(length, slices.Max(s.Sizes)-ether.FCS)
+// closeQueues closes them side by side, as each waits for an RCU grace period.
+func (g *Generator) closeQueues() error {
+	var group errgroup.Group
+	for _, w := range g.workers {
+		group.Go(w.queue.close)
 	}
-	return length
+	return group.Wait()
 }
 
-func (s Slice) check(of []frame.Stream) error {
-	streams := len(of)
+// checkCarrier matters because a port with no link takes frames and drops them.
+func (g *Generator) checkCarrier() error {
+	state, err := g.port.State()
+	if err == nil && !state.Carrier {
+		err = fmt.Errorf("port %s has no link, so its frames go nowhere; check the cable, and that the far end is up", g.port.Name)
+	}
+	return err
+}
+
+// Mode is "af_xdp zero-copy", "af_xdp copy", "af_packet" or "trains", and on FreeBSD "netmap" or "bpf".
+func (g *Generator) Mode() string { return g.mode }
+
+// Fallback says why the mode is not the best for this kind of port, or is empty.
+func (g *Generator) Fallback() string { return g.fallback }
+
+// Speed returns the link's speed in bits a second, or 0 where none is known to bind it.
+func (g *Generator) Speed() float64 { return g.port.Speed() }
+
+// Dropped returns the port's count of frames that it took and could not send.
+func (g *Generator) Dropped() (uint64, error) {
+	state, err := g.port.State()
+	return state.Dropped, err
+}
+
+// Progress returns the frames and bytes sent since Open.
+func (g *Generator) Progress() (frames, bytes uint64) {
+	for _, w := range g.workers {
+		frames, bytes = frames+w.frames.Load(), bytes+w.bytes.Load()
+	}
+	return frames, bytes
+}
+
+// Send sends the slices in order, and returns when their frames have left. Each
+// stream carries on with the flow after its last. If ctx ends first, Send
+// returns what it has sent so far along with the cause.
+func (g *Generator) Send(ctx context.Context, plan []Slice) ([]Sent, error) {
+	for _, s := range plan {
+		if err := s.check(g.config.Streams); err != nil {
+			return nil, err
+		}
+	}
+	g.busy.Lock()
+	defer g.busy.Unlock()
+	if g.stop.Store(ctx.Err() != nil); g.closed.Load() {
+		return nil, os.ErrClosed
+	}
+	stopped := make(chan struct{})
+	cancel := context.AfterFunc(ctx, func() { g.stop.Store(true); close(stopped) })
+	defer func() {
+		if !cancel() {
+			<-stopped // or it could stop the next call
+		}
+	}()
+
+	parts := make([][]Sent, len(g.workers))
+	var group errgroup.Group
+	for i, w := range g.workers {
+		group.Go(func() (err error) {
+			if parts[i], err = g.run(w, plan); err != nil {
+				g.stop.Store(true)
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, fmt.Errorf("sending on %s: %w", g.port.Name, err)
+	}
+	sent := parts[0]
+	for _, part := range parts[1:] {
+		for i := range min(len(sent), len(part)) {
+			sent[i].merge(part[i])
+		}
+	}
 	switch {
-	case len(s.Rates) != streams, s.Allowed != nil && len(s.Allowed) != streams:
-		return fault.Inputf("slice %d has %d rates for %d streams", s.ID, len(s.Rates), streams)
-	case s.Duration <= 0:
-		return fault.Inputf("a duration of %v sends nothing; give one above zero", s.Duration)
-	case s.Probes < 0 || s.Probes > maxProbes:
-		return fault.Inputf("slice %d has %d probes; the most is %d", s.ID, s.Probes, maxProbes)
+	case ctx.Err() != nil:
+		return sent, context.Cause(ctx)
+	case g.closed.Load():
+		return sent, os.ErrClosed
 	}
-	for i, rate := range s.Rates {
-		if rate != 0 && s.Flows.First+s.Flows.Count > uint64(of[i].Flows) {
-			return fault.Inputf("slice %d names flows that its stream lacks", s.ID)
-		}
-		if math.IsNaN(rate) || rate > maxRate || rate < 0 && rate != Max {
-			return fault.Inputf("%g frames a second is no rate that a port can send; the most is %g", rate, maxRate)
-		}
-	}
-	return nil
+	return sent, g.checkCarrier()
 }
+
+// run is one thread's part of Send.
+func (g *Generator) run(w *worker, plan []Slice) ([]Sent, error) {
+	var cpus []int
+	if len(g.config.CPUs) > 0 {
+		cpus = g.config.CPUs[w.part:][:1]
+	}
+	unpin, err := sched.Pin(cpus...)
+	if err != nil {
+		return nil, err
+	}
+	defer unpin()
+	defer sharpenSleep()()
+	account := sched.OpenAccount()
+	defer account.Close()
+
+	sent := make([]Sent, len(plan))
+	for i, s := range plan {
+		if w.part != 0 {
+			s.Probes = 0
+		}
+		sent[i] = emptySent(len(w.lanes), s.Probes)
+	}
+	for i := range w.lanes {
+		w.lanes[i].used = 0
+	}
+	t := threadTimer{&g.stop}
+	for i := range plan {
+		if t.sleep(plan[i].Start); t.stopped() {
+			return sent[:i], nil
+		}
+		ranBefore, waitedBefore := account.Time()
+		if err := w.send(&plan[i], t, &sent[i]); err != nil {
+			return nil, err
+		}
+		ran, waited := account.Time()
+		// The scheduler may book an earlier wait late, and the time off the CPU includes sleep.
+		sent[i].Waited = max(0, min(waited-waitedBefore, sent[i].End.Sub(sent[i].Start)-(ran-ranBefore)))
+	}
+	return sent, nil
+}
+
+// Close ends any Send, and puts the port back as it was.
+func (g *Generator) Close() error {
+	if g.closed.Swap(true) {
+		return nil
+	}
+	g.stop.Store(true)
+	g.busy.Lock()
+	defer g.busy.Unlock()
+	err := g.closeQueues()
+	for _, undo := range g.undo {
+		err = errors.Join(err, undo())
+	}
+	g.port.Close()
+	return err
+}
+
+var errStuck = fmt.Errorf("the port took no frame for %v; check its link, and whether the far end sends pause frames", stuck)

@@ -49,6 +49,9 @@ func (r Routes) Port(port string, byFlag bool) error {
 	return nil
 }
 
+// FreeBSDListing is the script that prints one there. Without -W, names are cut short.
+const FreeBSDListing = "netstat -rnW && ifconfig -a"
+
 // Parse reads a listing of routes and links.
 func Parse(text string) Routes {
 	r, current := Routes{Above: map[string][]string{}}, ""

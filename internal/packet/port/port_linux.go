@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -15,32 +14,21 @@ import (
 	"twice/internal/packet/frame"
 )
 
-// Port is an Ethernet port in the network namespace in which it was opened.
-type Port struct {
-	Name  string
-	Index int
-	MTU   int
-	MAC   frame.MAC
-	Kind  string // "veth", "tuntap", "device" and so on
-	// Queues is the most transmit queues that it can have.
-	Queues int
-
-	netlink *netlink.Handle
-}
+type handle struct{ netlink *netlink.Handle }
 
 // Open finds a port that is up.
 func Open(name string) (*Port, error) {
-	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	links, err := netlink.NewHandle(unix.NETLINK_ROUTE)
 	if err != nil {
 		return nil, fmt.Errorf("opening netlink: %w", err)
 	}
-	link, err := find(handle, name)
+	link, err := find(links, name)
 	if err != nil {
-		handle.Close()
+		links.Close()
 		return nil, err
 	}
 	a := link.Attrs()
-	return &Port{Name: name, Index: a.Index, MTU: a.MTU, MAC: frame.MAC(a.HardwareAddr), Kind: link.Type(), Queues: a.NumTxQueues, netlink: handle}, nil
+	return &Port{Name: name, Index: a.Index, MTU: a.MTU, MAC: frame.MAC(a.HardwareAddr), Kind: link.Type(), Queues: a.NumTxQueues, handle: handle{links}}, nil
 }
 
 func find(handle *netlink.Handle, name string) (netlink.Link, error) {
@@ -54,7 +42,7 @@ func find(handle *netlink.Handle, name string) (netlink.Link, error) {
 		for _, l := range links {
 			names = append(names, l.Attrs().Name)
 		}
-		return nil, fault.Inputf("there is no port %q; this host has %s", name, strings.Join(names, ", "))
+		return nil, errAbsent(name, names)
 	}
 	switch a := link.Attrs(); {
 	case a.EncapType != "ether" || len(a.HardwareAddr) != len(frame.MAC{}):
@@ -67,13 +55,6 @@ func find(handle *netlink.Handle, name string) (netlink.Link, error) {
 
 // Close releases the port.
 func (p *Port) Close() { p.netlink.Close() }
-
-// State is what may change about a port while it is open.
-type State struct {
-	Carrier bool
-	XDP     bool   // a program is attached
-	Dropped uint64 // frames that it took and could not send
-}
 
 // State reads the port's state.
 func (p *Port) State() (State, error) {

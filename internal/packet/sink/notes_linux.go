@@ -5,7 +5,6 @@ import (
 
 	"github.com/cilium/ebpf/asm"
 
-	"twice/internal/base/fault"
 	"twice/internal/packet/frame"
 )
 
@@ -77,12 +76,4 @@ func (p *program) keepAddresses(after, length int32) {
 			asm.StoreMem(asm.RFP, addressesLen, asm.R1, asm.DWord),
 		)
 	}
-}
-
-func (t *table) call(c frame.RollCall) (frame.Roll, error) {
-	notes := t.notes[c.Stream]
-	if notes == nil || c.Flows.First+c.Flows.Count > uint64(t.config.Expected[c.Stream].Flows) {
-		return frame.Roll{}, fault.Inputf("the sink has no notes of those flows of stream %d", c.Stream)
-	}
-	return notes.Call(c), nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -13,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"twice/internal/base/clock"
-	"twice/internal/base/sched"
 	"twice/internal/packet/ether"
 	"twice/internal/packet/frame"
 	"twice/internal/packet/port"
@@ -22,33 +20,21 @@ import (
 const (
 	// A slot holds the kernel's headers, and then at least enough of a frame to reach its marker.
 	slotHeaders   = 96
-	shortSnap     = 160
-	mostRingSlots = 1 << 15
+	mostRingSlots = 1 << 15 // a busyInterval at 16 Mpps
 	mostRingBytes = 32 << 20
-	// wholeEvery is how many long frames come for each that is copied whole, to be inspected.
-	wholeEvery = 16
 	// vnetLen is the size of struct virtio_net_hdr, which tells of joined frames.
 	vnetLen, vnetSegment = 10, 4
 	blockSize            = 1 << 16
-	// The reader polls, as waking it for each frame would cost the core that
-	// delivers. The ring holds one interval at 16 Mpps.
-	busyInterval = 2 * time.Millisecond
-	idleInterval = 5 * time.Millisecond
 )
 
-// ringSink counts the frames in an AF_PACKET ring. The ring is of version 2,
+// ringFeed is an AF_PACKET ring. The ring is of version 2,
 // which shows each frame at once; version 3 would hold some back.
-type ringSink struct {
+type ringFeed struct {
 	fd              int
 	ring            []byte
 	slotSize, slots int
-	stop            atomic.Bool
-	stopped         sync.WaitGroup
-
-	mu    sync.Mutex
-	table *table
-	next  int
-	drops uint64
+	next            int
+	dropped         uint64
 }
 
 func openRing(p *port.Port, c Config) (backend, error) {
@@ -56,26 +42,16 @@ func openRing(p *port.Port, c Config) (backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &ringSink{fd: fd, table: newTable(c, 1)}
-	s.slotSize = ether.PowerOfTwo(slotHeaders + max(shortSnap, s.table.room()))
+	s, counter := &ringFeed{fd: fd}, newCounter(c)
+	s.slotSize = ether.PowerOfTwo(slotHeaders + max(shortSnap, counter.table.room()))
 	s.slots = min(mostRingSlots, mostRingBytes/s.slotSize)
-	s.table.words = make([]uint64, s.table.size())
-	for _, stream := range c.Noted {
-		e := c.Expected[stream]
-		s.table.notes[stream] = &frame.Notes{IP: e.IP(), Bytes: make([]byte, frame.NotesLen(e.Stream))}
-	}
-	if err = s.setUp(p); err == nil {
-		pinned := make(chan error)
-		s.stopped.Go(func() { s.run(c.CPUs, pinned) })
-		err = <-pinned
-	}
-	if err != nil {
+	if err := s.setUp(p); err != nil {
 		return nil, errors.Join(err, s.close())
 	}
-	return s, nil
+	return counter.poll(s)
 }
 
-func (s *ringSink) setUp(p *port.Port) error {
+func (s *ringFeed) setUp(p *port.Port) error {
 	err := errors.Join(
 		unix.SetsockoptInt(s.fd, unix.SOL_PACKET, unix.PACKET_IGNORE_OUTGOING, 1),
 		unix.SetsockoptInt(s.fd, unix.SOL_PACKET, unix.PACKET_VERSION, unix.TPACKET_V2),
@@ -94,7 +70,7 @@ func (s *ringSink) setUp(p *port.Port) error {
 }
 
 // cutMostFrames spares the delivering core most of the copying of long frames.
-func (s *ringSink) cutMostFrames() error {
+func (s *ringFeed) cutMostFrames() error {
 	if s.slotSize == slotHeaders+shortSnap {
 		return nil
 	}
@@ -111,29 +87,9 @@ func attachFilter(fd int, filter []unix.SockFilter) error {
 	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})
 }
 
-func (s *ringSink) run(cpus []int, pinned chan<- error) {
-	unpin, err := sched.Pin(cpus...)
-	if pinned <- err; err != nil {
-		return
-	}
-	defer unpin()
-	for !s.stop.Load() {
-		s.mu.Lock()
-		n := s.drain()
-		s.mu.Unlock()
-		interval := busyInterval
-		if n == 0 {
-			interval = idleInterval
-		}
-		if n < s.slots/4 {
-			ts := unix.NsecToTimespec(int64(interval))
-			unix.Nanosleep(&ts, nil) // an early end does no harm
-		}
-	}
-}
-
-// drain counts the frames in the ring, and stops after one lap.
-func (s *ringSink) drain() (n int) {
+// drain stops after one lap.
+func (s *ringFeed) drain(t *table) (float64, error) {
+	n := 0
 	var wallAhead int64
 	for ; n < s.slots; n++ {
 		slot := s.ring[s.next*s.slotSize:][:s.slotSize]
@@ -150,11 +106,11 @@ func (s *ringSink) drain() (n int) {
 			got.Tag = int(h.Vlan_tci) // the kernel has moved the outer tag out of the frame
 		}
 		segment := binary.NativeEndian.Uint16(slot[h.Mac-vnetLen+vnetSegment:])
-		s.table.count(got, int(segment), clock.Time(int64(h.Sec)*1e9+int64(h.Nsec)-wallAhead))
+		t.count(got, int(segment), clock.Time(int64(h.Sec)*1e9+int64(h.Nsec)-wallAhead))
 		atomic.StoreUint32(&h.Status, unix.TP_STATUS_KERNEL)
 		s.next = (s.next + 1) % s.slots
 	}
-	return n
+	return float64(n) / float64(s.slots), nil
 }
 
 // wallClockLead returns how far the wall clock, which stamps the ring's frames,
@@ -170,32 +126,16 @@ func wallClockLead() (lead int64) {
 	return lead
 }
 
-func (s *ringSink) read(ids []uint16, take bool) (Counts, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.drain()
+func (s *ringFeed) drops() (uint64, error) {
 	stats, err := unix.GetsockoptTpacketStats(s.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS)
 	if err != nil {
-		return Counts{}, os.NewSyscallError("reading the sink's drops", err)
+		return 0, os.NewSyscallError("reading the sink's drops", err)
 	}
-	s.drops += uint64(stats.Drops) // reading resets them
-	counts, err := s.table.read(ids, take)
-	counts.Drops = s.drops
-	return counts, err
+	s.dropped += uint64(stats.Drops) // reading resets them
+	return s.dropped, nil
 }
 
-func (s *ringSink) call(c frame.RollCall) (frame.Roll, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.drain()
-	return s.table.call(c)
-}
-
-func (s *ringSink) noted() map[int]*frame.Notes { return s.table.notes }
-
-func (s *ringSink) close() (err error) {
-	s.stop.Store(true)
-	s.stopped.Wait()
+func (s *ringFeed) close() (err error) {
 	if s.ring != nil {
 		err = unix.Munmap(s.ring)
 	}

@@ -15,7 +15,7 @@ func TestOwnDropsAreCountedApart(t *testing.T) {
 	tap, sample := porttest.Listen(t, porttest.Near), frame.Sample(porttest.Stream(4, false, 0), 0, 0, 0)
 	const excess = 123
 	func() {
-		reader := &s.backend.(*ringSink).mu
+		reader := s.backend.(*counter)
 		reader.Lock() // as if it got no CPU
 		defer reader.Unlock()
 		for range mostRingSlots + excess {

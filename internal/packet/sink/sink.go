@@ -1,106 +1,113 @@
-// Package sink counts the marked frames that arrive at a port, by slice and stream.
 package sink
 
 import (
-	"net/netip"
+	"errors"
+	"fmt"
+	"os"
 	"slices"
-	"time"
+	"sync"
 
-	"twice/internal/base/clock"
-	"twice/internal/base/fault"
+	"golang.org/x/sync/errgroup"
+
 	"twice/internal/packet/frame"
+	"twice/internal/packet/port"
 )
 
-// Slices bounds the slice ids. An id can be used again after Take.
-const Slices = 4096
-
-const (
-	maxStreams = 256
-	maxProbes  = 1 << 22
-)
-
-// Config describes a sink.
-type Config struct {
-	Port  string
-	Trial uint32
-	// AnyTrial counts the frames of every trial, so that none is late.
-	AnyTrial bool
-	// Streams bounds the stream ids.
-	Streams int
-	// Merge counts every marked frame as slice 0 and stream 0.
-	Merge bool
-	// Expected, if set, has an entry for each stream, whose generator must stay
-	// open. Copies are then told apart, and frames are sampled and inspected.
-	// The port's own MAC address is always accepted.
-	Expected []frame.Expected
-	// Noted has those of the Expected streams whose frames may ask to be noted.
-	Noted []int
-	// Probes is how many probes may arrive between two calls of Take.
-	Probes int
-	// Backend is "bpf", "af_packet", or "" for the best that works.
-	Backend string
-	// CPUs are where the AF_PACKET backend's thread may run.
-	CPUs []int
-	// Answer has the addresses for which ARP and neighbour solicitations are answered.
-	Answer []netip.Prefix
-	// Untagged promises that those requests have no VLAN tag. Answering then
-	// adds nothing to the cost of the marked frames.
-	Untagged bool
-	// Learn, if set, is how often the sink sends a learning frame, starting at
-	// Open, so that switches keep its address. LearnVLAN is that frame's tag.
-	Learn     time.Duration
-	LearnVLAN int
+// backend counts frames into a table.
+type backend interface {
+	read(ids []uint16, take bool) (Counts, error)
+	call(frame.RollCall) (frame.Roll, error)
+	noted() map[int]*frame.Notes
+	close() error
 }
 
-// Count is what arrived of one stream in one slice.
-type Count struct {
-	// Frames counts those that arrived joined one by one, and copies once.
-	Frames uint64
-	Bytes  uint64 // with FCS and tags
-	// Duplicates are the copies.
-	Duplicates uint64
-	// First and Last are when those frames arrived. The BPF backend reads the
-	// clock for only some, and may have reckoned Last from those.
-	First, Last clock.Time
+// Sink counts at one port. Its methods may be called from any goroutine.
+type Sink struct {
+	mode, fallback string
+	consumes       bool
+
+	mu         sync.Mutex
+	backend    backend // nil once closed
+	responders []*responder
+	notes      map[int]*frame.Notes
 }
 
-// Counts is what a sink has seen.
-type Counts struct {
-	// Slices has a row for each id that was asked for, and in it a Count for each stream.
-	Slices [][]Count
-	// Since Open: frames with no marker, frames of another trial, and frames
-	// that the sink had no room for.
-	Foreign, Late, Drops uint64
-	// Probes came since the last Take, in this order. ProbesLost came too, but
-	// Config.Probes left no room for their times.
-	Probes     []Arrival
-	ProbesLost uint64
-	// Shapes has, by stream, a fair sample of the frames since the last Take. Peek leaves it out.
-	Shapes []frame.Shapes
-}
-
-// Arrival is the arrival of a latency probe.
-type Arrival struct {
-	Seq uint32
-	At  clock.Time
-}
-
-func (c Config) check() error {
-	switch {
-	case c.Backend != "" && c.Backend != "bpf" && c.Backend != "af_packet":
-		return fault.Inputf(`the sink has no backend %q; choose "bpf" or "af_packet"`, c.Backend)
-	case c.Streams < 1 || c.Streams > maxStreams:
-		return fault.Inputf("the sink got %d streams; give it 1 to %d", c.Streams, maxStreams)
-	case c.Expected != nil && (len(c.Expected) != c.Streams || c.Merge):
-		return fault.Inputf("the sink can inspect only streams that it tells apart, and needs to know each")
-	case slices.ContainsFunc(c.Noted, func(stream int) bool { return stream < 0 || stream >= len(c.Expected) }):
-		return fault.Inputf("the sink can take notes only of streams that it expects")
-	case c.Probes < 0 || c.Probes > maxProbes:
-		return fault.Inputf("the sink can't keep %d probes; the most is %d", c.Probes, maxProbes)
-	case c.Learn != 0 && c.Learn < time.Millisecond:
-		return fault.Inputf("a learning frame every %v is too often; the least is 1ms", c.Learn)
-	case c.LearnVLAN < 0 || c.LearnVLAN > 4094:
-		return fault.Inputf("there is no VLAN %d; ids run from 1 to 4094", c.LearnVLAN)
+// Open starts to count at a port of the calling thread's network namespace.
+func Open(c Config) (*Sink, error) {
+	if err := c.check(); err != nil {
+		return nil, err
 	}
-	return nil
+	p, err := port.Open(c.Port)
+	if err != nil {
+		return nil, err
+	}
+	defer p.Close()
+	c.Expected = slices.Clone(c.Expected)
+	for i, e := range c.Expected {
+		c.Expected[i].MACs = append(slices.Clip(e.MACs), p.MAC)
+	}
+	s := &Sink{}
+	if err := s.chooseBackend(p, c); err != nil {
+		return nil, err
+	}
+	s.notes = s.backend.noted()
+	if err := s.respond(p, c); err != nil {
+		return nil, errors.Join(fmt.Errorf("answering on %s: %w", p.Name, err), s.Close())
+	}
+	return s, nil
+}
+
+// Consumes reports whether the host's own stack never sees a marked frame.
+func (s *Sink) Consumes() bool { return s.consumes }
+
+// Mode is one of Backends.
+func (s *Sink) Mode() string { return s.mode }
+
+// Fallback says why the mode is not the best, or is empty.
+func (s *Sink) Fallback() string { return s.fallback }
+
+// Peek returns the counts of the given slices. They include every frame that
+// the kernel has delivered.
+func (s *Sink) Peek(ids []uint16) (Counts, error) { return s.read(ids, false) }
+
+// Take is Peek, and then starts those slices and the probes from zero.
+func (s *Sink) Take(ids []uint16) (Counts, error) { return s.read(ids, true) }
+
+func (s *Sink) read(ids []uint16, take bool) (Counts, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.backend == nil {
+		return Counts{}, os.ErrClosed
+	}
+	return s.backend.read(ids, take)
+}
+
+// Call says which flows have arrived.
+func (s *Sink) Call(c frame.RollCall) (frame.Roll, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.backend == nil {
+		return frame.Roll{}, os.ErrClosed
+	}
+	return s.backend.call(c)
+}
+
+// Notes returns them by stream. They last until Close.
+func (s *Sink) Notes() map[int]*frame.Notes { return s.notes }
+
+// Close stops counting and answering.
+func (s *Sink) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.backend == nil {
+		return nil
+	}
+	// Side by side, as each waits for an RCU grace period.
+	var group errgroup.Group
+	group.Go(s.backend.close)
+	for _, r := range s.responders {
+		group.Go(r.close)
+	}
+	s.backend = nil
+	return group.Wait()
 }

@@ -82,8 +82,9 @@ func (t *table) entry(n uint64) []uint64 {
 }
 
 // count does in Go what the BPF program does. It must not run during read.
+// It reports whether the frame was the trial's.
 // segment is the data of each frame where several came joined, and else 0.
-func (t *table) count(got frame.Caught, segment int, at clock.Time) {
+func (t *table) count(got frame.Caught, segment int, at clock.Time) (ours bool) {
 	c, lane := &t.config, t.words[t.laneAt(0):]
 	m, marked := frame.Parse(got.Bytes)
 	if c.Merge {
@@ -92,10 +93,10 @@ func (t *table) count(got frame.Caught, segment int, at clock.Time) {
 	switch {
 	case marked && !c.AnyTrial && m.Trial != c.Trial:
 		lane[laneLate]++
-		return
+		return false
 	case !marked || m.Slice >= Slices || int(m.Stream) >= c.Streams:
 		lane[laneForeign]++
-		return
+		return false
 	}
 	frames, bytes := 1, got.Length
 	if got.Merged = segment > 0; got.Merged {
@@ -112,7 +113,7 @@ func (t *table) count(got frame.Caught, segment int, at clock.Time) {
 	cell := t.cell(0, m.Slice, int(m.Stream))
 	if c.Expected != nil && m.Flags&frame.Numbered != 0 && t.seenBefore(m) {
 		cell[cellDuplicates] += uint64(frames)
-		return
+		return true
 	}
 	cell[cellFrames] += uint64(frames)
 	cell[cellBytes] += uint64(bytes)
@@ -125,6 +126,7 @@ func (t *table) count(got frame.Caught, segment int, at clock.Time) {
 	} else if m.Flags&frame.Numbered != 0 && t.slots > 0 {
 		t.sample(int(m.Stream), got)
 	}
+	return true
 }
 
 const tagLen = 4
@@ -239,4 +241,12 @@ func (t *table) readProbes(take bool) (probes []Arrival, lost uint64) {
 	}
 	slices.SortStableFunc(probes, func(a, b Arrival) int { return cmp.Compare(a.At, b.At) })
 	return probes, lost
+}
+
+func (t *table) call(c frame.RollCall) (frame.Roll, error) {
+	notes := t.notes[c.Stream]
+	if notes == nil || c.Flows.First+c.Flows.Count > uint64(t.config.Expected[c.Stream].Flows) {
+		return frame.Roll{}, fault.Inputf("the sink has no notes of those flows of stream %d", c.Stream)
+	}
+	return notes.Call(c), nil
 }

@@ -12,6 +12,7 @@ func (bsd) prepare(*plan)                  {}
 func (bsd) switchIPv6(*plan, string, bool) {}
 func (bsd) fastPath(*plan)                 {}
 func (bsd) setsInJail(string) bool         { return true }
+func (bsd) rename(_, _ string) string      { return "" }
 func (bsd) findJail() string               { return "enter=\n" }
 
 func (bsd) forward(p *plan, family int) {
@@ -30,6 +31,11 @@ func (bsd) bridge(p *plan, n int, members []string) (string, []string) {
 
 func (bsd) sysctl(name, value string) (Change, bool) {
 	return Change{Kind: Sysctl, Name: name, Value: value, Outside: true}, plainName(name) && strings.Contains(name, ".")
+}
+
+func (b bsd) hush(string) Change {
+	c, _ := b.sysctl("net.inet.tcp.blackhole", "2")
+	return c
 }
 
 func (bsd) pin(string) (do, save string, outside bool) {

@@ -22,7 +22,7 @@ const (
 	MTU       Kind = "mtu"       // Link, Number
 	VLAN      Kind = "vlan"      // Link is made on Ports[0] with the id Number
 	Bridge    Kind = "bridge"    // Link is made with the members Ports
-	Idle      Kind = "idle"      // Link is made unless it exists, as a veth whose peer is Name
+	Idle      Kind = "idle"      // Link is made unless it exists, as a veth whose peer is Name, or with the addresses Listed
 	Address   Kind = "address"   // Link, Prefix
 	Neighbour Kind = "neighbour" // Link, Via, Value (the MAC address)
 	Route     Kind = "route"     // Link, Prefix, Via, Last

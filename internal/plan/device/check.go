@@ -10,9 +10,6 @@ import (
 	"twice/internal/experiment"
 )
 
-// generates reports whether d asks for rules of Twice's making.
-func generates(d experiment.Device) bool { return d.Rules > 0 || d.Table > 0 || d.Stateful || d.NAT }
-
 // Check says why a system can't be the device d, and what would work instead.
 // The error matches errors.ErrUnsupported.
 func Check(system string, d experiment.Device) error {

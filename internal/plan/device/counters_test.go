@@ -147,9 +147,7 @@ dev.ix.0.queue0.rx_packets: 3
 		{"ipfw": "net.inet.ip.fw.dyn_count: 5\nnet.inet.ip.fw.dyn_max: 4013\n", "ipfw zones": "IPFW dynamic states data: 88, 4013, 5, 0, 7, 2, 0\n"},
 	} {
 		c := Counters{}
-		for _, f := range (freeBSD{}).firewalls() {
-			f.readState(c, sections)
-		}
+		freeBSD{}.readCounters(c, sections, nil)
 		delete(c, "state.bytes")
 		equal(t, c, Counters{"state.entries": 5, "state.limit": 4013, "state.refused": 2})
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"twice/internal/experiment"
 	"twice/internal/plan/rulefile"
@@ -112,12 +113,37 @@ func userRules(f *rulefile.File, save string, argv ...string) Change {
 func (p *plan) addIdle() {
 	for n, i := range p.Rules.Interfaces {
 		if p.Built && i.MustExist && CheckPort(i.Name) == nil && !slices.Contains(portsOf(p.sides()), i.Name) {
-			p.add(Change{Kind: Idle, Link: i.Name, Name: fmt.Sprint("twice-idle", n),
-				Remedy: fmt.Sprintf("%s needs that interface, and Twice makes it as a veth", i.Place)})
+			p.add(Change{Kind: Idle, Link: i.Name, Name: fmt.Sprint("twice-idle", n), Listed: p.idlePrefixes(n),
+				Remedy: fmt.Sprintf("%s needs that interface, which Twice makes idle", i.Place)})
 		}
 	}
 }
 
+// idlePrefixes returns addresses for the nth idle interface, in networks that no traffic and no filler uses.
+func (p *plan) idlePrefixes(n int) (prefixes []netip.Prefix) {
+	for _, family := range []int{4, 6} {
+		if octets := ruleset.Unused(family, p.traffic()).Addr().AsSlice(); octets != nil {
+			copy(octets[len(octets)-3:], []byte{255, byte(n), 1})
+			addr, _ := netip.AddrFromSlice(octets)
+			prefixes = append(prefixes, netip.PrefixFrom(addr, addr.BitLen()-8))
+		}
+	}
+	return prefixes
+}
+
+// findLifeline sets $lifeline to the interface by which Twice reaches a BSD, unless the traffic
+// crosses it. A user's rules, written for other ports, would mostly cut that off.
+func (p *plan) findLifeline() string {
+	if p.Namespace || p.Device.Jail {
+		return "lifeline=\n"
+	}
+	return assign("links", strings.Join(slices.Concat(p.links(), portsOf(p.sides())), " ")) + `client=${SSH_CONNECTION%% *} inet=-inet
+case $client in *:*) inet=-inet6 ;; esac
+lifeline=$(route -n get $inet "${client:-default}" 2>/dev/null | awk '$1 == "interface:" { print $2 }')
+case " $links " in *" $lifeline "*) lifeline= ;; esac
+`
+}
+
 // generated reports whether to load rules of Twice's own. With nothing else to
 // load, that is the empty hook.
-func (p *plan) generated() bool { return generates(p.Device) || p.Device.Ruleset == "" }
+func (p *plan) generated() bool { return p.Device.Generates() || p.Device.Ruleset == "" }

@@ -7,7 +7,6 @@ import (
 
 	"twice/internal/base/shell"
 	"twice/internal/experiment"
-	"twice/internal/packet/frame"
 )
 
 // Forgetting returns the change that takes the connections from some sources out of the table of
@@ -54,16 +53,5 @@ func forgetQuietly(t table, sources []netip.Prefix) string {
 		shell.Quote(library+t.forget(sources)), StatusAbsent, StatusNoTool)
 }
 
-// Hushing returns the change that keeps marked TCP frames from a Linux tester's own
-// stack, which would reset their connections. A packet socket still sees them.
-func Hushing(port string) Change {
-	const table, header = "netdev twice_hush", 20
-	rules := fmt.Sprintf("add table %s\n", table)
-	rules += fmt.Sprintf("add chain %s ingress { type filter hook ingress device %q priority 0; }\n", table, port)
-	rules += fmt.Sprintf("add rule %s ingress meta l4proto tcp @th,%d,32 %d drop\n", table, 8*(header+frame.MagicAt), uint32(frame.Magic))
-	return Change{
-		Kind: Command, Name: "keep the test's TCP frames from the host's own stack", Argv: []string{"nft", "-f", "-"}, Stdin: []byte(rules),
-		Save:   fmt.Sprintf(`echo "nft 'add table %s; delete table %[1]s'"`, table),
-		Remedy: "that takes nftables' family netdev; or run as root on Linux 6.6 or later, or send UDP",
-	}
-}
+// Hushing returns the change that keeps a tester's own stack from resetting the test's TCP connections.
+func Hushing(system, port string) Change { return systemNamed(system).hush(port) }

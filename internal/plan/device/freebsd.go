@@ -24,10 +24,20 @@ func (freeBSD) prepare(p *plan) {
 // module loads one, which a jail can't do for itself. Unloading it again takes its hooks out of the path.
 func module(p *plan, file, name, before string) Change {
 	head := assign("file", file, "module", name) + `! kldstat -q -m "$module" || exit 0` + "\n"
+	if p.Namespace { // which would change the whole machine
+		return Change{Kind: Command, Name: "use the module " + file, Script: head + "absent " + shell.Quote("it is not loaded; load it with: "+loadLine(file))}
+	}
 	return Change{Kind: Command, Name: "load the module " + file, Outside: true, Reveals: true,
 		Remedy: "the kernel needs it built in, or as a module",
 		Save:   head + `echo "! kldstat -q -m $module || kldunload $file"`,
 		Script: head + before + `kldload "$file"`}
+}
+
+func loadLine(file string) string {
+	if file == "ipfw" { // which would deny everything, ssh too
+		return "kenv net.inet.ip.fw.default_to_accept=1; kldload ipfw"
+	}
+	return "kldload " + file
 }
 
 func (f freeBSD) forward(p *plan, family int) {
@@ -67,6 +77,15 @@ bind() { cpuset -l "$2" -x "$1"; }`
 	return do, save, true
 }
 
+// rename keeps the old name as the description, since that is how Twice knows a port's driver.
+func (freeBSD) rename(from, to string) string {
+	name := shell.Quote(from)
+	return "ifconfig " + name + " | grep -q 'description: " + formerly + "' || " + shell.Join("ifconfig", from, "description", formerly+from) +
+		"; " + shell.Join("ifconfig", from, "name", to)
+}
+
+const formerly = "formerly "
+
 func (freeBSD) findJail() string {
 	return `enter=; ! jls -j twice >/dev/null 2>&1 || enter='jexec twice'` + "\n"
 }
@@ -85,6 +104,18 @@ for port in $ports; do ifconfig "$link" addm "$port"; done`)
 		s.save += "\n" + `! ifconfig "$link" | grep -q IFDISABLED || echo "ifconfig $link inet6 ifdisabled"`
 		s.do += "\n" + `ifconfig "$link" inet6 -ifdisabled`
 		return s
+	case c.Kind == Up: // with IPv6, a port gives itself an address
+		s := spellIfconfig(f, c)
+		s.save += "\n" + `ifconfig "$link" inet6 | grep -q 'inet6 fe80:' ||
+	echo "ifconfig $link inet6 | awk '\$2 ~ /^fe80:/ { print \$2 }' | while read -r own; do ifconfig $link inet6 \$own -alias; done"`
+		return s
+	case c.Kind == Idle:
+		head := onLink(c) + `! exists "$link" || exit 0` + "\n"
+		create := `ifconfig lo create name "$link" >/dev/null` + "\n"
+		for _, prefix := range c.Listed {
+			create += fmt.Sprintf(`ifconfig "$link" %s %s alias`+"\n", inet(prefix.Addr().Is6()), prefix)
+		}
+		return spelling{save: head + destroyLink, do: head + create + `ifconfig "$link" -group lo`}
 	case c.Kind == NIC:
 		return f.spellNIC(c)
 	case c.Kind == Jail:

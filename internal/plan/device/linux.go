@@ -3,7 +3,9 @@ package device
 import (
 	"fmt"
 	"twice/internal/base/fault"
+	"twice/internal/base/shell"
 	"twice/internal/experiment"
+	"twice/internal/packet/frame"
 )
 
 type linux struct{}
@@ -107,6 +109,23 @@ const linuxJail = `jail=twice-$(readlink /proc/self/ns/net | tr -dc 0-9)` + "\n"
 // JailPath is where a Linux host whose network namespace has this inode keeps its jail.
 func JailPath(inode uint64) string { return fmt.Sprint("/run/netns/twice-", inode) }
 
+func (linux) rename(from, to string) string {
+	return shell.Join("ip", "link", "set", "dev", from, "down") + "; " + shell.Join("ip", "link", "set", "dev", from, "name", to)
+}
+
 func (linux) findJail() string {
 	return linuxJail + `enter=; [ ! -e "/run/netns/$jail" ] || enter="ip netns exec $jail"` + "\n"
+}
+
+// A packet socket still sees the frames that hush drops.
+func (linux) hush(port string) Change {
+	const table, header = "netdev twice_hush", 20
+	rules := fmt.Sprintf("add table %s\n", table)
+	rules += fmt.Sprintf("add chain %s ingress { type filter hook ingress device %q priority 0; }\n", table, port)
+	rules += fmt.Sprintf("add rule %s ingress meta l4proto tcp @th,%d,32 %d drop\n", table, 8*(header+frame.MagicAt), uint32(frame.Magic))
+	return Change{
+		Kind: Command, Name: "keep the test's TCP frames from the host's own stack", Argv: []string{"nft", "-f", "-"}, Stdin: []byte(rules),
+		Save:   fmt.Sprintf(`echo "nft 'add table %s; delete table %[1]s'"`, table),
+		Remedy: "that takes nftables' family netdev; or run as root on Linux 6.6 or later, or send UDP",
+	}
 }

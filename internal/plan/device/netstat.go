@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"twice/internal/base/shell"
+	"twice/internal/packet/ether"
+	"twice/internal/packet/guard"
 	"twice/internal/packet/queues"
 )
 
@@ -37,9 +39,13 @@ func ParseIfconfig(text string) map[string]Port {
 		switch _, media, hasMedia := strings.Cut(line, "media: Ethernet"); {
 		case f[0] == "ether", f[0] == "lladdr":
 			port.MAC = f[1]
+		case f[0] == "description:" && strings.HasPrefix(strings.Join(f[1:], " "), formerly):
+			port.Driver, _ = splitUnit(f[2])
+		case f[0] == "groups:" && software(f[1]): // whatever it is called now
+			port.Driver, port.Physical, port.Speed = f[1], false, 0
 		case f[0] == "status:":
 			port.Carrier = port.Up && f[1] == "active"
-		case hasMedia && !software(name) && !Virtual(port.Driver):
+		case hasMedia && !software(name) && !software(port.Driver) && !ether.Virtual(port.Driver):
 			port.Physical = true
 			// What was negotiated stands last, in brackets.
 			if all := mediaSpeed().FindAllStringSubmatch(media, -1); all != nil {
@@ -88,8 +94,7 @@ func (bsd) readCounters(c Counters, s map[string]string, ports []string) {
 	}
 }
 
-// FreeBSD cuts names short without -W.
-func (freeBSD) routes() string { return "netstat -rnW && ifconfig -a" }
+func (freeBSD) routes() string { return guard.FreeBSDListing }
 
 func (freeBSD) askCounters(q *query, ports []string, _ bool, f firewall) {
 	q.add("netstat", "netstat -ndiW")
@@ -111,6 +116,14 @@ func (f freeBSD) readCounters(c Counters, s map[string]string, ports []string) {
 	}
 	c.setNumber("backlog_dropped", sysctls["net.inet.ip.intr_queue_drops"])
 	c.addCPUTimes(sysctls["kern.cp_times"], sysctls["kern.clockrate"])
+	for _, firewall := range f.firewalls() {
+		firewall.readState(c, s)
+	}
+}
+
+func (o openBSD) readCounters(c Counters, s map[string]string, ports []string) {
+	o.bsd.readCounters(c, s, ports)
+	openPF{}.readState(c, s)
 }
 
 // zone is a line of 'vmstat -z'.

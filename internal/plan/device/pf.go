@@ -30,11 +30,13 @@ func (pf) add(p *plan, spec ruleset.Spec, generated []byte, growTable ...string)
 	if spec.Shared {
 		// pf has one main rule set. Parsing the user's file alone first keeps its line numbers.
 		user := userRules(p.Rules, "", "pfctl", "-n", "-f", "-")
+		p.addIdle()
 		p.add(user)
 		if load.Stdin == nil {
 			load.Name, load.File = user.Name, user.File
 		}
-		load.Stdin = append(load.Stdin, user.Stdin...)
+		load.Script = p.findLifeline() + `{ [ -z "$lifeline" ] || echo "set skip on $lifeline"; cat; } | ` + shell.Join(load.Argv...)
+		load.Argv, load.Stdin = nil, append(load.Stdin, user.Stdin...)
 	}
 	if spec.Table > 0 { // a limit takes effect only after the load that sets it
 		p.add(Change{Kind: Command, Name: "make room for the table", Argv: growTable, Save: save,
@@ -53,12 +55,12 @@ const savePF = pfEnabled + ` || echo 'pfctl -d 2>/dev/null || :'
 list='pfctl -sr 2>/dev/null | grep -E "^(no )?scrub"; pfctl -sn 2>/dev/null; pfctl -sr 2>/dev/null | grep -Ev "^(no )?scrub"; :'
 rules=$(set +e; eval "$list")
 file=$(sysrc -n pf_rules 2>/dev/null) || file=/etc/pf.conf
-limits=$(pfctl -sm 2>/dev/null | awk '{ print "set limit", $1, $4 }')
+options=$(pfctl -sm 2>/dev/null | awk '{ print "set limit", $1, $4 }'; pfctl -vsI 2>/dev/null | awk '$2 == "(skip)" { print "set skip on", $1 }')
 if [ -n "$rules" ]; then
 	echo "pfctl -f $(quote "$file") 2>/dev/null || :"
 	echo "[ \"\$(set +e; $list)\" = $(quote "$rules") ] ||"
 fi
-feed "$limits$nl$rules" 'pfctl -o none -f -'
+feed "$options$nl$rules" 'pfctl -o none -f -'
 echo 'refill() { pfctl -q -t "$1" -T replace -f - 2>/dev/null || :; } # a const table refuses'
 for table in $(pfctl -sT 2>/dev/null); do
 	feed "$(pfctl -t "$table" -T show)" "refill $(quote "$table")"

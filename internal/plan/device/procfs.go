@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"twice/internal/base/shell"
+	"twice/internal/packet/ether"
 	"twice/internal/packet/queues"
 )
 
@@ -35,7 +36,7 @@ func (linux) readPorts(s map[string]string) map[string]Port {
 	for line := range strings.Lines(s["devices"]) {
 		f := append(strings.Fields(line), "", "", "")
 		if port, ok := ports[f[0]]; ok {
-			if port.Driver, port.Physical = f[1], !Virtual(f[1]); port.Physical {
+			if port.Driver, port.Physical = f[1], !ether.Virtual(f[1]); port.Physical {
 				port.Speed = float64(number(f[2])) * 1e6
 			}
 			ports[f[0]] = port
@@ -79,6 +80,7 @@ func (linux) readCounters(c Counters, s map[string]string, ports []string) {
 	}
 	c.AddSoftnet(s["softnet"])
 	c.AddProcStat(s["stat"])
+	tracker{}.readState(c, s)
 }
 
 // receiveColumns reads the RX tables of 'ip -s -s link', whose columns vary by version.

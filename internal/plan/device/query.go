@@ -19,15 +19,6 @@ type Port struct {
 	Physical bool
 }
 
-// Virtual reports whether a driver's ports are a hypervisor's.
-func Virtual(driver string) bool {
-	switch driver {
-	case "virtio_net", "vmxnet3", "hv_netvsc", "vif", "vtnet", "vio", "vmx", "hn", "hvn", "xn", "xnf":
-		return true
-	}
-	return false
-}
-
 // query builds a script that prints the output of several commands, each under
 // a heading. A command that fails or is missing leaves its section empty.
 type query struct{ strings.Builder }
@@ -39,8 +30,11 @@ func (q *query) add(name, command string) {
 }
 
 // script returns the whole script, which follows the ports into their jail.
-func (q *query) script(system string) string {
-	return systemNamed(system).findJail() + "$enter sh -c " + shell.Quote("export LC_ALL=C\n"+q.String()+":") + "\n"
+func (q *query) script(system string) string { return AtPorts(system, q.String()+":") }
+
+// AtPorts returns a script that runs another where the host's ports are: in its jail, if it has one.
+func AtPorts(system, script string) string {
+	return systemNamed(system).findJail() + "$enter sh -c " + shell.Quote("export LC_ALL=C\n"+script) + "\n"
 }
 
 func sections(output []byte) map[string]string {
@@ -88,11 +82,7 @@ func CountScript(system string, ports []string, d *experiment.Device) string {
 // ParseCount reads the output of CountScript.
 func ParseCount(system string, ports []string, output []byte) (Counters, error) {
 	c, s := Counters{}, sections(output)
-	sys := systemNamed(system)
-	sys.readCounters(c, s, ports)
-	for _, f := range sys.firewalls() {
-		f.readState(c, s)
-	}
+	systemNamed(system).readCounters(c, s, ports)
 	for _, port := range ports {
 		if _, ok := c[port+RxPackets]; !ok {
 			return nil, fmt.Errorf("there are no counters for a port %s: check its name in the lab file", port)

@@ -47,12 +47,15 @@ type planner interface {
 	setsInJail(key string) bool
 	// pin returns the scripts that deal a port's interrupts out, and that save where they are.
 	pin(port string) (do, save string, outside bool)
+	hush(port string) Change
 	boot(settings map[string]string) ([]Change, error)
 }
 
 // speller writes changes in sh.
 type speller interface {
 	spell(c Change) spelling
+	// rename returns the command that gives a port another name, or "" where none does.
+	rename(from, to string) string
 	// findJail sets $enter to the command prefix that enters the jail, if there is one.
 	findJail() string
 }
@@ -102,3 +105,24 @@ func known(system string) error {
 
 // lacks is the spelling of a change that a system can't make.
 func lacks(why string) spelling { return spelling{do: "absent " + shell.Quote(why)} }
+
+// Rename returns a script that gives ports new names, each pair the old and the new.
+func Rename(system string, pairs ...[2]string) (string, error) {
+	// By way of other names, as one port may get that of another.
+	sys, away, back := systemNamed(system), "", ""
+	for i, pair := range pairs {
+		if between := fmt.Sprint("twice-port", i); pair[1] != "" && pair[0] != pair[1] {
+			if sys.rename(pair[0], between) == "" {
+				return "", fault.Unsupportedf("%s can't rename its ports; remove dut.in and dut.out", sys)
+			}
+			away, back = away+sys.rename(pair[0], between)+"\n", back+sys.rename(between, pair[1])+"\n"
+		}
+	}
+	return away + back, nil
+}
+
+// InJail reports whether a sysctl has a value of its own in a jail or a network namespace.
+func InJail(system, sysctl string) bool {
+	c, _ := systemNamed(system).sysctl(sysctl, "")
+	return !c.Outside
+}

@@ -59,7 +59,7 @@ func (f *File) Explain(complaint string) string {
 	}
 	if foreign {
 		lines = append(lines, "This looks like neither nftables' rules nor the output of iptables-save. For a script of iptables "+
-			"commands, use what iptables-save prints after it. A file for pf, ipfw or ipf goes into an experiment's dut.ruleset, for 'twice run --lab' with a BSD as the device.")
+			"commands, use what iptables-save prints after it.")
 	}
 	if f.Language == IPTables && strings.Contains(complaint, "doesn't exist") && bytes.Contains(f.Text, []byte("--match-set")) {
 		lines = append(lines, "The rules need an ipset. Make it in an experiment's steps.dut.prepare, as with 'ipset restore'.")

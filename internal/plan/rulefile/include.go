@@ -39,7 +39,7 @@ func (s *splicer) splice(path, text string) error {
 	defer func() { s.reading = s.reading[:len(s.reading)-1] }()
 
 	var statements []words
-	if s.file.Language == NFTables {
+	if s.file.Language == NFTables || s.file.Language == PF {
 		statements = includes(text)
 	}
 	done, rest := 0, Place{File: s.name(path), Line: 1}

@@ -1,4 +1,4 @@
-// Package rulefile reads a user's nftables or iptables rule file, and finds its
+// Package rulefile reads a user's rule file, for nftables, iptables, pf or ipfw, and finds its
 // includes, where each rule and policy stands, and which interfaces it names.
 // It is no validator. The firewall's own tool judges the file, so what is not
 // understood here passes through untouched.
@@ -21,7 +21,17 @@ type Language string
 const (
 	NFTables Language = "nftables"
 	IPTables Language = "iptables"
+	PF       Language = "pf" // or ipf, whose rules begin alike
+	IPFW     Language = "ipfw"
 )
+
+// Suits reports whether a value of dut.firewall reads the language.
+func (l Language) Suits(firewall string) bool {
+	return firewall == string(l) || firewall == map[Language]string{IPTables: "iptables-legacy", PF: "ipf"}[l]
+}
+
+// BSD reports whether the language is that of a BSD's firewall.
+func (l Language) BSD() bool { return l == PF || l == IPFW }
 
 const (
 	maxBytes = 64 << 20 // of a file and its includes
@@ -48,8 +58,11 @@ type File struct {
 	Missing    []Include // their lines stay in Text, for the device's nft to resolve or refuse
 	Chains     []*Chain
 	Interfaces []Interface // in order of first mention, without lo
+	// Script is set where Text is for sh, and calls ipfw itself.
+	Script bool
 
-	spans []span
+	filters []filter // of pf or ipfw
+	spans   []span
 }
 
 // A span is a run of lines in Text that come from one file.
@@ -103,8 +116,12 @@ func Read(path string, name func(path string) string) (*File, error) {
 	case isIPTables(text):
 		f.Language = IPTables
 		text = trailingBlanks.ReplaceAllString(text, "") // which iptables refuses, and nobody sees
+	case isIPFW(text):
+		f.Language, f.Script = IPFW, callsIPFW(text)
 	case isNFTables(text):
 		f.Language = NFTables
+	case isPF(text):
+		f.Language = PF
 	}
 	s := splicer{file: f, name: name, listed: map[string]bool{}, size: len(text)}
 	if err := s.splice(path, text); err != nil {
@@ -116,6 +133,10 @@ func Read(path string, name func(path string) string) (*File, error) {
 		readIPTables(found)
 	case NFTables:
 		readNFTables(found)
+	case PF:
+		readPF(found)
+	case IPFW:
+		readIPFW(found)
 	}
 	f.Chains = slices.DeleteFunc(f.Chains, func(c *Chain) bool {
 		return found.tables[table{c.Family, c.Table}][c.Name] != c
@@ -167,7 +188,7 @@ func (f *findings) chain(t table, name string) *Chain {
 }
 
 func (f *findings) mention(i Interface) {
-	if i.Name == "lo" || !strings.ContainsFunc(i.Name, func(c rune) bool { return c < '0' || c > '9' }) {
+	if among(i.Name, "lo", "lo0") || !strings.ContainsFunc(i.Name, func(c rune) bool { return c < '0' || c > '9' }) {
 		return
 	}
 	key := link{i.Name, i.Wildcard}

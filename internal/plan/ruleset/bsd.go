@@ -49,7 +49,7 @@ func PF(s Spec, openBSD bool) []byte {
 			t.line("block in quick %s from %s to any", pick(family, "inet", "inet6"), addr)
 		}
 	}
-	t.line("pass all no state")
+	t.line(PFPassAll)
 	if s.Stateful {
 		for _, link := range s.Links {
 			t.line("pass on %q all keep state", link)
@@ -60,6 +60,9 @@ func PF(s Spec, openBSD bool) []byte {
 	}
 	return t.Bytes()
 }
+
+// PFPassAll follows the filler, and pfctl lists it in the same words.
+const PFPassAll = "pass all no state"
 
 // TableRoom is the limit that pf needs for the table, which it holds twice while it loads.
 func (s Spec) TableRoom() int { return 2*s.Table*len(s.Families) + 200_000 }

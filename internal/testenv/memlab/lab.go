@@ -13,6 +13,7 @@ import (
 
 	"twice/internal/experiment"
 	"twice/internal/lab"
+	"twice/internal/plan/device"
 	"twice/internal/plan/path"
 )
 
@@ -44,7 +45,7 @@ type Call struct {
 func (l *Lab) Info() lab.Info {
 	return lab.Info{
 		Name: "memory", Hosts: path.Built, Live: max(1, l.Live), Duration: time.Second,
-		Own: true, Namespaces: true, SharedCore: l.SharedCore,
+		Own: true, Namespaces: true, System: device.Linux, SharedCore: l.SharedCore,
 	}
 }
 

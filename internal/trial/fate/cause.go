@@ -20,7 +20,7 @@ import (
 // Cause says what became of a probe that did not arrive, and which key would
 // mend that. It returns "" where what was seen tells no more than the ledger.
 func (p *Probe) Cause() string {
-	if _, entered := p.sighting(experiment.DUT, false); !entered || p.Delivery() != nil {
+	if _, entered := p.sighting(experiment.DUT, false); !entered && !p.tallied().dropped || p.Delivery() != nil {
 		return ""
 	}
 	what, remedy := p.explain(p.walk())
@@ -39,7 +39,9 @@ func (p *Probe) explain(w walk) (what, remedy string) {
 	in, out := p.Stream.Through(p.Path.Device)
 	left, hasLeft := p.sighting(experiment.DUT, true)
 	own := p.Path.Owns(netip.PrefixFrom(p.Sent.Dst.Addr(), p.Sent.Dst.Addr().BitLen()))
-	switch {
+	switch t := p.tallied(); {
+	case t.dropped:
+		return t.words(), p.toPass()
 	case slices.Contains(w.hooks, trace.Input), own && !hasLeft && len(w.hooks) == 0:
 		return p.taken(w, own)
 	case w.stopped != nil:
@@ -54,9 +56,11 @@ func (p *Probe) explain(w walk) (what, remedy string) {
 	case len(w.hooks) > 0 && !p.Path.OneLink():
 		return "no rule dropped it, but the device did not route it.",
 			"Check that it forwards and has a route to traffic.dst, and that traffic.src is an address that it accepts on " + in + " (rp_filter)"
+	case p.Tallies != nil:
+		return "no rule dropped it, but it did not come out.", "Check that the device has a route to traffic.dst, or to what a rule made of that"
 	case len(w.hooks) == 0 && p.File != nil:
 		return "it did not come out. The rules could not be traced, so it is unknown which of them dropped it, if any.",
-			`Tracing needs the program nft on the device, and dut.firewall "nftables" or "iptables". ` + p.toPass()
+			`Tracing needs dut.firewall "pf" or "ipfw", or else "nftables" or "iptables" and the program nft on the device. ` + p.toPass()
 	}
 	return "", ""
 }
@@ -104,7 +108,7 @@ func (d decision) words(routedTo string) string {
 
 func (p *Probe) toPass() string {
 	if p.Stream.Reply {
-		return `The rules must let answers back in, as "ct state established accept" does. If they are not meant to, measure forwarding with traffic.state = "unreplied"`
+		return `The rules must let answers back in, as "ct state established accept" or "keep state" does. If they are not meant to, measure forwarding with traffic.state = "unreplied"`
 	}
 	remedy := "Send what the rules pass, with traffic.src, traffic.dst, traffic.protocol and traffic.dst_port"
 	if names := interfaces(p.File); len(names) > 0 {

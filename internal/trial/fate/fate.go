@@ -23,6 +23,10 @@ type Probe struct {
 	// File is the user's rules, or nil, and Chains are the device's as it holds them.
 	File   *rulefile.File
 	Chains []trace.Chain
+	// For pf and ipfw, Tallies has how far the probe moved each rule's counters.
+	// Expanded is what pfctl printed of the File when Marked.
+	Tallies  []trace.Tally
+	Expanded string
 }
 
 // sighting returns the last one on a host, coming or going.
@@ -37,7 +41,7 @@ func (p *Probe) sighting(host string, out bool) (last trace.Sighting, seen bool)
 
 // Ended reports whether there is no more to wait for.
 func (p *Probe) Ended() bool {
-	return p.Delivery() != nil || p.walk().stopped != nil
+	return p.Delivery() != nil || p.walk().stopped != nil || p.tallied().dropped
 }
 
 // Delivery returns the shape in which the probe arrived, or nil if it has not.

@@ -178,6 +178,9 @@ func (w walk) deciding() decision {
 
 // Rules says what the user's rules did with the probe, or returns nil if they were not traced.
 func (p *Probe) Rules() *results.Rules {
+	if p.Tallies != nil {
+		return p.tallied().rules()
+	}
 	book := p.book()
 	w := book.walk(p.Seen[experiment.DUT].Steps)
 	if p.File == nil || len(w.hooks) == 0 {

@@ -15,6 +15,7 @@ import (
 	"twice/internal/lab/traffic"
 	"twice/internal/packet/frame"
 	"twice/internal/plan/device"
+	"twice/internal/plan/rulefile"
 	"twice/internal/trial/fate"
 )
 
@@ -50,7 +51,7 @@ func (t *Traffic) Trace(ctx context.Context, stream int, watch Watch) (_ *fate.P
 		}))
 	}()
 	for _, n := range watchers {
-		rules := watch >= Rules && n.Spec.Name == experiment.DUT
+		rules := watch >= Rules && n.Spec.Name == experiment.DUT && n.Host.Info().System == device.Linux
 		if rules {
 			in, _ := s.Through(t.Device)
 			on, off := trace.Mark(in, id)
@@ -69,15 +70,27 @@ func (t *Traffic) Trace(ctx context.Context, stream int, watch Watch) (_ *fate.P
 		}
 		first.Chains = append(first.Chains, chains...)
 	}
+	tally, err := t.tallier(ctx, watch, &first)
+	if err != nil {
+		return nil, err
+	}
 	// Rules may pass only some flows. These are the first that Probe sent.
 	deadline := time.Now().Add(t.Info.Timing().Patience)
 	for flow := 0; flow < min(probeFrames, t.Flows(stream)) && time.Now().Before(deadline); flow++ {
+		before, err := tally()
+		if err != nil {
+			return nil, err
+		}
+		moved := func() ([]trace.Tally, error) {
+			after, err := tally()
+			return trace.Since(before, after), err
+		}
 		probe, bytes := first, t.sample(stream, id, flow, watch)
 		probe.Sent, probe.Seen = frame.HeaderOf(bytes), map[string]trace.Seen{}
 		if _, err := trace.Send.Call(ctx, sender.Host.(host.Served).Conn(), trace.Probe{Port: sender.Spec.Port, Frame: bytes}); err != nil {
 			return nil, err
 		}
-		if err := follow(ctx, &probe, watchers, deadline); err != nil || probe.Delivery() != nil {
+		if err := follow(ctx, &probe, watchers, moved, deadline); err != nil || probe.Delivery() != nil {
 			return &probe, err
 		}
 		if flow == 0 {
@@ -85,6 +98,24 @@ func (t *Traffic) Trace(ctx context.Context, stream int, watch Watch) (_ *fate.P
 		}
 	}
 	return &first, nil
+}
+
+// tallier returns what reads the counters of the user's rules, which is nothing unless they are pf's or ipfw's.
+func (t *Traffic) tallier(ctx context.Context, watch Watch, p *fate.Probe) (func() ([]trace.Tally, error), error) {
+	dut, language := t.Nodes.Named(experiment.DUT), rulefile.Language(t.Case.Device.Firewall)
+	if watch < Rules || dut == nil || t.RuleFile == nil || t.RuleFile.Language != language || !language.BSD() {
+		return func() ([]trace.Tally, error) { return nil, nil }, nil
+	}
+	if language == rulefile.PF {
+		printed, err := netconf.Filter(ctx, dut.Host, device.AtPorts(dut.Host.Info().System, trace.ExpandPF), t.RuleFile.Marked())
+		if p.Expanded = string(printed); err != nil {
+			return nil, err
+		}
+	}
+	return func() ([]trace.Tally, error) {
+		listing, err := netconf.Output(ctx, dut.Host, device.AtPorts(dut.Host.Info().System, trace.TallyScripts[language]))
+		return trace.ParseTallies(language, string(listing)), err
+	}, nil
 }
 
 // sample returns a probe. One that is to meet NAT opens its connection, and a reply answers that.
@@ -99,12 +130,12 @@ func (t *Traffic) sample(lane int, id uint32, flow int, watch Watch) []byte {
 
 func canTrace(n *lab.Node) bool {
 	_, served := n.Host.(host.Served)
-	return served && n.Host.Info().System == device.Linux && !n.Spec.Outside() && !traffic.OwnsPort(n.Spec)
+	return served && slices.Contains([]string{device.Linux, device.FreeBSD}, n.Host.Info().System) && !n.Spec.Outside() && !traffic.OwnsPort(n.Spec)
 }
 
 // follow gathers what the hosts see of a probe, until it has ended. It then asks
 // once more, as an earlier host may have been read before the probe came by.
-func follow(ctx context.Context, p *fate.Probe, watchers lab.Nodes, deadline time.Time) error {
+func follow(ctx context.Context, p *fate.Probe, watchers lab.Nodes, moved func() ([]trace.Tally, error), deadline time.Time) (err error) {
 	for pause, ended := time.Duration(0), false; ; pause = 2*pause + 200*time.Microsecond {
 		for _, n := range watchers {
 			more, err := trace.Read.Call(ctx, n.Host.(host.Served).Conn(), struct{}{})
@@ -114,8 +145,8 @@ func follow(ctx context.Context, p *fate.Probe, watchers lab.Nodes, deadline tim
 			seen := p.Seen[n.Spec.Name]
 			p.Seen[n.Spec.Name] = trace.Seen{Sightings: append(seen.Sightings, more.Sightings...), Steps: append(seen.Steps, more.Steps...)}
 		}
-		if ended {
-			return nil
+		if p.Tallies, err = moved(); ended || err != nil {
+			return err
 		}
 		if ended = p.Ended() || time.Now().After(deadline); !ended {
 			if err := clock.Sleep(ctx, min(pause, time.Until(deadline))); err != nil {

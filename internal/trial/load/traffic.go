@@ -162,7 +162,7 @@ func (t *Traffic) openSink(ctx context.Context, n *lab.Node) error {
 		return err
 	}
 	if connects && !k.Mode().Consumes && (!t.Own || s.Receiver.Addressed()) {
-		if _, err := netconf.Apply(ctx, n.Host, []device.Change{device.Hushing(config.Port)}, n.Log); err != nil {
+		if _, err := netconf.Apply(ctx, n.Host, []device.Change{device.Hushing(n.Host.Info().System, config.Port)}, n.Log); err != nil {
 			return err
 		}
 	}

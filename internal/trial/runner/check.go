@@ -94,7 +94,7 @@ func (r *Runner) checkCase(c *experiment.Case) error {
 	if _, err := r.kind.Plan(p, r.Measure, r.info); err != nil {
 		return err
 	}
-	if err := device.CheckCase(device.Linux, c); err != nil && r.info.Namespaces {
+	if err := device.CheckCase(r.info.System, c); err != nil && r.info.Namespaces {
 		return err
 	}
 	// A physical port knows its speed, so a percentage can wait for that.

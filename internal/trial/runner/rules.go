@@ -20,7 +20,7 @@ func (r *Runner) ruleFile(c *experiment.Case) (f *rulefile.File, err error) {
 	}
 	for _, include := range f.Missing {
 		if include.Pattern || !r.info.Own { // nft says nothing of the first, and a real host may have the second
-			r.note(include.String() + ". The device has it only if its own nft finds it.")
+			r.note(include.String() + ". The device has it only if its own firewall finds it.")
 		}
 	}
 	if len(bytes.TrimSpace(f.Text)) == 0 {
@@ -40,7 +40,7 @@ func (r *Runner) withFirewall(c *experiment.Case) (*experiment.Case, error) {
 	case named == "":
 		c = new(*c)
 		c.Device.Firewall = string(f.Language)
-	case named != string(f.Language) && (named != "iptables-legacy" || f.Language != rulefile.IPTables):
+	case !f.Language.Suits(named):
 		return c, fault.Inputf("%s is %q, and %s is written for %s; leave the key out, or give each firewall its own file in a [[case]]",
 			c.At("dut.firewall"), named, f.Name, f.Language)
 	}

@@ -74,10 +74,11 @@ func (c Config) CommandLine() []string {
 			"-chardev", fmt.Sprintf("socket,id=twice-channel,fd=%d", c.Channel),
 			"-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=twice-channel,name="+ChannelName)
 	} else {
-		// The management port is the first, which is where images ask for DHCP.
+		// The management port is the first, which is where images ask for DHCP. Some wait
+		// until they get a gateway. This one leads nowhere, as QEMU's namespace has no link.
 		args = append(args,
 			"-drive", fmt.Sprintf("if=virtio,snapshot=on,format=%s,file.driver=file,file.filename=%s", c.DiskFormat, strings.ReplaceAll(c.Disk, ",", ",,")),
-			"-netdev", fmt.Sprintf("user,id=twice-ssh,restrict=on,ipv6=off,hostfwd=tcp::%d-:22", SSHPort),
+			"-netdev", fmt.Sprintf("user,id=twice-ssh,ipv6=off,hostfwd=tcp::%d-:22", SSHPort),
 			"-device", Virtio+",netdev=twice-ssh,romfile=", "-device", "virtio-rng-pci")
 	}
 	for i, p := range c.Ports {

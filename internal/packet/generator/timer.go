@@ -3,9 +3,6 @@ package generator
 import (
 	"sync/atomic"
 	"time"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"twice/internal/base/clock"
 )
@@ -37,11 +34,7 @@ func (t threadTimer) sleep(until clock.Time) {
 		if left <= 0 {
 			return
 		}
-		// An interrupted sleep just goes round again.
-		ts := unix.NsecToTimespec(int64(min(left, nap)))
-		// Unannounced, or the runtime's monitor would poll every 80 µs for some
-		// milliseconds at each end, and take a seventh of this core from whoever sends.
-		unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&ts)), 0, 0)
+		nanosleep(min(left, nap)) // one that ends early just goes round again
 	}
 }
 

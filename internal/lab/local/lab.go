@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"time"
 
@@ -17,6 +18,8 @@ import (
 
 // maxLive caps the labs that are up at once. Each has three agents.
 const maxLive = 12
+
+const elsewhere = "use --lab with a vm or real hosts"
 
 type localLab struct {
 	Options
@@ -32,17 +35,20 @@ func New(o Options) (lab.Lab, error) {
 		return nil, err
 	}
 	l := &localLab{Options: o, cores: len(cores), info: lab.Info{
-		Name: "local", Hosts: path.Built, Speed: o.Speed, Live: maxLive, Own: true, Namespaces: true,
+		Name: "local", Hosts: path.Built, Speed: o.Speed, Live: maxLive, Own: true, Namespaces: true, System: runtime.GOOS,
 		Duration: time.Second, Overhead: 120 * time.Millisecond,
 	}}
+	if err := l.adapt(); err != nil {
+		return nil, err
+	}
 	why := whyShared(len(cores))
 	if o.SharedCore {
 		why = "as --shared-core asks"
 	}
 	if why != "" {
 		l.info.SharedCore = true
-		l.info.Notes = []string{fmt.Sprintf("The device forwards on the generator's core (shared-core), %s. "+
-			"Comparisons hold, but rates include the generator's work and so understate the device.", why)}
+		l.info.Notes = append(l.info.Notes, fmt.Sprintf("The device forwards on the generator's core (shared-core), %s. "+
+			"Comparisons hold, but rates include the generator's work and so understate the device.", why))
 	}
 	return l, nil
 }
@@ -52,7 +58,9 @@ func (l *localLab) Info() lab.Info { return l.info }
 func (l *localLab) Close() error { return nil }
 
 func (l *localLab) Check(c *experiment.Case) error {
-	const elsewhere = "use --lab with a vm or real hosts"
+	if err := checkSystem(c); err != nil {
+		return err
+	}
 	switch cores := c.Device.Cores; {
 	case c.Device.Image != "":
 		return fault.Unsupportedf("%s: the local lab runs on this machine's kernel; %s", c.At("dut.image"), elsewhere)
@@ -86,7 +94,7 @@ func (l *localLab) Check(c *experiment.Case) error {
 }
 
 func hostWide(t experiment.Tuning) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(t.Sysctl)), func(name string) bool { return !device.HostWide(name) })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(t.Sysctl)), func(name string) bool { return device.InJail(runtime.GOOS, name) })
 }
 
 func (l *localLab) Reserve(ctx context.Context) (release func(), err error) {

@@ -1,0 +1,28 @@
+package sched
+
+import (
+	"fmt"
+	"runtime"
+	"strings"
+	"twice/internal/base/fault"
+)
+
+// Pin keeps the calling goroutine on one thread, and that on the given CPUs if
+// there are any, until unpin is called.
+func Pin(cpus ...int) (unpin func(), err error) {
+	runtime.LockOSThread()
+	if len(cpus) == 0 {
+		return runtime.UnlockOSThread, nil
+	}
+	restore, err := move(cpus)
+	if err != nil {
+		runtime.UnlockOSThread()
+		return nil, fault.Inputf("can't run on CPU %s (%v); name one that is online and open to this process", strings.Trim(fmt.Sprint(cpus), "[]"), err)
+	}
+	return func() {
+		// A thread that stays pinned stays locked too, and ends with its goroutine.
+		if restore() == nil {
+			runtime.UnlockOSThread()
+		}
+	}, nil
+}

@@ -1,0 +1,61 @@
+package generator
+
+import (
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"twice/internal/base/fault"
+	"twice/internal/packet/netmap"
+	"twice/internal/packet/port"
+)
+
+// Backends are those that this system has, the best first.
+var Backends = []string{"netmap", "bpf"}
+
+func virtual(p *port.Port) bool { return p.Software() }
+
+func (g *Generator) chooseMode() error {
+	c, p := g.config, g.port
+	if c.Trains {
+		return fault.Unsupportedf("trains need Linux's UDP segmentation; leave them out, as netmap is faster without")
+	}
+	asked := c.Backend == "netmap" || p.Kind == port.Switched
+	// The kernel emulates netmap for an epair, and then hides the frames that the far end had no room for.
+	if asked || c.Backend == "" && !p.Software() {
+		err := netmap.Unfit(p)
+		if err == nil || asked {
+			err = g.openNetmap()
+		}
+		if err == nil {
+			return nil
+		}
+		if asked {
+			return fault.Unsupportedf("netmap on %s: %v", p.Name, err)
+		}
+		g.fallback = "no netmap: " + err.Error()
+	}
+	return g.openQueues("bpf", func(int) (queue, error) { return openTap(p, c.longest()) })
+}
+
+func (g *Generator) openNetmap() error {
+	shared, err := netmap.Open(g.port, nil)
+	if err != nil {
+		return err
+	}
+	if threads := len(g.config.CPUs); threads > len(shared.Senders) {
+		shared.Close() // the lack of queues says more
+		return fault.Inputf("%d threads need a queue each, and the port has %d", threads, len(shared.Senders))
+	}
+	g.undo = append(g.undo, shared.Close)
+	return g.openQueues("netmap", func(id int) (queue, error) { return &netmapQueue{sender: shared.Senders[id]}, nil })
+}
+
+func sharpenSleep() (restore func()) { return func() {} }
+
+func nanosleep(d time.Duration) {
+	ts := unix.NsecToTimespec(int64(d - d/8)) // the kernel may add a twentieth, to wake less often
+	// Unannounced, to keep the runtime's monitor off this core.
+	unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&ts)), 0, 0)
+}

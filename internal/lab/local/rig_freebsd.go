@@ -45,7 +45,8 @@ func (l *localLab) adapt() error {
 	if l.SharedCore || l.HostWide {
 		return fault.Unsupportedf("--shared-core and --host-wide are for Linux's local lab; leave them out")
 	}
-	l.info.Overhead = time.Second
+	// In turns, one case's frames would wait in that thread behind the other's.
+	l.info.Live, l.info.Overhead = 1, time.Second
 	l.info.Notes = []string{"One kernel thread serves all epairs, so the device's rates include the sink's reception."}
 	return checkJails()
 }
@@ -90,7 +91,11 @@ func (r *rig) start(ctx context.Context, p *path.Path) (err error) {
 		return err
 	}
 	err = lab.All(r.nodes, func(n *lab.Node) error {
-		agent, err := spawn(ctx, n.Spec.Name, r.name+"."+n.Spec.Name, n.Spec.CPUs)
+		cpus := n.Spec.CPUs
+		if n.Spec.Name == experiment.DUT { // whose core is only kept free for the epairs' thread, which would starve the agent
+			cpus = nil
+		}
+		agent, err := spawn(ctx, n.Spec.Name, r.name+"."+n.Spec.Name, cpus)
 		if err == nil {
 			n.Host = agent
 		}

@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"strings"
 
 	"twice/internal/base/fault"
@@ -116,13 +117,29 @@ func Ports(ctx context.Context, h host.Host) (map[string]device.Port, error) {
 // Count reads the counters of the host and its ports, also in a jail. d is nil
 // on a host that is not the device.
 func Count(ctx context.Context, h host.Host, ports []string, d *experiment.Device) (device.Counters, error) {
-	if conn := linuxAgent(h); conn != nil {
-		ctx, cancel := context.WithTimeout(ctx, readTimeout)
-		defer cancel()
-		counters, err := CountMethod.Call(ctx, conn, CountRequest{ports, d != nil})
+	system := h.Info().System
+	agent, served := h.(host.Served)
+	if !served || system != device.Linux && (system != device.FreeBSD || d != nil && d.Jail) {
+		return countBy(ctx, h, device.CountScript(system, ports, d), ports)
+	}
+	limited, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	counters, err := CountMethod.Call(limited, agent.Conn(), CountRequest{ports, d != nil})
+	if err != nil || d == nil || !SlowState(h, *d) {
 		return counters, host.Named(h.Info().Name, err)
 	}
-	output, err := Output(ctx, h, device.CountScript(h.Info().System, ports, d))
+	state, err := countBy(ctx, h, device.StateScript(system, *d), nil)
+	maps.Copy(counters, state)
+	return counters, err
+}
+
+// SlowState reports whether Count takes much longer for a device's state table, as it must start the firewall's tools.
+func SlowState(h host.Host, d experiment.Device) bool {
+	return h.Info().System != device.Linux && device.StateScript(h.Info().System, d) != ""
+}
+
+func countBy(ctx context.Context, h host.Host, script string, ports []string) (device.Counters, error) {
+	output, err := Output(ctx, h, script)
 	if err != nil {
 		return nil, err
 	}

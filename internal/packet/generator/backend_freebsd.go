@@ -22,7 +22,6 @@ func (g *Generator) chooseMode() error {
 		return fault.Unsupportedf("trains need Linux's UDP segmentation; leave them out, as netmap is faster without")
 	}
 	asked := c.Backend == "netmap" || p.Kind == port.Switched
-	// The kernel emulates netmap for an epair, and then hides the frames that the far end had no room for.
 	if asked || c.Backend == "" && !p.Software() {
 		err := netmap.Unfit(p)
 		if err == nil || asked {

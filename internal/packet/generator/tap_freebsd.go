@@ -64,6 +64,8 @@ func (q *tapQueue) flush() error {
 			return errStuck
 		}
 	}
+	// A sink on this core would else wait out a whole time slice, for which its buffers are too small.
+	unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	return nil
 }
 

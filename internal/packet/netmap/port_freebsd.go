@@ -71,6 +71,9 @@ func Open(from *port.Port, cpus []int) (*Port, error) {
 
 func (p *Port) start(from *port.Port, cpus []int) (err error) {
 	const tag = 4
+	if from.Kind == "epair" {
+		return errors.New("on an epair the kernel only emulates it, and then stops sending; use the backend bpf")
+	}
 	if size, err := unix.SysctlUint32("dev.netmap.buf_size"); err == nil && from.MTU+ether.Header+tag > int(size) {
 		return fmt.Errorf("its buffers of %d bytes are too small for the MTU; raise the sysctl dev.netmap.buf_size", size)
 	}

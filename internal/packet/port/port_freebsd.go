@@ -30,16 +30,18 @@ const Switched = "vale"
 // Open finds a port that is up.
 func Open(name string) (*Port, error) {
 	if strings.HasPrefix(name, Switched) && strings.Contains(name, ":") {
-		return &Port{Name: name, MTU: ether.MaxFrame - ether.Header - ether.FCS, MAC: frame.MAC{2}, Kind: Switched, handle: handle{Netmap: true}}, nil
+		return &Port{Name: name, MTU: 1500, MAC: frame.MAC{2}, Kind: Switched, handle: handle{Netmap: true}}, nil
 	}
 	link, err := find(name)
 	if err != nil {
 		return nil, err
 	}
 	p := &Port{Name: name, Index: link.Index, MTU: link.MTU, MAC: frame.MAC(link.HardwareAddr)}
-	if p.Kind, err = Driver(link.Index); err != nil {
+	unit, err := Unit(link.Index)
+	if err != nil {
 		return nil, err
 	}
+	p.Kind = strings.TrimRight(unit, "0123456789")
 	const hardwareTags, netmap = 0x10, 0x100000 // IFCAP_VLAN_HWTAGGING, IFCAP_NETMAP
 	has, uses, err := capabilities(name)
 	p.Netmap, p.StripsTags = has&netmap != 0, uses&hardwareTags != 0 && p.Kind != "vtnet" // whose driver only pretends
@@ -103,10 +105,10 @@ const (
 	driverName = 3
 )
 
-// Driver returns that of the interface with an index, whatever it is called now.
-func Driver(index int) (string, error) {
+// Unit returns what the interface with an index was first called, which tells its driver: ix0.
+func Unit(index int) (string, error) {
 	name, err := unix.SysctlArgs(mib, index, driverName)
-	return strings.TrimRight(name, "0123456789"), os.NewSyscallError("sysctl "+mib, err)
+	return name, os.NewSyscallError("sysctl "+mib, err)
 }
 
 // Data is struct if_data, as far as Twice reads it.

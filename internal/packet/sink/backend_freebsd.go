@@ -17,7 +17,6 @@ var Backends = []string{"netmap", "bpf"}
 
 func (s *Sink) chooseBackend(p *port.Port, c Config) (err error) {
 	asked := c.Backend == "netmap" || p.Kind == port.Switched
-	// The kernel emulates netmap for an epair, and then loses frames without counting them.
 	if asked || c.Backend == "" && !p.Software() {
 		if err = netmap.Unfit(p); err == nil || asked {
 			s.backend, err = openNetmap(p, c)

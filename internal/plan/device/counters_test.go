@@ -119,7 +119,7 @@ vio0: flags=8802<BROADCAST,SIMPLEX,MULTICAST> mtu 1500
 
 func TestBSDCounters(t *testing.T) {
 	got, err := ParseCount(FreeBSD, []string{"ix0"}, output("netstat", freeBSDNetstat, "pf", pfInfo,
-		"zones", "pf states:  312, 100000, 4000, 8, 4017, 17, 0, 0\npf state keys: 88, 0, 4000, 8, 4017, 0, 0, 0\n",
+		"pf zones", "pf states:  312, 100000, 4000, 8, 4017, 17, 0, 0\npf state keys: 88, 0, 4000, 8, 4017, 0, 0, 0\n",
 		"sysctl", `kern.cp_times: 127 0 127 254 762
 kern.clockrate: { hz = 1000, tick = 1000, profhz = 8128, stathz = 127 }
 net.inet.ip.intr_queue_drops: 6

@@ -73,7 +73,7 @@ echo "$tool -d $peer >/dev/null 2>&1 || :"
 			`old=$(route -n get $target 2>/dev/null | awk -v a="$address" '$1 == "destination:" { same = $2 == a } same && $1 == "gateway:" { print $2 }')
 [ "$old" != "$via" ] || exit 0
 `
-		if c.Prefix.Bits() == 0 {
+		if c.Prefix.Bits() == 0 && !c.Last {
 			vars += `refuse "it would take over the host's default route; use a narrower prefix"` + "\n"
 		}
 		return spelling{

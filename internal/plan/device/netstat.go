@@ -112,7 +112,7 @@ func (f freeBSD) readCounters(c Counters, s map[string]string, ports []string) {
 	f.bsd.readCounters(c, s, ports)
 	sysctls := queues.ParseSysctl(s["sysctl"])
 	for _, port := range ports {
-		c.addDriver(port, sysctls)
+		c.AddDriver(port, port, sysctls)
 	}
 	c.setNumber("backlog_dropped", sysctls["net.inet.ip.intr_queue_drops"])
 	c.addCPUTimes(sysctls["kern.cp_times"], sysctls["kern.clockrate"])
@@ -168,9 +168,10 @@ func ParseNetstat(text string) Counters {
 	return c
 }
 
-func (c Counters) addDriver(port string, sysctls map[string]string) {
-	c.addQueues(port, queues.FromSysctl(port, sysctls))
-	node := deviceNode(port) + "."
+// AddDriver adds what a FreeBSD driver's sysctls tell about a port, which it knows as unit.
+func (c Counters) AddDriver(port, unit string, sysctls map[string]string) {
+	c.addQueues(port, queues.FromSysctl(unit, sysctls))
+	node := deviceNode(unit) + "."
 	for _, name := range []string{"mac_stats.xoff_txd", "mac_stats.xoff_recvd", "mac.xoff_txd", "mac.xoff_recvd",
 		"stats.rx_pause", "stats.tx_pause"} {
 		if text, ok := sysctls[node+name]; ok {
@@ -183,15 +184,21 @@ func (c Counters) addDriver(port string, sysctls map[string]string) {
 	}
 }
 
-// addCPUTimes reads FreeBSD's ticks, five a CPU: user, nice, system, interrupt and idle.
 func (c Counters) addCPUTimes(times, clockrate string) {
+	var ticks []uint64
+	for text := range strings.FieldsSeq(times) {
+		ticks = append(ticks, number(text))
+	}
 	_, rest, _ := strings.Cut(clockrate, "stathz =")
-	hz := number(strings.Trim(rest, " }"))
-	f := strings.Fields(times)
-	for i := 0; hz > 0 && 5*i+5 <= len(f); i++ {
-		t, cpu := f[5*i:], "cpu."+strconv.Itoa(i)
-		busy := number(t[0]) + number(t[1]) + number(t[2]) + number(t[3])
-		c[cpu+".busy"], c[cpu+".softirq"] = busy*1000/hz, number(t[3])*1000/hz
-		c[cpu+".total"] = (busy + number(t[4])) * 1000 / hz
+	c.AddCPUTicks(ticks, number(strings.Trim(rest, " }")))
+}
+
+// AddCPUTicks takes FreeBSD's, five a CPU: user, nice, system, interrupt and idle.
+func (c Counters) AddCPUTicks(ticks []uint64, hz uint64) {
+	for i := 0; hz > 0 && 5*i+5 <= len(ticks); i++ {
+		t, cpu := ticks[5*i:], "cpu."+strconv.Itoa(i)
+		busy := t[0] + t[1] + t[2] + t[3]
+		c[cpu+".busy"], c[cpu+".softirq"] = busy*1000/hz, t[3]*1000/hz
+		c[cpu+".total"] = (busy + t[4]) * 1000 / hz
 	}
 }

@@ -100,7 +100,7 @@ func (freePF) modules(p *plan) []Change { return []Change{module(p, "pf", "pf", 
 
 func (f freePF) load(p *plan, spec ruleset.Spec) error {
 	if spec.Table > 0 {
-		c := quiet(p.sysctl("net.pf.request_maxcount", strconv.Itoa(spec.TableRoom())))
+		c := quiet(p.sysctl("net.pf.request_maxcount", strconv.Itoa(spec.Table*len(spec.Families)+1)))
 		c.AtLeast, c.Outside = true, true
 		p.add(c)
 	}

@@ -79,7 +79,18 @@ func CountScript(system string, ports []string, d *experiment.Device) string {
 	return q.script(system)
 }
 
-// ParseCount reads the output of CountScript.
+// StateScript is CountScript for the state table alone, outside any jail. It is "" where d has no firewall.
+func StateScript(system string, d experiment.Device) string {
+	var q query
+	f := firewallOf(systemNamed(system), d)
+	if f == nil {
+		return ""
+	}
+	f.askState(&q)
+	return "export LC_ALL=C\n" + q.String() + ":\n"
+}
+
+// ParseCount reads the output of CountScript or StateScript.
 func ParseCount(system string, ports []string, output []byte) (Counters, error) {
 	c, s := Counters{}, sections(output)
 	systemNamed(system).readCounters(c, s, ports)

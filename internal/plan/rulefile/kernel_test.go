@@ -98,13 +98,9 @@ func TestCorpus(t *testing.T) {
 		t.Run(cell("name"), func(t *testing.T) {
 			f, err := Read(testenv.Corpus(t, "rulesets", cell("file")), filepath.Clean)
 			check(t, err)
-			if cell("firewall") == "pf" {
-				equal(t, f.Language, "")
-				return
-			}
 			equal(t, f.Language, Language(cell("firewall")))
 			got := strings.Fields(strings.ReplaceAll(links(f), "!", ""))
-			want := slices.DeleteFunc(strings.Split(cell("interfaces"), ","), func(s string) bool { return s == "lo" })
+			want := slices.DeleteFunc(strings.Split(cell("interfaces"), ","), func(s string) bool { return among(s, "lo", "lo0") })
 			slices.Sort(got)
 			slices.Sort(want)
 			equal(t, got, want)

@@ -27,7 +27,10 @@ const (
 
 // Suits reports whether a value of dut.firewall reads the language.
 func (l Language) Suits(firewall string) bool {
-	return firewall == string(l) || firewall == map[Language]string{IPTables: "iptables-legacy", PF: "ipf"}[l]
+	if l.BSD() { // which are told apart by a guess, so the user has the last word
+		return among(firewall, "pf", "ipfw", "ipf")
+	}
+	return firewall == string(l) || l == IPTables && firewall == "iptables-legacy"
 }
 
 // BSD reports whether the language is that of a BSD's firewall.

@@ -81,10 +81,13 @@ func TestLanguage(t *testing.T) {
 			"add rule inet f c accept", "chain c {\n}", "set s { type ifname; }",
 			"\xff\xfet\x00a\x00b\x00l\x00e\x00 \x00f\x00",
 		},
+		PF: {
+			"table <bad> persist", "table <bad> { 10.0.0.1 }", "set skip on { lo }", "include \"macros\"\nblock all",
+			"ext = \"em0\"\r\nnat on $ext -> ($ext)", "# was ipfw\npass all label \"like ipfw did\"",
+		},
+		IPFW: {"add 100 allow ip from any to any", "flush", "table 1 add 10.0.0.1", "#!/bin/sh\ncmd='/sbin/ipfw -q add'", "ipfw -f flush"},
 		"": {
-			"", "# nothing\n", "table <bad> persist", "table <bad> { 10.0.0.1 }", "set skip on { lo }",
-			"ext = \"em0\"", "include \"macros\"\nblock all",
-			"add 100 allow ip from any to any", "flush", "table 1 add 10.0.0.1",
+			"", "# nothing\n", "ext = \"em0\"", "#!/bin/sh\n# like ipfw does\niptables -F",
 			"table bad create", "#!/bin/sh\nnft flush ruleset", "iptables -A INPUT -j DROP", "* a list\n", "set -e",
 		},
 	} {

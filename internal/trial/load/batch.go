@@ -53,7 +53,7 @@ func (t *Traffic) NewBatch(ctx context.Context, n int) (*Batch, error) {
 	b, err := t.batch(ctx, 0, flows)
 	if dut := t.Nodes.Named(experiment.DUT); err == nil && dut != nil && t.Kind.Fills {
 		var counters device.Counters
-		counters, err = t.counters(ctx, dut)
+		counters, err = t.counters(ctx, dut, true)
 		b.Others = int(counters[device.StateEntries])
 	}
 	return b, err

@@ -31,7 +31,13 @@ type reading struct {
 	device *judge.CPU
 }
 
-func (t *Traffic) read(ctx context.Context, ids []uint16) (reading, error) {
+// slowState reports whether the device's table is better left out of readings that only wait for the end of a load.
+func (t *Traffic) slowState() bool {
+	dut := t.Nodes.Named(experiment.DUT)
+	return dut != nil && netconf.SlowState(dut.Host, t.Case.Device)
+}
+
+func (t *Traffic) read(ctx context.Context, ids []uint16, state bool) (reading, error) {
 	r := reading{sinks: map[string]sink.Counts{}, hosts: map[string]device.Counters{}, users: map[string]device.Counters{}}
 	if rig, ok := t.Rig.(lab.Scheduled); ok {
 		if ran, waited, err := rig.DeviceTime(); err == nil {
@@ -53,7 +59,7 @@ func (t *Traffic) read(ctx context.Context, ids []uint16) (reading, error) {
 				return fmt.Errorf("host %s: the sink's counts don't match the slices that were sent", n.Spec.Name)
 			}
 		}
-		own, err := t.counters(ctx, n)
+		own, err := t.counters(ctx, n, state)
 		if err != nil {
 			return err
 		}
@@ -70,7 +76,7 @@ func (t *Traffic) read(ctx context.Context, ids []uint16) (reading, error) {
 }
 
 // counters reads those of a host's ports and kernel.
-func (t *Traffic) counters(ctx context.Context, n *lab.Node) (device.Counters, error) {
+func (t *Traffic) counters(ctx context.Context, n *lab.Node, state bool) (device.Counters, error) {
 	for _, tester := range []any{t.sources[n.Spec.Name], t.sinks[n.Spec.Name]} {
 		if own, ok := tester.(traffic.Counted); ok {
 			return own.Counters(ctx)
@@ -81,7 +87,9 @@ func (t *Traffic) counters(ctx context.Context, n *lab.Node) (device.Counters, e
 	}
 	var d *experiment.Device
 	if n.Spec.Name == experiment.DUT {
-		d = &t.Case.Device
+		if d = new(t.Case.Device); !state {
+			d.Firewall = "none"
+		}
 	}
 	return netconf.Count(ctx, n.Host, n.Spec.Ports(), d)
 }

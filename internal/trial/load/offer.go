@@ -96,7 +96,7 @@ func InTurns(ctx context.Context, at clock.Time, paths []*Traffic, plans [][]Sli
 		offerings = append(offerings, t.begin(plans[i]))
 	}
 	err := lab.All(offerings, func(o *offering) (err error) {
-		o.before, err = o.read(ctx, nil)
+		o.before, err = o.read(ctx, nil, true)
 		return err
 	})
 	if err != nil {
@@ -249,27 +249,30 @@ func (o *offering) drain(ctx context.Context) error {
 		return err
 	}
 	deadline := time.Now().Add(longestDrain)
-	changed, received := time.Now(), int64(-1)
+	changed, received, held := time.Now(), int64(-1), int64(0)
 	for wait := time.Duration(0); ; wait = min(max(pause, 2*wait), patience/4) {
 		if err := clock.Sleep(ctx, wait); err != nil {
 			return err
 		}
-		after, err := o.read(ctx, o.ids)
+		after, err := o.recount(ctx, !o.slowState())
 		if err != nil {
 			return err
 		}
-		if o.load, err = o.count(after); err != nil {
-			return fault.Devicef("an impossible sample: %w", err)
-		}
+		// A device that works in batches may send for a while before anything arrives.
 		l := o.load.Ledger()
-		still := l.Received == received && !after.queued()
+		still := l.Received == received && l.Dropped[judge.DUT] == held && !after.queued()
 		if !still {
-			changed, received = time.Now(), l.Received
+			changed, received, held = time.Now(), l.Received, l.Dropped[judge.DUT]
 		}
 		// What the device holds looks like what it dropped, so loss there needs a second look.
 		inside := l.Offered-l.Received-l.Dropped[judge.DUTIngress] > 0
 		if l.Unexplained == 0 && (!inside || still && time.Since(changed) >= 3*pause) || time.Since(changed) > patience || time.Now().After(deadline) {
 			break
+		}
+	}
+	if o.slowState() {
+		if _, err := o.recount(ctx, true); err != nil {
+			return err
 		}
 	}
 	return lab.All(slices.Collect(maps.Keys(o.sinks)), func(host string) error {
@@ -281,4 +284,15 @@ func (o *offering) drain(ctx context.Context) error {
 		}
 		return err
 	})
+}
+
+// recount reads the counters, and makes the load of them.
+func (o *offering) recount(ctx context.Context, state bool) (after reading, err error) {
+	if after, err = o.read(ctx, o.ids, state); err != nil {
+		return after, err
+	}
+	if o.load, err = o.count(after); err != nil {
+		return after, fault.Devicef("an impossible sample: %w", err)
+	}
+	return after, nil
 }

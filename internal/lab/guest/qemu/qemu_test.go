@@ -25,7 +25,7 @@ func TestCommandLine(t *testing.T) {
 		},
 		"a disk with a comma in its name": {
 			Config{Disk: "/a,snapshot=off", DiskFormat: "qcow2", NIC: "e1000", Ports: []Port{{MAC: mac, Queues: []int{3}}}},
-			[]string{"-accel|tcg", "snapshot=on,format=qcow2", "filename=/a,,snapshot=off|", "restrict=on", "-device|e1000,"},
+			[]string{"-accel|tcg", "snapshot=on,format=qcow2", "filename=/a,,snapshot=off|", "user,id=twice-ssh,ipv6=off,", "-device|e1000,"},
 			[]string{"-no-reboot", "-cpu", "mq=on", "vhost"},
 		},
 		"the user's accelerator": {

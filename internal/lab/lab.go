@@ -54,6 +54,8 @@ type Info struct {
 	Namespaces bool
 	// System is that kernel, as GOOS.
 	System string
+	// Batches is set where the device takes thousands of frames at once, and none for a while after.
+	Batches bool
 	// Boots is set where the device is made for its case, from that case's image.
 	Boots bool
 	// SharedCore is set where the device forwards on the generator's core.
@@ -69,16 +71,21 @@ type Timing struct {
 	Patience time.Duration // until counts that stand still are final
 	Warm     time.Duration // the least warm-up
 	Short    time.Duration // the least load that can steer a search
+	Slice    time.Duration // the least part of an unbroken load whose rate is told
 	Between  time.Duration // from the end of one load to the next
 }
 
 // Timing allows for NICs that publish their counters only every two seconds.
 func (i Info) Timing() Timing {
 	const ms = time.Millisecond
-	if i.Namespaces {
-		return Timing{Arm: 50 * ms, Poll: 2 * ms, Patience: 300 * ms, Warm: 10 * ms, Short: 20 * ms, Between: 10 * ms}
+	slice := 50 * ms
+	if i.Batches {
+		slice = 250 * ms
 	}
-	return Timing{Arm: 300 * ms, Poll: 50 * ms, Patience: 2500 * ms, Warm: 200 * ms, Short: 500 * ms, Between: 500 * ms}
+	if i.Namespaces {
+		return Timing{Slice: slice, Arm: 50 * ms, Poll: 2 * ms, Patience: 300 * ms, Warm: 10 * ms, Short: 20 * ms, Between: 10 * ms}
+	}
+	return Timing{Slice: slice, Arm: 300 * ms, Poll: 50 * ms, Patience: 2500 * ms, Warm: 200 * ms, Short: 500 * ms, Between: 500 * ms}
 }
 
 // Rig is the hosts of one trial.

@@ -34,16 +34,26 @@ done`
 trap 'kill $!' EXIT
 dtrace -q -n "syscall:::entry /curthread->td_ucred->cr_prison->pr_id == $(jls -j "$JAIL" jid)/ {
 	printf(\"%p\n\", curthread->td_ucred->cr_prison->pr_vnet); exit(0); }"`
+	// The kernel skips a fixed number of frames for its timer, and with them a function's nearest callers.
+	// So it is told to skip none for as long as the probes are being made. They outlast their program,
+	// and the "hz" in their names keeps them apart from any that someone made before.
 	dtraceStart = `cd "$FOLDER"
+knob=kern.dtrace.profile.aframes
+if skipped=$(sysctl -n $knob 2>/dev/null); then
+	trap 'sysctl $knob=$skipped >/dev/null' EXIT
+	trap exit HUP INT TERM
+	sysctl $knob=0 >/dev/null
+fi
 { dtrace -q -x stackframes=100 -x aggsize=16m -x switchrate=10hz -n "$SCRIPT" >out 2>complaints; echo $? >ended; } </dev/null >/dev/null 2>&1 &
 until grep -qs '^ready' out; do
 	[ ! -e ended ] || { cat complaints >&2; exit 1; }
 	sleep 0.1
 done`
-	dtraceCue     = `! kill -0 "$CUE" 2>/dev/null`
+	dtraceCue = `! kill -0 "$CUE" 2>/dev/null`
+	// Smaller buffers are no fault unless they overflow, which is another complaint.
 	dtraceCollect = `cd "$FOLDER"
 until [ -s ended ]; do sleep 0.1; done
-[ "$(cat ended)" = 0 ] && [ ! -s complaints ] || { cat complaints >&2; exit 1; }
+[ "$(cat ended)" = 0 ] && ! grep -qv 'lowered to' complaints || { cat complaints >&2; exit 1; }
 cat out`
 
 	// dtraceLead is the time from the cue to the load, in which the counters are read.
@@ -58,17 +68,17 @@ tick-10hz /timestamp >= until/ { exit(0); }
 `
 	dtraceOn = "timestamp >= from && timestamp < until"
 	// A program's own stack is left out, as dtrace stops each process to read its symbols, and may hang there.
-	dtraceSample = `profile-$HERTZ /$ON && $CPUS && $DEVICE && arg0/ { @kernel[stack()] = count(); }
-profile-$HERTZ /$ON && $CPUS && $DEVICE && !arg0/ { @user[execname] = count(); }
-profile-$HERTZ /$ON && $LAB/ { @lab[stack()] = count(); }
-END { printa("%k  %@d\n", @kernel); printa("\n  [%s]\n  %@d\n", @user); printa("%k  [sink]\n  ` + profile.Lab + `\n  %@d\n", @lab); }`
+	dtraceSample = `profile-$HERTZhz /$ON && $CPUS && $DEVICE/ { @device[stack(), execname] = count(); }
+profile-$HERTZhz /$ON && $LAB/ { @lab[stack()] = count(); }
+END { printa("%k  [%s]\n  %@d\n\n", @device); printa("%k  [sink]\n  ` + profile.Lab + `\n  %@d\n\n", @lab); }`
 	// ether_input may be given a list of packets; ether_nh_input gets each.
 	// A packet that is freed before it has been sent on was dropped.
-	dtraceTrace = `fbt::ether_nh_input:entry /$ON && $DEVICE/ { self->start = timestamp; self->packet = arg0; }
-fbt::ether_output:entry /self->start/ { @time = quantize(timestamp - self->start); }
-fbt::ether_output:entry /self->start && self->start % 509 < 4/ { @path[stack()] = count(); }
-fbt::m_freem:entry /self->start && arg0 == self->packet/ { @drops[stack(2)] = count(); }
-fbt::ether_output:entry, fbt::ether_nh_input:return /self->start/ { self->start = 0; self->packet = 0; }
+	// Between packets start is 1, as 0 would free the variable, faster than DTrace can reuse it.
+	dtraceTrace = `fbt::ether_nh_input:entry /$ON && $DEVICE && ($PORTS)/ { self->start = timestamp; self->packet = arg0; }
+fbt::ether_output:entry /self->start > 1/ { @time = quantize(timestamp - self->start); }
+fbt::ether_output:entry /self->start > 1 && self->start % 509 < 4/ { @path[stack()] = count(); }
+fbt::m_freem:entry /self->start > 1 && arg0 == self->packet/ { @drops[stack(2)] = count(); }
+fbt::ether_output:entry, fbt::ether_nh_input:return /self->start > 1/ { self->start = 1; }
 END { printa(@time); printa("%k  %@d\n", @path); printa("%k  ` + dropped + `\n  %@d\n", @drops); }`
 	dropped = "[dropped]"
 )
@@ -81,7 +91,7 @@ type dtrace struct {
 
 func (f *freeBSD) openDTrace(ctx context.Context) (*dtrace, error) {
 	d := &dtrace{freeBSD: f}
-	if _, err := f.run(ctx, 0, dtraceCheck, nil); err != nil {
+	if err := f.check(ctx, dtraceCheck, nil); err != nil {
 		return nil, err
 	}
 	if f.jail != "" {
@@ -104,12 +114,17 @@ func (d *dtrace) program(mode probe.Mode, cue int, length time.Duration) string 
 	if d.req.CPUs != nil {
 		cpus = "(cpu == " + strings.Join(d.cpus(), " || cpu == ") + ")"
 	}
+	var ports []string
+	for _, name := range d.req.Ports {
+		ports = append(ports, `stringof(((struct mbuf *)arg0)->m_pkthdr.rcvif->if_xname) == `+strconv.Quote(name))
+	}
 	if d.vnet != "" {
 		device = "(uintptr_t)curthread->td_vnet == 0x" + d.vnet
 		lab = `!(` + device + `) && stringof(curthread->td_name) == "epair_task"`
 	}
 	return strings.NewReplacer(
 		"$ON", dtraceOn, "$CUE", fmt.Sprint(cue), "$HERTZ", fmt.Sprint(d.hertz()), "$CPUS", cpus, "$DEVICE", device, "$LAB", lab,
+		"$PORTS", cmp.Or(strings.Join(ports, " || "), "1"),
 		"$LEAD", fmt.Sprint(int64(dtraceLead-dtraceSlack)), "$WINDOW", fmt.Sprint(int64(length+3*dtraceSlack)),
 	).Replace(dtraceWindow + program)
 }
@@ -154,7 +169,7 @@ func (d *dtrace) read(mode probe.Mode, output []byte) error {
 		return err
 	}
 	if mode == probe.Sample {
-		d.found.Stacks = file.Stacks
+		d.found.Stacks = byOwner(file.Stacks)
 		return nil
 	}
 	d.found.Paths, d.found.Reasons = profile.Stacks{}, true
@@ -175,6 +190,57 @@ func (d *dtrace) read(mode probe.Mode, output []byte) error {
 		}
 	}
 	return nil
+}
+
+var (
+	kernelProcess = regexp.MustCompile(`^\[(kernel|intr)\]$`)
+	// ownProcess fits Twice, and what it reaches and reads the device with.
+	ownProcess = regexp.MustCompile(`^\[(twice|agent-.*|dtrace|sshd.*|sh|sleep|grep|sysctl|netstat|pfctl|vmstat|ipfstat|jls)\]$`)
+	// timerFrame fits the way from an interrupt to the probe, and the nameless entry before it.
+	timerFrame = regexp.MustCompile(`^(dtrace_probe|profile_(probe|fire)|softclock_call_cc|callout_process|handleevents|timercb|hardclockintr` +
+		`|lapic_handle_\w+|ipi_bitmap_handler|hpet_intr\w*|intr_(event_handle|execute_handlers|i\w+)|arm_\w+_intr|handle_el\w+|X\w+|\[kernel\])$`)
+)
+
+// byOwner takes stacks that begin with their process, and leaves that only where it is a program of the device's.
+func byOwner(stacks profile.Stacks) profile.Stacks {
+	owned := profile.Stacks{}
+	for _, key := range stacks.Keys() {
+		frames := withoutTimer(profile.Frames(key))
+		switch {
+		case frames[0] == "[idle]":
+			continue
+		case ownProcess.MatchString(frames[0]):
+			frames[0] = profile.Others
+		case kernelProcess.MatchString(frames[0]) && len(frames) > 1:
+			frames = fromThread(frames[1:])
+		}
+		owned.Add(frames, stacks[key])
+	}
+	return owned
+}
+
+// fromThread leaves out the frames with which every thread of the kernel begins.
+func fromThread(frames []string) []string {
+	return frames[min(slices.Index(frames, "fork_exit")+1, len(frames)-1):]
+}
+
+// withoutTimer cuts out the frames that the sampling itself put under the interrupted function.
+func withoutTimer(frames []string) []string {
+	from := len(frames) - 1
+	for from > 0 && frames[from] != "handleevents" {
+		from--
+	}
+	if from == 0 {
+		return frames
+	}
+	to := from
+	for from > 1 && timerFrame.MatchString(frames[from-1]) {
+		from--
+	}
+	for to < len(frames) && timerFrame.MatchString(frames[to]) {
+		to++
+	}
+	return slices.Delete(frames, from, to)
 }
 
 // addDrops takes the part of the kernel for the reason, as FreeBSD gives none: PF for pf_test, IP for ip_input.

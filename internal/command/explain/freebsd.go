@@ -46,6 +46,15 @@ func (f *freeBSD) run(ctx context.Context, at clock.Time, script string, more ma
 	return outcomes[0], outcomes[0].Err()
 }
 
+// check runs a script that says in its own words what is missing.
+func (f *freeBSD) check(ctx context.Context, script string, env map[string]string) error {
+	outcome, err := f.run(ctx, 0, script, env)
+	if said := strings.TrimSpace(outcome.Tail); err != nil && said != "" {
+		return errors.New(said)
+	}
+	return err
+}
+
 func (f *freeBSD) miss(what string, err error, remedy string) {
 	f.found.Missing = append(f.found.Missing, results.Missing{What: what, Reason: err.Error(), Remedy: remedy})
 }

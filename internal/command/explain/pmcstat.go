@@ -50,8 +50,7 @@ type pmcstat struct {
 // openPMC returns nil where cycles can't be sampled, and the reason.
 func (f *freeBSD) openPMC(ctx context.Context, megahertz int) (p *pmcstat, err error) {
 	check := func(event string) error {
-		_, err := f.run(ctx, 0, pmcCheck, map[string]string{"EVENT": event})
-		return err
+		return f.check(ctx, pmcCheck, map[string]string{"EVENT": event})
 	}
 	if f.req.Clock == probe.CPUClock {
 		err = errors.New("cpu-clock was asked for, and pmcstat samples cycles")

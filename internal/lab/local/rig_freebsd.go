@@ -46,7 +46,7 @@ func (l *localLab) adapt() error {
 		return fault.Unsupportedf("--shared-core and --host-wide are for Linux's local lab; leave them out")
 	}
 	// In turns, one case's frames would wait in that thread behind the other's.
-	l.info.Live, l.info.Overhead = 1, time.Second
+	l.info.Live, l.info.Batches, l.info.Overhead = 1, true, time.Second
 	l.info.Notes = []string{"One kernel thread serves all epairs, so the device's rates include the sink's reception."}
 	return checkJails()
 }

@@ -24,6 +24,9 @@ type Bucket struct {
 
 var histogramRow = regexp.MustCompile(`^((?:[<>]=? *)?-?\d{1,20})\s*[@ ]*\|[@ ]*\s(-?\d{1,20})$`)
 
+// bareFrame is one that printa's %k has left without an indent.
+var bareFrame = regexp.MustCompile("^(\\S+`\\S+|0x[0-9a-f]+)$")
+
 func isHistogramHeader(text string) bool {
 	return strings.HasPrefix(text, "value") && strings.HasSuffix(text, "count") && strings.Contains(text, "Distribution")
 }
@@ -48,7 +51,7 @@ func (f *File) readDTrace(lines []string) error {
 			i, block = i+rows, nil
 		case histogramRow.MatchString(text):
 			return f.badLine(lines, i, `the line "value ---- Distribution ---- count" above such rows`)
-		case text == "" || !indented(lines[i]):
+		case text == "" || !indented(lines[i]) && !bareFrame.MatchString(text):
 			block = nil
 		case isCount(text) && len(block) > 0 && !isCount(block[len(block)-1]) && !isHistogramHeader(next):
 			count, _ := strconv.ParseFloat(text, 64)

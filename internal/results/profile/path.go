@@ -7,7 +7,7 @@ import (
 
 var (
 	// Where a packet's path starts: the driver's poll, or the thread that runs it.
-	isIngress = set("__napi_poll", "napi_poll", "ithread_loop", "gtaskqueue_run_locked")
+	isIngress = set("__napi_poll", "napi_poll", "ithread_loop", "gtaskqueue_run_locked", "taskqueue_run_locked")
 	// Where it leaves the stack for a driver.
 	isEgress = set("dev_hard_start_xmit", "ether_output_frame", "xdp_do_redirect", "xdp_do_generic_redirect")
 )

@@ -166,7 +166,7 @@ func (s *series) ranOut(f found) (commonest judge.Shortage) {
 
 // doubtBucket overloads a limiter, to see the rate that is left once its burst is spent.
 func (s *series) doubtBucket(f found) error {
-	l, err := s.Traffic.Offer(s.ctx, 0, unbroken(f.Final*3/4, f.Final/4, 1, []float64{1.25 * f.Upper})...)
+	l, err := s.Traffic.Offer(s.ctx, 0, s.unbroken(f.Final*3/4, f.Final/4, 1, []float64{1.25 * f.Upper})...)
 	if err == nil && f.Conditional*(1-f.Loss) > 1.05*l.Rate() {
 		d := s.Doubts.Raise(results.DeviceMemory, "the device sustains only %s; a limiter's burst took the rest of such short loads", s.rate(l.Rate()))
 		d.Remedy = "use a longer measure.duration"

@@ -143,7 +143,7 @@ func takeTurns(ctx context.Context, entrants []*entrant, at clock.Time) error {
 	}
 	first, plans := entrants[0], make([][]load.Slice, len(entrants))
 	for _, turn := range plan.Turns(plan.Random(^first.Seed, first.Round), drains, first.Measure.Duration, cmp.Or(first.Measure.Slice, defaultSlice)) {
-		cutUp := cut
+		cutUp := entrants[turn.Case].cut
 		if entrants[turn.Case].Outside() {
 			cutUp = cutByClock
 		}
@@ -191,18 +191,18 @@ func leaveOutDisturbed(l *load.Load) bool {
 
 // cut makes a turn's slices. An unbroken turn is still counted in slices, so
 // that its rate over time shows.
-func cut(turn plan.Turn) []load.Slice {
+func (t *Subject) cut(turn plan.Turn) []load.Slice {
 	if turn.LeadIn == 0 {
 		return []load.Slice{{At: turn.At, Duration: turn.Duration}}
 	}
-	return unbroken(turn.LeadIn, turn.Duration, 1, nil)
+	return t.unbroken(turn.LeadIn, turn.Duration, 1, nil)
 }
 
 // unbroken is a lead-in, and then at least so many slices without a pause.
-func unbroken(leadIn, duration, fewest time.Duration, rates []float64) []load.Slice {
-	const shortest, most = 50 * time.Millisecond, 200
+func (t *Subject) unbroken(leadIn, duration, fewest time.Duration, rates []float64) []load.Slice {
+	const most = 200
 	slices := []load.Slice{{Duration: leadIn, LeadIn: true, Rates: rates}}
-	n := min(max(fewest, duration/shortest), most)
+	n := min(max(fewest, duration/t.Info.Timing().Slice), most)
 	for range n {
 		slices = append(slices, load.Slice{Follows: true, Duration: duration / n, Rates: rates})
 	}

@@ -40,7 +40,7 @@ func canSound(t *Subject) bool {
 func findMemory(ctx context.Context, t *Subject) (*memory, error) {
 	own := t.Traffic.Rates
 	length := min(max(4*t.Measure.Duration, 100*time.Millisecond), time.Second)
-	l, err := t.Traffic.Offer(ctx, 0, unbroken(length*3/4, length/4, fewestSlices, soundingRates(t))...)
+	l, err := t.Traffic.Offer(ctx, 0, t.unbroken(length*3/4, length/4, fewestSlices, soundingRates(t))...)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func soundingRates(t *Subject) []float64 {
 // device has nothing saved up.
 func (m *memory) outlast(ctx context.Context, e *entrant) (err error) {
 	for {
-		if e.load, err = e.Traffic.Offer(ctx, 0, unbroken(m.leadIn, e.Measure.Duration, fewestSlices, m.rates)...); err != nil {
+		if e.load, err = e.Traffic.Offer(ctx, 0, e.unbroken(m.leadIn, e.Measure.Duration, fewestSlices, m.rates)...); err != nil {
 			return err
 		}
 		if m.spent(e.load) {
@@ -131,7 +131,7 @@ func fades(l *load.Load) bool { return l.Held() && l.Surplus() > 0.1 }
 func (e *entrant) outlastFading(ctx context.Context) (err error) {
 	if !e.Outside() {
 		d := e.Measure.Duration
-		if e.load, err = e.Traffic.Offer(ctx, 0, unbroken(d, d, 1, nil)...); err != nil {
+		if e.load, err = e.Traffic.Offer(ctx, 0, e.unbroken(d, d, 1, nil)...); err != nil {
 			return err
 		}
 		e.Notes = append(e.Notes, "Where the rate fell during a load, as it does while a token bucket runs out, it was measured again after a longer lead-in.")

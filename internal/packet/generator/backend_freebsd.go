@@ -48,7 +48,7 @@ func (g *Generator) openNetmap() error {
 		return fault.Inputf("%d threads need a queue each, and the port has %d", threads, len(shared.Senders))
 	}
 	g.undo = append(g.undo, shared.Close)
-	return g.openQueues("netmap", func(id int) (queue, error) { return &netmapQueue{sender: shared.Senders[id]}, nil })
+	return g.openQueues("netmap", func(id int) (queue, error) { return newNetmapQueue(shared.Senders[id]), nil })
 }
 
 func sharpenSleep() (restore func()) { return func() {} }

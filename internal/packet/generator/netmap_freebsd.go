@@ -10,31 +10,68 @@ import (
 
 // netmapQueue writes frames straight into a card's ring.
 type netmapQueue struct {
-	sender *netmap.Sender
-	failed error // since the last flush
+	sender  *netmap.Sender
+	lengths []uint16
+	failed  error // since the last flush
+	reuse
 }
 
-// batch leaves the card half a ring to work on.
-func (q *netmapQueue) batch() int { return max(1, q.sender.Slots()/2) }
-
-func (q *netmapQueue) put(w *frame.Writer, n int) uint64 { return q.write(n, w.Next) }
-
-func (q *netmapQueue) putProbe(w *frame.Writer, seq uint32) uint64 {
-	return q.write(1, func(h *frame.Head) int { return w.Probe(h, seq) })
+func newNetmapQueue(s *netmap.Sender) *netmapQueue {
+	return &netmapQueue{sender: s, lengths: make([]uint16, s.Slots())}
 }
 
-func (q *netmapQueue) write(n int, fill func(*frame.Head) int) uint64 {
+func (q *netmapQueue) batch() int { return len(q.lengths) - 1 }
+
+func (q *netmapQueue) put(w *frame.Writer, n int) (bytes uint64) {
 	q.sender.Lock()
 	defer q.sender.Unlock()
-	for wait := (patience{}); q.failed == nil && q.sender.Room() < n; {
-		if q.failed = q.sender.Push(); wait.over(false, stuck) {
+	q.turnTo(w)
+	for n > 0 && q.awaitRoom() {
+		buffers, frames, wiped := q.sender.Next(min(n, q.sender.Room()))
+		if wiped {
+			q.alike = 0
+		}
+		if q.alike >= len(q.lengths) {
+			w.Refill(buffers, q.sender.Stride(), frames)
+			bytes += uint64(frames) * uint64(q.lengths[0]+ether.FCS)
+		} else {
+			w.Fill(buffers, q.sender.Stride(), q.lengths[:frames])
+			bytes += q.label(frames)
+			q.alike += frames
+		}
+		q.sender.Put(frames)
+		n -= frames
+	}
+	return bytes
+}
+
+func (q *netmapQueue) putProbe(w *frame.Writer, seq uint32) (bytes uint64) {
+	q.sender.Lock()
+	defer q.sender.Unlock()
+	if q.awaitRoom() {
+		buffer, _, _ := q.sender.Next(1)
+		q.lengths[0], q.alike = uint16(w.Probe((*frame.Head)(buffer), seq)), 0
+		bytes = q.label(1)
+		q.sender.Put(1)
+	}
+	return bytes
+}
+
+func (q *netmapQueue) label(frames int) (bytes uint64) {
+	q.sender.Label(q.lengths[:frames])
+	for _, length := range q.lengths[:frames] {
+		bytes += uint64(length + ether.FCS)
+	}
+	return bytes
+}
+
+func (q *netmapQueue) awaitRoom() bool {
+	for wait := (patience{}); q.failed == nil && q.sender.Room() == 0; {
+		if q.failed = q.sender.Await(); q.sender.Room() == 0 && wait.over(false, stuck) {
 			q.failed = errStuck
 		}
 	}
-	if q.failed != nil {
-		return 0
-	}
-	return uint64(q.sender.Put(n, fill) + n*ether.FCS)
+	return q.failed == nil
 }
 
 func (q *netmapQueue) flush() error {
@@ -56,7 +93,7 @@ func (q *netmapQueue) drain() error {
 	for before := -1; ; {
 		room := q.sender.Room()
 		// Some drivers free the last few frames only when more follow.
-		if room == q.sender.Slots() || wait.over(room != before, 2*time.Millisecond) {
+		if room == q.batch() || wait.over(room != before, 2*time.Millisecond) {
 			return nil
 		}
 		if err := q.sender.Push(); err != nil {

@@ -138,6 +138,8 @@ const (
 	// longestBatch bounds the time of a batch. A frame costs from nanoseconds on
 	// a card to tens of microseconds where the device runs inside the system call.
 	longestBatch = 500 * time.Microsecond
+	// A long slice of one stream may have fewer and longer ones, which are cheaper where ringing the port is dear.
+	fewestBatches, longestAlone = 100, 4 * time.Millisecond
 	// shortBatch bounds the frames of streams with no rate, where another
 	// stream's frame or a probe may fall due meanwhile.
 	shortBatch = 32
@@ -161,6 +163,10 @@ func (w *worker) send(s *Slice, t timer, out *Sent) error {
 	paced, unpaced := w.arm(s)
 	alone := paced == 0 && unpaced == 1 && s.Probes == 0
 	eased := w.eases && paced == 0 && s.Probes == 0
+	longest := longestBatch
+	if alone { // nothing else can fall due, so only a stop is kept waiting
+		longest = min(max(longestBatch, s.Duration/fewestBatches), longestAlone)
+	}
 	ease := newEase(w.queue.dropped())
 	out.Start = t.now()
 	origin := out.Start
@@ -173,7 +179,7 @@ func (w *worker) send(s *Slice, t timer, out *Sent) error {
 		elapsed := now.Sub(origin)
 		over := elapsed >= s.Duration
 		// Batches shrink towards the end, so that the last one ends with the slice.
-		room := uint64(min(max(1, int(min(max(grace, (s.Duration-elapsed)/2), longestBatch)/cost)), w.queue.batch()))
+		room := uint64(min(max(1, int(min(max(grace, (s.Duration-elapsed)/2), longest)/cost)), w.queue.batch()))
 		// Streams with no rate share what the paced ones leave.
 		var share uint64
 		switch short := min(shortBatch, (room+1)/2); {

@@ -55,11 +55,7 @@ type xdpQueue struct {
 	drops   uint64
 	lengths [xdpBatch]uint16
 	mapped  [][]byte
-	// The last alike slots hold frames of one writer's edition. Once all do,
-	// only their flows need writing, and the descriptors stay as they are.
-	writer  *frame.Writer
-	edition uint64
-	alike   int
+	reuse   // of descriptors too
 }
 
 func openXDP(p *port.Port, id, longest int, zeroCopy bool) (queue, error) {
@@ -167,9 +163,7 @@ func (q *xdpQueue) commit(lengths []uint16) uint64 {
 }
 
 func (q *xdpQueue) put(w *frame.Writer, n int) (bytes uint64) {
-	if e := w.Edition(); e == 0 || e != q.edition || w != q.writer {
-		q.writer, q.edition, q.alike = w, e, 0
-	}
+	q.turnTo(w)
 	for n > 0 { // twice where the ring wraps
 		frames, slots := min(n, len(q.tx.entries)-q.slot()), q.umem[q.slot()*q.stride:]
 		if q.alike >= len(q.tx.entries) {

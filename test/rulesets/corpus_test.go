@@ -138,7 +138,7 @@ func TestPublicRuleSetsThatCannotLoadSayWhy(t *testing.T) {
 	for name, words := range map[string][]string{
 		"nft-docker-xt-dump":   {"nft-ruleset.txt:138:", "Use the output of iptables-save"},
 		"ipt-university-large": {"Invalid MAC address", "16-29-01:1826"},
-		"pf-simple-nat":        {"pf.conf:", "a BSD as the device"},
+		"pf-simple-nat":        {"pf.conf is for pf", "FreeBSD or OpenBSD as the device"},
 	} {
 		rows := corpus(t)
 		row := rows[slices.IndexFunc(rows, func(row map[string]string) bool { return row["name"] == name })]

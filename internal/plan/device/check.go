@@ -3,6 +3,7 @@ package device
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -26,6 +27,8 @@ func Check(system string, d experiment.Device) error {
 	sys := systemNamed(system)
 	name, names := firewallName(sys, d), firewallNames(sys)
 	switch {
+	case name != none && !slices.Contains(names, name) && d.Ruleset != "":
+		return fault.Unsupportedf("%s is for %s, which %s lacks: use a lab with %s as the device", filepath.Base(d.Ruleset), name, sys, systemsWith(name))
 	case name != none && !slices.Contains(names, name):
 		return fault.Unsupportedf(`%s has no %s: set dut.firewall to "%s"`, sys, name, strings.Join(names, `" or "`))
 	case name == none && d.Asks(experiment.Filter) != nil:

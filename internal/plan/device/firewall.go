@@ -3,6 +3,7 @@ package device
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -147,3 +148,13 @@ case " $links " in *" $lifeline "*) lifeline= ;; esac
 // generated reports whether to load rules of Twice's own. With nothing else to
 // load, that is the empty hook.
 func (p *plan) generated() bool { return p.Device.Generates() || p.Device.Ruleset == "" }
+
+func systemsWith(firewall string) string {
+	var titles []string
+	for _, name := range slices.Sorted(maps.Keys(systems)) {
+		if slices.Contains(firewallNames(systems[name]), firewall) {
+			titles = append(titles, systems[name].String())
+		}
+	}
+	return strings.Join(titles, " or ")
+}

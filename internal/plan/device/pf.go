@@ -55,7 +55,9 @@ const savePF = pfEnabled + ` || echo 'pfctl -d 2>/dev/null || :'
 list='pfctl -sr 2>/dev/null | grep -E "^(no )?scrub"; pfctl -sn 2>/dev/null; pfctl -sr 2>/dev/null | grep -Ev "^(no )?scrub"; :'
 rules=$(set +e; eval "$list")
 file=$(sysrc -n pf_rules 2>/dev/null) || file=/etc/pf.conf
-options=$(pfctl -sm 2>/dev/null | awk '{ print "set limit", $1, $4 }'; pfctl -vsI 2>/dev/null | awk '$2 == "(skip)" { print "set skip on", $1 }')
+options=$(pfctl -sm 2>/dev/null | awk '{ print "set limit", $1, $4 }'
+	pfctl -st 2>/dev/null | awk '{ print "set timeout", $1, $2 + 0 }'
+	pfctl -vsI 2>/dev/null | awk '$2 == "(skip)" { print "set skip on", $1 }')
 if [ -n "$rules" ]; then
 	echo "pfctl -f $(quote "$file") 2>/dev/null || :"
 	echo "[ \"\$(set +e; $list)\" = $(quote "$rules") ] ||"
@@ -66,12 +68,19 @@ for table in $(pfctl -sT 2>/dev/null); do
 	feed "$(pfctl -t "$table" -T show)" "refill $(quote "$table")"
 done`
 
+// forgetPF judges a crash by its effect. FreeBSD 13.2's pfctl frees a stray pointer once the kernel has done the work.
+const forgetPF = `entries() { pfctl -si | awk '$1 == "current" { print $3; exit }'; }
+before=$(entries) crash=
+ulimit -c 0
+for source in $sources; do
+	pfctl -q -k "$source" || { status=$?; [ $status -gt 128 ] || exit $status; crash=$status; }
+done
+[ -z "$crash" ] || [ "$before" = 0 ] || [ "$(entries)" -lt "$before" ] ||
+	{ echo "pfctl -k died of the signal $((crash - 128)), and pf has as many states as before" >&2; exit 1; }
+`
+
 func (pf) forget(sources []netip.Prefix) string {
-	script := pfEnabled + " || absent 'its firewall is not pf'\n"
-	for _, prefix := range sources {
-		script += fmt.Sprintf("pfctl -q -k %s\n", prefix)
-	}
-	return script
+	return pfEnabled + " || absent 'its firewall is not pf'\n" + assign("sources", strings.Trim(fmt.Sprint(sources), "[]")) + forgetPF
 }
 
 func (pf) askState(q *query) { q.add("pf", "pfctl -si; pfctl -sm") }

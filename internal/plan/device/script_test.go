@@ -126,7 +126,7 @@ func (s sandbox) apply(system string, changes []Change) (notes string, undo func
 }
 
 // The golden files hold the commands that a BSD would run. They show what is
-// run, and that it is undone, but not that a BSD accepts it: none runs here.
+// run, and that it is undone, but not that a BSD accepts it: test/freebsd does that.
 func TestBSDCommands(t *testing.T) {
 	full := func(firewall string) experiment.Device {
 		return experiment.Device{Mode: experiment.Route, Firewall: firewall, Rules: 2, Table: 2, Stateful: true, NAT: true}
@@ -275,4 +275,22 @@ func FuzzRead(f *testing.F) {
 			t.Errorf("%d steps pass for all three", len(steps))
 		}
 	})
+}
+
+func TestACrashOfPfctlIsJudgedByItsEffect(t *testing.T) {
+	for name, c := range map[string]struct{ kill, want string }{
+		"after its work":  {`echo 2 >"$STATE/entries"; kill -SEGV $$`, ""},
+		"before its work": {`kill -SEGV $$`, "died of the signal 11"},
+		"a refusal":       {`echo 'pfctl: DIOCKILLSTATES' >&2; exit 1`, "DIOCKILLSTATES"},
+	} {
+		box := newSandbox(t)
+		check(t, os.WriteFile(box.path("entries"), []byte("4000\n"), 0o644))
+		pfctl := "#!/bin/sh\n[ $1 != -si ] || exec echo \"Status: Enabled\n  current entries $(cat \"$STATE/entries\")\"\n" + c.kill
+		check(t, os.WriteFile(box.path("bin/pfctl"), []byte(pfctl), 0o755))
+		script := ForgetScript(FreeBSD, experiment.Device{}, []netip.Prefix{netip.MustParsePrefix("198.18.0.0/24")})
+		said := string(box.run("("+script+") 2>&1 || echo failed", nil))
+		if !strings.Contains(said, c.want) || strings.HasSuffix(said, "failed\n") != (c.want != "") {
+			t.Errorf("%s: %q", name, said)
+		}
+	}
 }

@@ -396,6 +396,8 @@ func TestLargeFiles(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	fuzz.Add(f, "table f { chain c { include \"part\"; drop; }\ninclude \"p*\" # all\n}")
+	fuzz.Add(f, "a = \"{ em0 $a }\"\npass on $a from $a:network \\\n to (em1) # x\n")
+	fuzz.Add(f, "c=\"ipfw -q add\"\n$c 100 deny ip from any to any via em*\n")
 	for _, test := range chainTests {
 		fuzz.Add(f, test.text)
 	}

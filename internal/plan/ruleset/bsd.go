@@ -37,9 +37,9 @@ func PF(s Spec, openBSD bool) []byte {
 			}
 		}
 	}
-	// With :0, pf leaves out aliases and link-local addresses.
+	// With :0, pf leaves out aliases and link-local addresses. By itself it would use a quarter of the ports that the others do.
 	if !openBSD {
-		nat("nat on %q %s from any to any -> (%[1]s:0)")
+		nat("nat on %q %s from any to any -> (%[1]s:0) port 1024:65535")
 	}
 	if s.Table > 0 {
 		t.line("block in quick from <twice> to any")
@@ -56,7 +56,7 @@ func PF(s Spec, openBSD bool) []byte {
 		}
 	}
 	if openBSD {
-		nat("pass out on %q %s from any to any nat-to (%[1]s:0)")
+		nat("pass out on %q %s from any to any nat-to (%[1]s:0) port 1024:65535")
 	}
 	return t.Bytes()
 }

@@ -31,6 +31,16 @@ func (p *Probe) tallied() tallied {
 	return p.talliedIPFW()
 }
 
+// moved reports whether the probe can be what a rule matched. Other traffic may pass a real
+// host meanwhile, but a probe counts at most twice, and was not dropped if it arrived.
+func (p *Probe) moved(rule trace.Tally) bool {
+	return rule.Matched > 0 && rule.Matched <= 2 && !(drops(rule) && p.Delivery() != nil)
+}
+
+func drops(rule trace.Tally) bool {
+	return slices.Contains([]string{"block", "deny", "reset", "reset6", "unreach", "unreach6", "reject", "abort", "abort6"}, action(rule))
+}
+
 func action(t trace.Tally) string {
 	word, _, _ := strings.Cut(t.Text, " ")
 	return word
@@ -38,10 +48,10 @@ func action(t trace.Tally) string {
 
 // decide takes a rule that ended a pass through the rules. A probe makes two, and the way in
 // says more than the way out, unless that dropped it.
-func (t *tallied) decide(rule trace.Tally, place rulefile.Place, drops bool) {
+func (t *tallied) decide(rule trace.Tally, place rulefile.Place) {
 	out := func(rule *trace.Tally) bool { return slices.Contains(strings.Fields(rule.Text), "out") }
-	if !t.dropped && (drops || t.decider == nil || place.Line > 0 && (t.place.Line == 0 || out(t.decider))) {
-		t.decider, t.place, t.dropped = &rule, place, drops
+	if !t.dropped && (drops(rule) || t.decider == nil || place.Line > 0 && (t.place.Line == 0 || out(t.decider))) {
+		t.decider, t.place, t.dropped = &rule, place, drops(rule)
 	}
 }
 
@@ -61,8 +71,8 @@ func (p *Probe) talliedPF() (t tallied) {
 			t.loaded++
 			t.evaluated += int(min(1, rule.Evaluated))
 		}
-		if rule.Matched > 0 && action(rule) != "match" {
-			t.decide(rule, places[i], action(rule) == "block")
+		if p.moved(rule) && action(rule) != "match" {
+			t.decide(rule, places[i])
 		}
 	}
 	return t
@@ -86,20 +96,18 @@ func (p *Probe) talliedIPFW() (t tallied) {
 		} else if rule.Number == 1 { // which lets Twice's own connection pass
 			continue
 		}
-		if rule.Matched == 0 {
+		if !p.moved(rule) {
 			continue
 		}
 		t.evaluated = met
 		switch words := strings.Fields(rule.Text); {
 		case words[0] == "skipto" && rule.Matched > 1: // on both passes
 			skipTo, _ = strconv.Atoi(words[1])
-		case words[0] == "allow", words[0] == "nat" && t.decider == nil:
+		case drops(rule), words[0] == "allow", words[0] == "nat" && t.decider == nil:
 			if t.decider != nil && action(*t.decider) == "nat" { // which let it go on
 				t.decider = nil
 			}
-			t.decide(rule, place, false)
-		case slices.Contains([]string{"deny", "reset", "reset6", "unreach", "unreach6", "reject", "abort", "abort6"}, words[0]):
-			t.decide(rule, place, true)
+			t.decide(rule, place)
 		}
 	}
 	return t

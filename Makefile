@@ -39,12 +39,14 @@ test-long:
 	@.ci/packages test
 	go test -p 1 -run '$(LONG)' ./test/...
 
-# Every file is for Linux, for all other systems, or for both, so two systems cover the code.
-SYSTEMS ?= linux freebsd
+# OpenBSD stands for all other systems, and is checked only where they have files of their own.
+SYSTEMS ?= linux freebsd openbsd
+OTHERS = $(addprefix ./,$(sort $(dir $(shell grep -rl '^//go:build !linux && !freebsd' internal))))
 lint: bin/staticcheck
 	@test -z "$$(gofmt -l cmd internal test)" || { echo 'Not formatted:'; gofmt -l cmd internal test; exit 1; }
 	@for system in $(SYSTEMS); do \
-		echo "lint $$system"; GOOS=$$system go vet ./... && GOOS=$$system bin/staticcheck ./... || exit 1; \
+		echo "lint $$system"; packages=./...; [ $$system != openbsd ] || packages='$(OTHERS)'; \
+		GOOS=$$system go vet $$packages && GOOS=$$system bin/staticcheck $$packages || exit 1; \
 	done
 
 bin/staticcheck: lint.mod lint.sum

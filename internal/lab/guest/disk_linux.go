@@ -79,7 +79,7 @@ func (r *rig) bootDisk(ctx context.Context, config qemu.Config, cpus qemu.CPUs, 
 		Name: given.Name, Place: given.Place, NoAgent: given.NoAgent, Restart: given.Restart,
 		SSH: user + "@guest", SSHConfig: ownPath(fmt.Sprint("fd/", file.Fd())), Sudo: given.Sudo || user != "root",
 	}
-	if len(r.c.Tuning[experiment.DUT].Boot) > 0 || len(r.c.Steps[experiment.DUT][experiment.Prepare]) > 0 {
+	if bootsTwice(r.c) {
 		spec.Restart = "reboot"
 	}
 	if err := r.awaitSSH(ctx, *spec); err != nil {
@@ -93,6 +93,11 @@ func (r *rig) bootDisk(ctx context.Context, config qemu.Config, cpus qemu.CPUs, 
 		return err
 	}
 	return r.findPorts(ctx)
+}
+
+// bootsTwice reports whether a case changes its disk, which takes a reboot to come into force.
+func bootsTwice(c *experiment.Case) bool {
+	return len(c.Tuning[experiment.DUT].Boot) > 0 || len(c.Steps[experiment.DUT][experiment.Prepare]) > 0
 }
 
 func (r *rig) awaitSSH(ctx context.Context, spec experiment.Host) error {

@@ -75,6 +75,7 @@ func New(o Options) (_ lab.Lab, err error) {
 	if err := l.accelerate(); err != nil {
 		return nil, err
 	}
+	l.allowForDisks()
 	switch p := l.place(l.cores, l.most); {
 	case len(p.guest) < l.most && !l.kvm:
 		l.note("The guest's %d CPUs take turns on %d of this machine's, so their number says nothing about scaling.", l.most, len(p.guest))
@@ -116,6 +117,23 @@ func (l *guestLab) accelerate() error {
 		l.note("The guest's ports work without vhost-net (%v), so they may limit its rate.", err)
 	}
 	return nil
+}
+
+// allowForDisks adds to the mean trial what a whole system takes to boot, and to be set up through sh.
+func (l *guestLab) allowForDisks() {
+	boot := 25 * time.Second
+	if !l.kvm {
+		boot = time.Minute
+	}
+	var total time.Duration
+	for _, c := range l.Cases {
+		if _, format, err := l.image(c); err == nil && format.Disk() && c.Device.Mode != experiment.Wire {
+			if total += boot; bootsTwice(c) {
+				total += boot
+			}
+		}
+	}
+	l.info.Overhead += total / time.Duration(max(1, len(l.Cases)))
 }
 
 func (l *guestLab) place(cores []int, cpus int) placement {

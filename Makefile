@@ -40,13 +40,15 @@ test-long:
 	go test -p 1 -run '$(LONG)' ./test/...
 
 # OpenBSD stands for all other systems, and is checked only where they have files of their own.
+# Much there is unused, as nothing is sent.
 SYSTEMS ?= linux freebsd openbsd
 OTHERS = $(addprefix ./,$(sort $(dir $(shell grep -rl '^//go:build !linux && !freebsd' internal))))
 lint: bin/staticcheck
 	@test -z "$$(gofmt -l cmd internal test)" || { echo 'Not formatted:'; gofmt -l cmd internal test; exit 1; }
 	@for system in $(SYSTEMS); do \
-		echo "lint $$system"; packages=./...; [ $$system != openbsd ] || packages='$(OTHERS)'; \
-		GOOS=$$system go vet $$packages && GOOS=$$system bin/staticcheck $$packages || exit 1; \
+		echo "lint $$system"; packages=./... checks=inherit; \
+		[ $$system != openbsd ] || packages='$(OTHERS)' checks=inherit,-U1000; \
+		GOOS=$$system go vet $$packages && GOOS=$$system bin/staticcheck -checks $$checks $$packages || exit 1; \
 	done
 
 bin/staticcheck: lint.mod lint.sum

@@ -42,7 +42,7 @@ dut = { stateful = true, nat = true }
 [[case]]
 name = "new"
 traffic = { state = "new", ip = 6 }
-dut.stateful = true
+dut = { stateful = true, nat = true }
 [[case]]
 name = "long and tagged"
 traffic = { size = "imix", vlan = 5 }
@@ -60,6 +60,11 @@ steps.dut.startup = ["arp -S 198.19.0.2 02:00:00:00:00:99"]`).Completes()
 		if c.Doubts.Has(results.DamagedFrames) != (c.Name == "misaddressed") || c.Doubts.Has(results.ConnectionsLost) || c.Delivery.Inspected == 0 {
 			t.Errorf("%s: %v, %+v", c.Name, c.Doubts, c.Delivery)
 		}
+	}
+
+	// pf has two states for each connection, and those of earlier bouts must be gone.
+	if entries := desk.Median(t, s.Cases[1], "state-entries"); entries > 2*200+10 {
+		t.Errorf("%.0f states are left of 200 new connections", entries)
 	}
 
 	m.put("pf.conf", "lan = \"lan0\"\r\ndmz = \"igb7\"\r\nblock all\r\npass in on $lan from { $dmz:network, 10/8 }\r\n")

@@ -69,11 +69,13 @@ for table in $(pfctl -sT 2>/dev/null); do
 done`
 
 // forgetPF judges a crash by its effect. FreeBSD 13.2's pfctl frees a stray pointer once the kernel has done the work.
+// Without -M, which older ones lack, it would leave the states that NAT has given another source.
 const forgetPF = `entries() { pfctl -si | awk '$1 == "current" { print $3; exit }'; }
-before=$(entries) crash=
+before=$(entries) crash= both=-M
+pfctl $both -si >/dev/null 2>&1 || both=
 ulimit -c 0
 for source in $sources; do
-	pfctl -q -k "$source" || { status=$?; [ $status -gt 128 ] || exit $status; crash=$status; }
+	pfctl $both -q -k "$source" || { status=$?; [ $status -gt 128 ] || exit $status; crash=$status; }
 done
 [ -z "$crash" ] || [ "$before" = 0 ] || [ "$(entries)" -lt "$before" ] ||
 	{ echo "pfctl -k died of the signal $((crash - 128)), and pf has as many states as before" >&2; exit 1; }

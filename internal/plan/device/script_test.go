@@ -285,7 +285,7 @@ func TestACrashOfPfctlIsJudgedByItsEffect(t *testing.T) {
 	} {
 		box := newSandbox(t)
 		check(t, os.WriteFile(box.path("entries"), []byte("4000\n"), 0o644))
-		pfctl := "#!/bin/sh\n[ $1 != -si ] || { echo \"Status: Enabled\n  current entries $(cat \"$STATE/entries\")\"; exit; }\n" + c.kill
+		pfctl := "#!/bin/sh\n[ \"${*#-M }\" != -si ] || { echo \"Status: Enabled\n  current entries $(cat \"$STATE/entries\")\"; exit; }\n" + c.kill
 		check(t, os.WriteFile(box.path("bin/pfctl"), []byte(pfctl), 0o755))
 		script := ForgetScript(FreeBSD, experiment.Device{}, []netip.Prefix{netip.MustParsePrefix("198.18.0.0/24")})
 		said := string(box.run("("+script+") 2>&1 || echo failed", nil))

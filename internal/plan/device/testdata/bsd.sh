@@ -42,7 +42,7 @@ case "$tool $*" in
 'ipf -V') echo 'Running: yes' ;;
 'ipf -T '*=*) log "$@" ;;
 'ipf -T '*) echo "$2	min 0x1	max 0x7fffffff	current 240" ;;
-'pfctl -sn' | 'pfctl -st' | 'pfctl -vsI' | 'ifconfig '*' inet6' | 'ipfw '*list | 'ipfw table all info' | 'ipfw '*show* | 'netstat '*) ;;
+'pfctl -sn' | 'pfctl -M -si' | 'pfctl -st' | 'pfctl -vsI' | 'ifconfig '*' inet6' | 'ipfw '*list | 'ipfw table all info' | 'ipfw '*show* | 'netstat '*) ;;
 'arp -n'* | 'ndp -n'* | 'route -n get'* | 'kenv -q'* | 'sysrc '* | 'ipfw '*info) exit 1 ;;
 *' -f -' | *' /dev/stdin') input "$@" ;;
 *) log "$@" ;;

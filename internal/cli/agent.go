@@ -19,7 +19,7 @@ import (
 
 func agentCommand() *cobra.Command {
 	var options agent.Options
-	var namespace, first bool
+	var namespace, first, addRoutes, removeRoutes bool
 	var relay int
 	var place local.Place
 	cmd := &cobra.Command{
@@ -32,6 +32,8 @@ func agentCommand() *cobra.Command {
 			switch {
 			case relay != 0:
 				return guest.Relay(relay, in, out)
+			case addRoutes, removeRoutes:
+				return netconf.Routes(in, out, removeRoutes)
 			case namespace:
 				if err := local.Settle(place); err != nil {
 					return err
@@ -60,6 +62,8 @@ func agentCommand() *cobra.Command {
 	cmd.Flags().StringVar(&place.Jail, "jail", "", "on FreeBSD, the `name` of the jail to make for that")
 	cmd.Flags().IntSliceVar(&place.CPUs, "cpus", nil, "and the CPUs of its processes")
 	cmd.Flags().BoolVar(&first, "guest", false, "this is the first process of a guest")
+	cmd.Flags().BoolVar(&addRoutes, "add-routes", false, "only add the routes on stdin")
+	cmd.Flags().BoolVar(&removeRoutes, "remove-routes", false, "only remove them")
 	cmd.Flags().IntVar(&relay, "relay", 0, "only carry ssh to the guest of this QEMU `process`")
 	return cmd
 }

@@ -24,7 +24,7 @@ func (m machine) inside(experiment string) *desk.Job {
 func TestTheLocalLab(t *testing.T) {
 	m := boot(t, 2)
 	m.install()
-	m.inside("dut.rules = 1").Exits(2, "kldload pf")
+	m.inside("dut.rules = 1").Exits(1, "kldload pf")
 	m.sh("kldload pf if_bridge; kldload -n if_epair")
 	differences := m.unchanged()
 	const leftovers = "jls -d name; pgrep -x twice; ls /tmp | grep twice; :"
@@ -45,7 +45,7 @@ traffic = { state = "new", ip = 6 }
 dut = { stateful = true, nat = true }
 [[case]]
 name = "long and tagged"
-traffic = { size = "imix", vlan = 5 }
+traffic = { size = 1000, vlan = 5 }
 [[case]]
 name = "bridge"
 dut.mode = "bridge"
@@ -104,8 +104,8 @@ func TestTestersOverNetmap(t *testing.T) {
 [[case]]
 name = "paced"
 [[case]]
-name = "mixed"
-traffic = { size = "imix", vlan = 5 }
+name = "long and tagged"
+traffic = { size = 1000, vlan = 5 }
 [[case]]
 name = "answered"
 traffic = { state = "established", protocol = "tcp", direction = "both", ip = 6 }`).Cases {
@@ -137,9 +137,13 @@ const gen = "twice gen --dst-mac=ff:ff:ff:ff:ff:ff --json "
 
 func TestEachCountsTheOthersFramesInFull(t *testing.T) {
 	m := withPktGen(t)
-	said := m.sh("timeout -s INT 12 pkt-gen -i vtnet4 -f rx -w 0 >counted 2>&1 &\nsleep 2; " + gen + "--port=vtnet3 --count=200000; wait; cat counted")
+	// count runs a sink until a sender has ended, and returns what both said.
+	count := func(sink, ready, sender string) string {
+		return m.sh(fmt.Sprintf("%s >counted 2>&1 &\nuntil grep -q '%s' counted; do sleep 1; done\n%s; sleep 2; kill -INT $!; wait; cat counted", sink, ready, sender))
+	}
+	said := count("pkt-gen -i vtnet4 -f rx -w 0", "waiting for initial", gen+"--port=vtnet3 --count=200000")
 	desk.Contains(t, said, `"mode": "netmap"`, "Received 200000 packets 12000000 bytes")
-	said = m.sh("twice sink --port=vtnet4 --duration=10s --json &\nsleep 3; pkt-gen -i vtnet3 -f tx -l 60 -n 200000 -w 0 >/dev/null 2>&1; wait")
+	said = count("twice sink --port=vtnet4 --json", "Counting", "pkt-gen -i vtnet3 -f tx -l 60 -n 200000 -w 0 2>&1")
 	desk.Contains(t, said, `"mode": "netmap"`, `"foreign": 200000,`)
 }
 

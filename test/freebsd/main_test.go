@@ -85,7 +85,10 @@ func boot(t testing.TB, cpus int) machine {
 	m.Write("lab.toml", lab)
 	m.Write("ssh_config", fmt.Sprintf("ProxyCommand %s agent --relay %d\nIdentityFile \"%s\"\nIdentitiesOnly yes\n"+
 		"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel ERROR\n", m.Binary(), guest.Pid, key))
-	m.Eventually("sshd answers", func() bool { return m.start("true").Wait() == 0 })
+	m.Eventually("sshd answers", func() bool {
+		time.Sleep(time.Second) // as each try takes the guest's core
+		return m.Command("ssh", "-F", "ssh_config", "root@guest", "true").Run() == nil
+	})
 	return m
 }
 

@@ -38,7 +38,7 @@ func (a *applier) announce(changes []device.Change) time.Duration {
 	limit := host.DefaultTimeout
 	for _, c := range changes {
 		fmt.Fprintln(a.log, c)
-		if c.Kind == device.Routes { // the BSDs start a process for each
+		if c.Kind == device.Routes { // a BSD without the agent starts a process for each
 			limit += time.Duration(c.Number) * 10 * time.Millisecond
 		}
 	}

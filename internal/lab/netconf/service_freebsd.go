@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -21,7 +22,12 @@ import (
 
 // Service returns the agent's part. It only counts, as the programs
 // that sh would start for that take a measured core for too long.
-func Service() (_ agent.Service, inJail func(func() error) error) { return counter{}, nil }
+func Service() (_ agent.Service, inJail func(func() error) error) {
+	if self, err := os.Executable(); err == nil { // else scripts start route(8) for each route
+		os.Setenv(device.RoutesHelper, self)
+	}
+	return counter{}, nil
+}
 
 type counter struct{ agent.Idle }
 

@@ -11,6 +11,9 @@ func onLink(c Change) string {
 	return assign("link", c.Link) + `exists() { ifconfig "$1" >/dev/null 2>&1; }` + "\n"
 }
 
+// RoutesHelper is the variable in which an agent offers itself to scripts, to add routes by the thousand.
+const RoutesHelper = "ROUTES_BY_TWICE"
+
 const destroyLink = `echo "! ifconfig $link >/dev/null 2>&1 || ifconfig $link destroy"`
 
 // spellVLAN and spellBridge take the commands that make the link.
@@ -93,9 +96,14 @@ fi`,
 		const list = "list=/var/run/twice.routes\n"
 		return spelling{
 			save: `echo '` + list + `[ -e $list ] || exit 0
-while read -r route; do route -qn delete $route >/dev/null 2>&1 || :; done <$list
+if [ -x "$` + RoutesHelper + `" ]; then
+	"$` + RoutesHelper + `" agent --remove-routes <$list
+else
+	while read -r route; do route -qn delete $route >/dev/null 2>&1 || :; done <$list
+fi
 rm $list'`,
-			do:    list + `while read -r route; do route -qn add $route >/dev/null; echo "$route" >>$list; done`,
+			do: list + `[ ! -x "$` + RoutesHelper + `" ] || exec "$` + RoutesHelper + `" agent --add-routes >>$list
+while read -r route; do route -qn add $route >/dev/null; echo "$route" >>$list; done`,
 			stdin: lines.Bytes(),
 		}
 	case Sysctl:

@@ -16,8 +16,8 @@ import (
 func TestEveryStudyRunsAndLeavesTheDeviceAsItWas(t *testing.T) {
 	m := boot(t, 1)
 	differences := m.unchanged()
-	// The first has no device, and the second's steps are for Linux.
-	for _, name := range slices.DeleteFunc(study.Names(), func(name string) bool { return name == "wire" || name == "tunnel" }) {
+	apart := []string{"wire", "tunnel", "established"} // the first has no device, and the others' steps are for Linux
+	for _, name := range slices.DeleteFunc(study.Names(), func(name string) bool { return slices.Contains(apart, name) }) {
 		t.Run(name, func(t *testing.T) {
 			d := *m.Desk
 			d.TB = t

@@ -128,7 +128,8 @@ func run(d *desk.Desk, command, experiment string, more ...string) *desk.Job {
 
 // state lists all that Twice may change. The sysctls that are left out count, and set nothing.
 const state = `set +e
-kldstat | awk '{ print $NF }' | sort; jls name; ifconfig -a; netstat -rnW | awk '{ print $1, $2, $3 }'
+kldstat | awk '{ print $NF }' | sort; jls name; netstat -rnW | awk '{ print $1, $2, $3 }' | sed 's/link#[0-9]*//' | sort
+for port in $(ifconfig -l | tr ' ' '\n' | sort); do ifconfig $port; done
 arp -an | grep permanent; ndp -an | grep -i permanent | awk '{ print $1, $2, $3 }'
 sysctl -W net.inet net.inet6 net.link net.pf 2>/dev/null | grep -v 'stats\|_count\|hostcache\|reass\|pcblist\|fastopen'
 cat /boot/loader.conf /boot/loader.conf.local 2>&1; kenv | grep '^net\.'

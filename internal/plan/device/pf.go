@@ -63,6 +63,8 @@ if [ -n "$rules" ]; then
 	echo "[ \"\$(set +e; $list)\" = $(quote "$rules") ] ||"
 fi
 feed "$options$nl$rules" 'pfctl -o none -f -'
+echo "had=$(quote " $(pfctl -sT 2>/dev/null | tr '\n' ' ')")"
+echo 'for table in $(pfctl -sT 2>/dev/null); do case $had in *" $table "*) ;; *) pfctl -q -t "$table" -T kill ;; esac; done'
 echo 'refill() { pfctl -q -t "$1" -T replace -f - 2>/dev/null || :; } # a const table refuses'
 for table in $(pfctl -sT 2>/dev/null); do
 	feed "$(pfctl -t "$table" -T show)" "refill $(quote "$table")"

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"strings"
+
 	"twice/internal/base/fault"
 )
 

@@ -5,9 +5,10 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"twice/internal/experiment"
 
 	"golang.org/x/sys/unix"
+
+	"twice/internal/experiment"
 )
 
 const cpuDir = "/sys/devices/system/cpu"

@@ -4,11 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"time"
-	"twice/internal/base/fault"
-	"twice/internal/packet/port"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"twice/internal/base/fault"
+	"twice/internal/packet/port"
 )
 
 // virtual reports whether the port is done with a frame once it has taken it,

@@ -4,6 +4,7 @@ package port
 
 import (
 	"strings"
+
 	"twice/internal/base/fault"
 	"twice/internal/packet/frame"
 )

@@ -2,6 +2,7 @@ package device
 
 import (
 	"strings"
+
 	"twice/internal/base/fault"
 )
 

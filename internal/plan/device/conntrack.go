@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+
 	"twice/internal/base/shell"
 	"twice/internal/packet/ether"
 	"twice/internal/plan/ruleset"

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
 	"twice/internal/base/shell"
 	"twice/internal/experiment"
 )

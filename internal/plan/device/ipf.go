@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+
 	"twice/internal/base/shell"
 	"twice/internal/experiment"
 	"twice/internal/plan/ruleset"

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
 	"twice/internal/packet/ether"

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+
 	"twice/internal/base/shell"
 	"twice/internal/experiment"
 	"twice/internal/plan/ruleset"

@@ -2,6 +2,7 @@ package device
 
 import (
 	"fmt"
+
 	"twice/internal/base/fault"
 	"twice/internal/base/shell"
 	"twice/internal/experiment"

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"strconv"
+
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
 )

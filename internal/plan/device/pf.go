@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+
 	"twice/internal/base/shell"
 	"twice/internal/experiment"
 	"twice/internal/packet/ether"
@@ -23,7 +24,9 @@ func (pf) add(p *plan, spec ruleset.Spec, generated []byte, growTable ...string)
 	if spec.Rules > 0 {
 		load.Argv = []string{"pfctl", "-o", "none", "-f", "-"}
 	}
-	save := "printf '%s' " + shell.Quote(forgetQuietly(p.firewall, spec.Traffic)) + "\n" + savePF
+	// The rules must come back even if the states stay.
+	forget := "(:\n" + forgetQuietly(p.firewall, spec.Traffic) + ") || trap 'exit 1' EXIT"
+	save := "echo " + shell.Quote(forget) + "\n" + savePF
 	if p.generated() {
 		load.Stdin = generated
 	}

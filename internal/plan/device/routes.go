@@ -3,6 +3,7 @@ package device
 import (
 	"net/netip"
 	"slices"
+
 	"twice/internal/base/fault"
 	"twice/internal/plan/ruleset"
 )

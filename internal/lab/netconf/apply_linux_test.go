@@ -26,7 +26,9 @@ ip neigh add 198.18.0.2 lladdr 02:00:00:00:00:99 dev in0 nud permanent
 echo 1 >/proc/sys/net/ipv4/conf/lo/forwarding
 echo 0 >/proc/sys/net/ipv4/conf/out0/send_redirects
 nft 'add table inet mine; add chain inet mine c { type filter hook input priority 0; }; add rule inet mine c tcp dport 23 drop comment "it is mine"'
-for p in iptables-nft iptables-legacy; do $p -A INPUT -p tcp --dport 23 -m comment --comment "it's mine" -j DROP; done`
+for p in iptables-nft iptables-legacy; do $p -A INPUT -p tcp --dport 23 -m comment --comment "it's mine" -j DROP; done
+iptables-nft -A INPUT -p tcp --dport 22 -m recent --name seen --update --seconds 60 -j DROP
+ip6tables-nft -t raw -A OUTPUT -d 2001:db8::/32 -j DROP`
 
 // state leaves out what the kernel changes by itself, and the tables that
 // iptables-legacy can empty but not remove.
@@ -36,7 +38,7 @@ ip -4 route show | sed 's/ linkdown//'; ip -6 route show | grep -v fe80 || :
 ip neigh show nud permanent | sort
 grep -rs . /proc/sys/net/ipv[46]/conf /proc/sys/net/ipv4/ip_forward /proc/sys/net/bridge /proc/sys/net/netfilter/*timeout* | sort
 nft list tables | sort | while read -r table; do nft -s list $table 2>/dev/null; done
-for p in iptables-legacy ip6tables-legacy; do $p-save | grep -v '^[#*]\|^COMMIT\|ACCEPT \[' || :; done
+for p in iptables-legacy ip6tables-legacy iptables-nft ip6tables-nft; do $p-save 2>&1 | grep -v '^[#*]\|^COMMIT\|ACCEPT \[' || :; done
 ipset list -n; ip netns list; ethtool -k in0; ethtool -l in0; tc filter show dev in0 ingress
 conntrack -L 2>/dev/null`
 
@@ -158,6 +160,16 @@ func TestUsersRulesLoadBesideTheGenerated(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestATableThatNoToolCanPutBackIsRefused(t *testing.T) {
+	r := newRig(t, plain)
+	r.dut.sh(t, `iptables-nft -t mangle -A FORWARD -m recent --name seen --rcheck -j DROP
+nft add rule ip mangle FORWARD ct mark set numgen inc mod 2`)
+	restores(t, r, func() {
+		_, err := r.apply(t, r.setup(t, experiment.Device{Mode: experiment.Route, Ruleset: "mine"}, "flush ruleset"))
+		wantError(t, err, fault.Input, "table ip mangle", "no tool here could put it back")
+	})
 }
 
 func TestEmptyHookOnlyWhenNamed(t *testing.T) {

@@ -40,21 +40,36 @@ for family in ip ip6 bridge; do
 done`})
 }
 
-// saveNFTables prints the whole rule set. nft can't read back the tables that
-// iptables-nft filled, and can't flush those that a running daemon owns.
+// saveNFTables prints the whole rule set, each table for the tool that owns it. nft can't flush those
+// of a running daemon. It lists iptables' extensions as comments or as what they are not, and only
+// from 1.0.6 with a warning, so they are looked for in what the kernel holds.
 const saveNFTables = existingChains + `
+extended() {
+	nft --debug=netlink list table "$1" "$2" 2>/dev/null |
+		awk -v table="$1 $2" '/^[a-z]/ { here = $1 " " $2 == table } here && /^ *\[ (match|target) name / { found = 1 } END { exit !found }'
+}
+# Without extensions, a table is iptables' if it has that tool's chains and nothing that the tool lacks.
+plain() {
+	echo "$1" | grep -Eq '^.chain (INPUT|FORWARD|OUTPUT|PREROUTING|POSTROUTING) ' &&
+		! echo "$1" | grep -Eq '^.(set|map|flowtable|counter|quota|limit|ct|flags) '
+}
+by_iptables() {
+	saved=$("${1}tables-nft-save" -c -t "$2" 2>&1) && echo "$saved" | grep -q '^COMMIT' && ! echo "$saved" | grep -q '^# Table .* incompatible'
+}
 rules='flush ruleset' later=
 tables=$(nft list tables)
 while read -r _ family name; do
 	[ -n "$name" ] || continue
-	table=$(nft list table "$family" "$name" 2>&1)
-	case $family:$table in
-	*'flags owner'*) ;;
-	ip:*'managed by iptables-nft'* | ip6:*'managed by iptables-nft'*)
-		table=$("${family}tables-nft-save" -c -t "$name" | existing "$family")
-		later="$later$nl$(feed "$table" "${family}tables-nft-restore -c")" ;;
-	*) rules="$rules$nl$table" ;;
-	esac
+	table=$(nft list table "$family" "$name" 2>/dev/null)
+	case $table in *'flags owner'*) continue ;; esac
+	if { extended "$family" "$name" || plain "$table"; } && by_iptables "$family" "$name"; then
+		later="$later$nl$(feed "$(echo "$saved" | existing "$family")" "${family}tables-nft-restore -c")"
+	elif extended "$family" "$name"; then
+		refuse "the host's table $family $name has extensions of iptables or ebtables, and no tool here could put it back;" \
+			"install iptables, or keep nft's own rules out of that table, or remove it for the run"
+	else
+		rules="$rules$nl$table"
+	fi
 done <<END
 $tables
 END

@@ -117,6 +117,9 @@ func TestExplainPutsPFOnTopAndNamesItsDrops(t *testing.T) {
 	missing := run(m.Desk, "explain", experiment).Exits(0).Summary().Cases[0].Profile.Missing
 	desk.Contains(t, fmt.Sprint(missing), "module dtrace is not loaded", "kldload dtraceall")
 
+	doctor := m.Start("doctor", "--lab=lab.toml")
+	doctor.Wait() // which has something to say of any guest
+	desk.Contains(t, doctor.Stdout(), "dut: FreeBSD 1", "vtnet1")
 	m.sh("kldload dtraceall")
 	c := run(m.Desk, "explain", experiment).Completes().Cases[0]
 	p := c.Profile

@@ -120,6 +120,10 @@ traffic = { state = "established", protocol = "tcp", direction = "both", ip = 6 
 	if c := run("measure.kind = 'latency'\ntraffic.rate = '2kpps'").Cases[0]; *c.Median <= 0 {
 		t.Errorf("a latency of %v", *c.Median)
 	}
+	// The request passes from netmap to the host, and the answer back.
+	desk.Contains(t, m.sh(`jexec vtnet4 sh -c 'ifconfig vtnet4 up; /root/twice sink --port=vtnet4 --answer=198.19.0.2 --duration=10s' >counted 2>&1 &
+until grep -q Counting counted; do sleep 1; done
+jexec vtnet3 sh -c 'ifconfig vtnet3 198.19.0.1/24 up; ping -c 2 -t 3 198.19.0.2; arp -n 198.19.0.2' || :; wait`), "(198.19.0.2) at 52:54:00")
 	m.start("rm /dev/netmap; jexec vtnet3 sh -c 'ifconfig vtnet3 up; /root/twice gen --port=vtnet3 --dst-mac=2:0:0:0:0:1 --count=10'").Exits(0, "bpf", "kldload netmap")
 }
 

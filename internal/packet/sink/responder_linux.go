@@ -45,7 +45,7 @@ func (s *Sink) respond(p *port.Port, c Config) error {
 		if err != nil {
 			return errors.Join(err, unix.Close(fd))
 		}
-		if err := s.addResponder(fd, p.MAC, c, newListener()); err != nil {
+		if err := s.addResponder(fd, p.MAC, c, newListener(fd)); err != nil {
 			return err
 		}
 		c.Learn = 0 // the first sends the learning frames
@@ -53,20 +53,19 @@ func (s *Sink) respond(p *port.Port, c Config) error {
 	return nil
 }
 
-func newListener() listener {
+func newListener(fd int) listener {
 	const auxLen = int(unsafe.Sizeof(unix.TpacketAuxdata{}))
 	request, control := make([]byte, requestLen), make([]byte, unix.CmsgSpace(auxLen))
-	return func(fd int, each func([]byte, uint16)) bool {
+	return func(each func([]byte, uint16)) {
 		n, controlLen, _, _, err := unix.Recvmsg(fd, request, control, 0)
-		if err != nil { // any other means that the port went down, and it may come back
-			return err != unix.EAGAIN
+		if err != nil { // as when the port went down, and it may come back
+			return
 		}
 		var tag uint16
 		if controlLen >= unix.CmsgLen(auxLen) {
 			tag = (*unix.TpacketAuxdata)(unsafe.Pointer(&control[unix.CmsgLen(0)])).Vlan_tci
 		}
 		each(request[:n], tag)
-		return true
 	}
 }
 

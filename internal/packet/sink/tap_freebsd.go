@@ -97,8 +97,7 @@ func (s *Sink) respond(p *port.Port, c Config) error {
 	if err != nil {
 		return err
 	}
-	return s.addResponder(tap.FD, p.MAC, c, func(_ int, each func([]byte, uint16)) bool {
-		full, _ := tap.Read(func(got frame.Caught, _ clock.Time) { each(got.Bytes, 0) }) // a port that is gone asks nothing
-		return full > 0
+	return s.addResponder(tap.FD, p.MAC, c, func(each func([]byte, uint16)) {
+		tap.Read(func(got frame.Caught, _ clock.Time) { each(got.Bytes, 0) }) // a port that is gone asks nothing
 	})
 }

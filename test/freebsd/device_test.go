@@ -123,10 +123,11 @@ func TestExplainPutsPFOnTopAndNamesItsDrops(t *testing.T) {
 	m.sh("kldload dtraceall")
 	c := run(m.Desk, "explain", experiment).Completes().Cases[0]
 	p := c.Profile
-	if len(p.Functions) < 2 || !strings.HasPrefix(p.Functions[0].Name, "pf") || p.Path == nil || p.Time == nil {
+	if len(p.Functions) < 5 || p.Path == nil || p.Time == nil {
 		t.Fatalf("%+v", *p)
 	}
-	t.Log(p.Functions[:5], c.Ledger)
+	// Ringing an emulated port may cost as much, where QEMU has no other core.
+	desk.Contains(t, fmt.Sprint(p.Functions[:3]), "pf_test_rule", "pfi_kkif_match")
 	desk.Contains(t, strings.Join(p.Stacks.Keys(), "\n"), "pfil_run_hooks;pf_check_in;pf_test;pf_test_rule")
 	if blocked := c.Ledger.Dropped["dut"]; blocked == 0 || 10*c.Ledger.Reasons["PF"] < 9*blocked {
 		t.Errorf("%+v", *c.Ledger)

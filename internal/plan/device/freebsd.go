@@ -43,9 +43,24 @@ func loadLine(file string) string {
 
 func (f freeBSD) forward(p *plan, family int) {
 	f.bsd.forward(p, family)
+	if family == p.families()[0] {
+		for _, port := range portsOf(p.sides()) {
+			p.add(finishChecksums(port))
+		}
+	}
 	if family == 4 { // the switch of FreeBSD 10 and older; later ones have no slow path to choose
 		p.add(quiet(p.sysctl("net.inet.ip.fastforwarding", digit(p.Device.Mode == experiment.Fast))))
 	}
+}
+
+// finishChecksums is for vtnet, which takes a hypervisor's unfinished checksums for valid,
+// and forwards them so. No TCP or UDP from a neighbouring guest's stack would arrive.
+func finishChecksums(port string) Change {
+	const onlyVtnet = `ifconfig "$link" | grep -Eq '^vtnet|description: ` + formerly + `vtnet' || exit 0` + "\n"
+	c := Change{Kind: Command, Name: "have the hypervisor finish the checksums for " + port, Link: port, Value: "off", Quiet: true}
+	s, head := spellOptions(c, "RXCSUM=rxcsum LRO=lro"), assign("link", port)+onlyVtnet
+	c.Save, c.Script = head+s.save, head+s.do
+	return c
 }
 
 func (f freeBSD) bridge(p *plan, n int, members []string) (string, []string) {

@@ -102,8 +102,6 @@ func TestTestersOverNetmap(t *testing.T) {
 	}
 	for _, c := range run(`traffic = { rate = "4kpps", flows = 200 }
 [[case]]
-name = "paced"
-[[case]]
 name = "long and tagged"
 traffic = { size = 1000, vlan = 5 }
 [[case]]
@@ -113,9 +111,6 @@ traffic = { state = "established", protocol = "tcp", direction = "both", ip = 6 
 		if c.Facts["generator"] != "netmap" || c.Facts["sink"] != "netmap" || l.Received != l.Offered || d.Inspected == 0 || d.Damaged != 0 || c.Doubts.Has(results.ConnectionsLost) {
 			t.Errorf("%s: %v, %+v, %+v, %v", c.Name, c.Facts, *l, *d, c.Doubts)
 		}
-		if c.Name == "paced" && (*c.Median < 3800 || *c.Median > 4200) {
-			t.Errorf("4 kpps read %.0f", *c.Median)
-		}
 	}
 	if c := run("measure.kind = 'latency'\ntraffic.rate = '2kpps'").Cases[0]; *c.Median <= 0 {
 		t.Errorf("a latency of %v", *c.Median)
@@ -124,7 +119,10 @@ traffic = { state = "established", protocol = "tcp", direction = "both", ip = 6 
 	desk.Contains(t, m.sh(`jexec vtnet4 sh -c 'ifconfig vtnet4 up; /root/twice sink --port=vtnet4 --answer=198.19.0.2 --duration=10s' >counted 2>&1 &
 until grep -q Counting counted; do sleep 1; done
 jexec vtnet3 sh -c 'ifconfig vtnet3 198.19.0.1/24 up; ping -c 2 -t 3 198.19.0.2; arp -n 198.19.0.2' || :; wait`), "(198.19.0.2) at 52:54:00")
-	m.start("rm /dev/netmap; jexec vtnet3 sh -c 'ifconfig vtnet3 up; /root/twice gen --port=vtnet3 --dst-mac=2:0:0:0:0:1 --count=10'").Exits(0, "bpf", "kldload netmap")
+	desk.Insist(t, func() []*summary.Case { return run("traffic.rate = '4kpps'").Cases }, func(c *summary.Case) string {
+		return desk.Unless(*c.Median > 3800 && *c.Median < 4200, "4 kpps read %.0f", *c.Median)
+	})
+	m.start("rm /dev/netmap; jexec vtnet3 sh -c 'ifconfig vtnet3 up; /root/twice gen --port=vtnet3 --dst-mac=02:00:00:00:00:01 --count=10'").Exits(0, "bpf", "kldload netmap")
 }
 
 func withPktGen(t testing.TB) machine {

@@ -21,6 +21,15 @@ func (m machine) inside(experiment string) *desk.Job {
 	return m.start("twice run e.toml --rounds=1 --duration=300ms --json </dev/null")
 }
 
+func TestTheDemo(t *testing.T) {
+	m := boot(t, 2)
+	m.install()
+	demo := m.start("kldload pf; twice demo --rounds=2 --json </dev/null").Completes()
+	if forwarded(t, demo); len(demo.Cases) != 4 {
+		t.Errorf("the demo has %d cases", len(demo.Cases))
+	}
+}
+
 func TestTheLocalLab(t *testing.T) {
 	m := boot(t, 2)
 	m.install()
@@ -28,11 +37,6 @@ func TestTheLocalLab(t *testing.T) {
 	m.sh("kldload pf if_bridge; kldload -n if_epair")
 	differences := m.unchanged()
 	const leftovers = "jls -d name; pgrep -x twice; ls /tmp | grep twice; :"
-
-	demo := m.start("twice demo --rounds=2 --json </dev/null").Completes()
-	if forwarded(t, demo); len(demo.Cases) != 4 {
-		t.Errorf("the demo has %d cases", len(demo.Cases))
-	}
 
 	s := m.inside(`traffic = { rate = "4kpps", flows = 200 }
 [[case]]
@@ -43,6 +47,8 @@ dut = { stateful = true, nat = true }
 name = "new"
 traffic = { state = "new", ip = 6 }
 dut = { stateful = true, nat = true }
+# pf has two states for each connection, and those of earlier bouts must be gone.
+steps.dut.collect = ["[ $(pfctl -ss | wc -l) -le 400 ]"]
 [[case]]
 name = "long and tagged"
 traffic = { size = 1000, vlan = 5 }
@@ -62,17 +68,12 @@ steps.dut.startup = ["arp -S 198.19.0.2 02:00:00:00:00:99"]`).Completes()
 		}
 	}
 
-	// pf has two states for each connection, and those of earlier bouts must be gone.
-	if entries := desk.Median(t, s.Cases[1], "state-entries"); entries > 2*200+10 {
-		t.Errorf("%.0f states are left of 200 new connections", entries)
-	}
-
 	m.put("pf.conf", "lan = \"lan0\"\r\ndmz = \"igb7\"\r\nblock all\r\npass in on $lan from { $dmz:network, 10/8 }\r\n")
 	m.inside("dut = { ruleset = 'pf.conf', in = 'lan0' }").Exits(1, "the rule at pf.conf:3 dropped it", "the rules name lan0 and igb7")
 
 	for _, victims := range []string{"$!", "$(pgrep -x twice)"} {
 		m.put("e.toml", "steps.dut.collect = ['echo >/root/collecting; while kill -0 $PPID; do sleep 1; done']")
-		m.sh("twice run e.toml >/dev/null 2>&1 </dev/null &\nuntil [ -e collecting ]; do sleep 1; done; rm collecting; kill -9 " + victims)
+		m.sh("twice run e.toml >/dev/null 2>&1 </dev/null &\nuntil [ -e collecting ]; do sleep 1; done; rm collecting; kill -9 " + victims + " || :") // some end by themselves meanwhile
 		m.Eventually("the jails are gone", func() bool { return m.sh("jls -d name; pgrep -x twice; :") == "" })
 		if left := m.sh(leftovers); left != "" && victims == "$!" {
 			t.Errorf("left behind: %s", left)

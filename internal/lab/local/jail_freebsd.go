@@ -42,8 +42,8 @@ func spawn(ctx context.Context, role, jail string, cpus []int) (*host.Agent, err
 	return host.Start(ctx, role, cmd)
 }
 
-// settled is set once this process is in a jail of its own making.
-var settled bool
+// innermost is set once this process is in a jail of its own making, with no other inside it.
+var innermost bool
 
 // Settle moves this process into a new jail with a network stack of its own and the machine's files.
 func Settle(p Place) error {
@@ -54,7 +54,8 @@ func Settle(p Place) error {
 		"name": append([]byte(p.Jail), 0), "errmsg": complaint, "vnet": number(fresh), "host": number(inherit),
 		"children.max": number(0), "enforce_statfs": number(0),
 	}
-	if !strings.Contains(p.Jail, ".") {
+	outer := !strings.Contains(p.Jail, ".")
+	if outer {
 		parameters["children.max"] = number(mostHosts)
 	}
 	var vector []unix.Iovec
@@ -71,7 +72,7 @@ func Settle(p Place) error {
 	if _, _, errno := unix.Syscall(unix.SYS_JAIL_SET, uintptr(unsafe.Pointer(&vector[0])), uintptr(len(vector)), create|attach); errno != 0 {
 		return fmt.Errorf("can't make a jail (%w) %s; that takes a kernel with 'options VIMAGE', and no jail around Twice", errno, unix.ByteSliceToString(complaint))
 	}
-	settled = true
+	innermost = !outer
 	if err = os.Chdir(dir); err == nil && len(p.CPUs) > 0 {
 		err = sched.ConfineProcess(p.CPUs)
 	}
@@ -80,7 +81,7 @@ func Settle(p Place) error {
 
 // Leave ends what steps have left in this process's jail, which would keep it in being.
 func Leave() {
-	if settled { // so that "all processes" are only those
+	if innermost { // so that "all processes" are only those, and no agent that is still cleaning up
 		unix.Kill(-1, unix.SIGKILL)
 	}
 }

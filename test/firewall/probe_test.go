@@ -186,7 +186,7 @@ func TestBadInputSaysWhereAndWhy(t *testing.T) {
 		{[]string{forward("tcp dprot 1 accept")}, nil, []string{"a:3:", "syntax error"}},
 		{[]string{office(t), "*filter\n-A FORWARD --dprot 1\nCOMMIT\n"}, nil, []string{"b:2"}},
 		{[]string{forward("ct state established accept")}, nil, []string{"forward nothing", "a:2 (policy drop)"}},
-		{[]string{"set skip on lo0\nblock drop all\n"}, nil, []string{"a:1:", "'twice run --lab' with a BSD"}},
+		{[]string{"set skip on lo0\nblock drop all\n"}, nil, []string{"a is written for pf", "'twice run' with a BSD"}},
 		{[]string{forward("log level audit", "accept")}, nil, []string{"a:3 writes to the machine's audit log"}},
 		{[]string{"*filter\n-A FORWARD --modprobe=/bin/true -j ACCEPT\nCOMMIT\n"}, nil, []string{"a:2 names a program"}},
 		{[]string{"*filter\n-A FORWARD -s 10.0.0.1\nCOMMIT\n", "*filter\n-A FORWARD -s ::2\nCOMMIT\n"}, nil, []string{"a is for IPv4 and b for IPv6"}},

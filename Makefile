@@ -30,9 +30,9 @@ LONG := ^Test($(shell echo '$(LONG_TESTS)' | tr ' ' '|'))
 SHARING := twice/test/guest twice/test/generators twice/test/remote twice/test/conductor
 test:
 	@.ci/packages test
-	go test ./cmd/... ./internal/...
-	go test -p 2 -skip '$(LONG)' $(SHARING)
-	go test -p 1 -skip '$(LONG)' $(filter-out $(SHARING),$(shell go list ./test/...))
+	.ci/labtest ./cmd/... ./internal/...
+	.ci/labtest -p 2 -skip '$(LONG)' $(SHARING)
+	.ci/labtest -p 1 -skip '$(LONG)' $(filter-out $(SHARING),$(shell go list ./test/...))
 	@echo "The longest tests were left out; 'make test-long' runs them."
 
 test-long:

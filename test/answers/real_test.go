@@ -2,6 +2,7 @@ package answers
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"strings"
@@ -67,17 +68,22 @@ table netdev e {
 	return text
 }
 
+// specimensOf returns an experiment that sets them against a plain device.
+func specimensOf(d *desk.Desk, load traffic, specimens []specimen) string {
+	text := load.keys() + specimen{cost: 1}.real(d, "plain", load)
+	for i, s := range specimens {
+		text += s.real(d, fmt.Sprint(i), load)
+	}
+	return text
+}
+
 // noise is the doubts that a shared machine can give any device.
 var noise = []results.Code{results.BusyCPU, results.Stall}
 
 // measure runs specimens against a plain device, and judges the answers.
 func measure(t testing.TB, d *desk.Desk, total *tally, load traffic, specimens []specimen, keys string, flags ...string) *summary.Summary {
 	t.Helper()
-	text := keys + "\n" + load.keys() + specimen{cost: 1}.real(d, "plain", load)
-	for i, s := range specimens {
-		text += s.real(d, fmt.Sprint(i), load)
-	}
-	job := run(d, text, flags...)
+	job := run(d, keys+"\n"+specimensOf(d, load, specimens), flags...)
 	if status := job.Wait(); status != 0 && status != 3 {
 		t.Fatal(job.Stderr())
 	}
@@ -127,10 +133,17 @@ func TestLimitersReadTheirTrueRate(t *testing.T) {
 		{cost: 1, limit: 60_000, bucket: 1 << 20, queue: 20 << 10},
 		{cost: 1, limit: 60_000, bucket: 64 << 10, queue: 10 << 20},
 	}
+	d := newDesk(t)
+	experiment := specimensOf(d, traffic{ip: 4, rate: 150_000}, specimens)
 	desk.Insist(t, func() []*summary.Case {
-		return measure(t, newDesk(t), new(tally), traffic{ip: 4, rate: 150_000}, specimens, "", "--rounds=2", "--duration=200ms").Cases
+		return run(d, experiment, "--rounds=2", "--duration=200ms").Completes().Cases
 	}, func(c *summary.Case) string {
-		return desk.Unless((c.Facts["memory"] != "") == (c.Name != "plain"), "it has the facts %v", c.Facts)
+		if c.Name == "plain" {
+			return desk.Unless(c.Facts["memory"] == "", "it has the facts %v", c.Facts)
+		}
+		// Two rounds seldom settle a verdict, so none is asked for.
+		right := math.Abs(*c.Median/60_000-1) <= 0.05 && c.Limit == results.LimitDUT && c.Facts["memory"] != ""
+		return desk.Unless(right, "it reads %.0f pps, with the limit %s and the facts %v", *c.Median, c.Limit, c.Facts)
 	})
 }
 

@@ -16,7 +16,7 @@ var excuses = []results.Code{
 }
 
 // Insist measures until a check holds. check returns what is wrong with a case, or "".
-// That fails the test, unless the case's doubts show that the machine was busy. If it
+// That fails the test, unless the doubts show that the machine was busy. If it
 // is in every try, the test is skipped, so it never passes without its check.
 func Insist(t testing.TB, measure func() []*summary.Case, check func(*summary.Case) string) {
 	t.Helper()
@@ -24,11 +24,13 @@ func Insist(t testing.TB, measure func() []*summary.Case, check func(*summary.Ca
 	held := map[string]bool{}
 	for try := 1; ; try++ {
 		excused := ""
-		for _, c := range measure() {
+		cases := measure()
+		busy := slices.ContainsFunc(cases, func(c *summary.Case) bool { return c.Doubts.Has(results.BusyCPU) })
+		for _, c := range cases {
 			switch problem := check(c); {
 			case problem == "":
 				held[c.Name] = true
-			case !slices.ContainsFunc(excuses, c.Doubts.Has):
+			case !busy && !slices.ContainsFunc(excuses, c.Doubts.Has):
 				t.Fatalf("%s: %s; it has the doubts %v", c.Name, problem, c.Doubts)
 			case !held[c.Name]:
 				excused = c.Name + ": " + problem

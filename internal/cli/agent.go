@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"runtime"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
@@ -48,7 +47,7 @@ func agentCommand() *cobra.Command {
 			}
 			// Pinned to one CPU, Go would run one goroutine at a time, and a
 			// generator's loop would keep out every call.
-			runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0)+1, 4))
+			sched.MakeRoom(1)
 			// Most agents end before they need a collection, which would run on a measured core.
 			debug.SetGCPercent(400)
 			sched.CalmMonitor()

@@ -45,10 +45,10 @@ func (f *sessionFlags) openLab(file *experiment.Lab, e *experiment.Experiment, p
 func openGuest(file *experiment.Lab, e *experiment.Experiment, progress io.Writer) (lab.Lab, error) {
 	return guest.New(guest.Options{
 		File: file, Cases: e.Named(), Measure: e.Measure, Progress: progress,
-		Tools: func(c *experiment.Case, info lab.Info) []device.Tool {
+		Tools: func(c *experiment.Case, info lab.Info) map[string][]device.Tool {
 			p := path.Plan(path.Lab{Kind: e.Measure.Kind, Own: true}, c)
 			needs, _ := measure.For(e.Measure.Kind).Plan(p, e.Measure, info) // the runner reports a case that has no plan
-			return needs.Tools[experiment.DUT]
+			return needs.Tools
 		},
 	})
 }

@@ -237,7 +237,7 @@ func (s *session) survey(ctx context.Context) error {
 	if err := s.Survey(ctx); err != nil {
 		return err
 	}
-	for _, note := range s.Lab.Info().Notes {
+	for _, note := range slices.Concat(s.Lab.Info().Notes, s.Warnings) {
 		fmt.Fprintln(s.progress, note)
 	}
 	for _, c := range s.Cases() {

@@ -26,6 +26,7 @@ type Host struct {
 	Exec      []string
 	VM        *VM
 	NoAgent   bool // agent = false: use plain sh
+	MayDiffer bool // after a trial, from how that found it
 
 	// For a device that Twice doesn't touch. MACOut is for the way back.
 	MAC, MACOut string
@@ -42,14 +43,14 @@ type Host struct {
 	Install, Recover, Console string // commands on the controller
 }
 
-// VM is a device that runs as a QEMU guest.
+// VM is a host that runs as a QEMU guest.
 type VM struct {
 	CPUs   int
 	Queues int
 	Memory int64 // bytes
 	NIC    string
 	Args   []string
-	Image  string // path on the controller; dut.image overrides it
+	Image  string // path on the controller; dut.image overrides the device's
 	// For a disk image: the account that ssh reaches, and its private key.
 	User, Key string
 }
@@ -66,6 +67,9 @@ func (l *Lab) Host(name string) *Host {
 
 // Reachable reports whether Twice has a way into the host.
 func (h *Host) Reachable() bool { return h.SSH != "" || len(h.Exec) > 0 || h.VM != nil }
+
+// Restarts reports whether the host does so before each trial.
+func (h *Host) Restarts() bool { return h.Restart != "" && h.Restart != "none" }
 
 // Ports lists the ports that the lab gives a host.
 func (h *Host) Ports() []string {

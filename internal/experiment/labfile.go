@@ -92,6 +92,7 @@ func hostKeys(dir string) []key[Host] {
 		plain("sudo", "Become root with sudo, which must not ask for a password", boolean(), func(h *Host) *bool { return &h.Sudo }),
 		plain("exec", "A command prefix that runs its arguments on the host", words(`["docker", "exec", "-i", "router"]`), func(h *Host) *[]string { return &h.Exec }),
 		field("agent", "false drives the host through plain sh", boolean(), func(h *Host, _ []string, v bool) { h.NoAgent = !v }),
+		plain("may_differ", "true makes it a note, not an error, where a trial does not leave the host as it found it", boolean(), func(h *Host) *bool { return &h.MayDiffer }),
 		plain("mac", "The MAC address of the device's ingress", mac, func(h *Host) *string { return &h.MAC }),
 		plain("mac_out", "The MAC address of the device's egress, for traffic both ways", mac, func(h *Host) *string { return &h.MACOut }),
 		plain("gateway", "The device's address on the source's link", gateway, func(h *Host) *netip.Addr { return &h.Gateway }),
@@ -189,10 +190,10 @@ func (l *Lab) check(c *checker, lines map[string]int) {
 			fail("a host's name has only letters, digits, - and _; rename it")
 		case ways > 1:
 			fail("has several ways in; keep one of ssh, exec and vm")
-		case h.VM != nil && h.Name != DUT:
-			fail("only the device can be a vm; use ssh or exec")
+		case h.VM != nil && !slices.Contains(Roles, h.Name):
+			fail("only source, dut and sink can be a vm; remove this host")
 		case guest && h.VM == nil && ways > 0:
-			fail("beside a vm, Twice makes the source and the sink itself; remove this host")
+			fail("beside a vm, Twice makes the other hosts itself; remove this host, or make it a vm too")
 		case h.Name != DUT && (h.Gateway.IsValid() || h.MACOut != "" && h.Out == ""):
 			fail("gateway and mac_out describe the device, and have no effect here; move them to [hosts.dut]")
 		case h.Control != "" && !h.Outside():

@@ -106,6 +106,24 @@ type Scheduled interface {
 	DeviceTime() (ran, waited time.Duration, err error)
 }
 
+// Threaded is a Rig whose device shares its cores with other cases, so that only its threads tell what it used.
+type Threaded interface {
+	// CoreTimes returns how long those have run on each core, or nil if it has none.
+	CoreTimes() (map[int]time.Duration, error)
+}
+
+// Cabled is a Rig that sees what a host's port had no room for, as a hypervisor does.
+type Cabled interface {
+	// Missed returns that count for each of a host's ports that has one.
+	Missed(host string) (map[string]uint64, error)
+}
+
+// Enclosed is a Rig whose hosts can't change the settings of the machine around them.
+type Enclosed interface {
+	// Machine returns that. It undoes its journal at Stop, or when the controller dies.
+	Machine(ctx context.Context) (host.Host, error)
+}
+
 // Jailed is a Rig whose device is a jail, from which its kernel can't be probed.
 type Jailed interface {
 	// Outside returns the machine around it, and the jail's name. The Host lasts until Stop.

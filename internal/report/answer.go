@@ -36,6 +36,8 @@ func Answer(s *summary.Summary) string {
 		answer = "No trial gave a sample, so there is no answer"
 	case len(compared) == 0:
 		answer = levels(measured)
+	case len(compared) <= maxNamed && !slices.ContainsFunc(compared, func(c *summary.Case) bool { return c.CPU() == nil || c.CPU().Versus == nil }):
+		answer = atFixedRate(s, compared)
 	case len(compared) == 1:
 		answer = onlyComparison(s, compared[0])
 	case len(compared) <= maxNamed && soleBaseline(s) != nil:
@@ -177,6 +179,26 @@ func onlyComparison(s *summary.Summary, c *summary.Case) string {
 		answer += ": " + reading(c, &c.Metric) + " against " + reading(base, &base.Metric)
 	}
 	return answer
+}
+
+// atFixedRate answers where each case carried the rate that its baseline did, so that the cost is what differs.
+func atFixedRate(s *summary.Summary, compared []*summary.Case) string {
+	var parts []string
+	for _, c := range compared {
+		v := c.CPU().Versus
+		subject, base := name(c.Name), name(v.Name)
+		switch {
+		case v.Verdict == summary.Same:
+			parts = append(parts, fmt.Sprintf("%s uses as much of the processor as %s within %s%%", subject, base, number(s.Margin, 2)))
+		case !decided(v) || v.Percent == nil:
+			parts = append(parts, fmt.Sprintf("it is unclear whether %s uses more of the processor than %s", subject, base))
+		case v.Verdict == summary.Slower:
+			parts = append(parts, fmt.Sprintf("%s uses %s more of the processor than %s", subject, percent(*v.Percent), base))
+		default:
+			parts = append(parts, fmt.Sprintf("%s uses %s less of the processor than %s", subject, percent(*v.Percent), base))
+		}
+	}
+	return "At the same rate, " + wording.Series(parts)
 }
 
 // tally counts the verdicts, and names the largest change.

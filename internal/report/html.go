@@ -82,7 +82,7 @@ func writeHTML(w io.Writer, s *summary.Summary) error {
 		return err
 	}
 	b.sections = append(b.sections, profiles...)
-	b.add("Further figures", b.table(figureTable(s, false), false), b.table(metricTable(s), true))
+	b.add("Further figures", b.table(figureTable(s, false), false), b.table(coreTable(s), true), b.table(metricTable(s), true))
 	b.add("Rate within trials", traceCharts(s)...)
 	b.add("Ledger of frames", ledgerChart(s), b.table(ledgerTable(s), false), b.table(streamTable(s), true))
 	b.add(titleFacts, facts)

@@ -82,7 +82,7 @@ func mainTables(s *summary.Summary, doubts doubtCell) []table {
 
 // detailTables has the rest, for formats without charts.
 func detailTables(s *summary.Summary) []table {
-	return []table{figureTable(s, true), lossTable(s), ledgerTable(s), streamTable(s)}
+	return []table{figureTable(s, true), coreTable(s), lossTable(s), ledgerTable(s), streamTable(s)}
 }
 
 func resultTable(s *summary.Summary, cases []*summary.Case, doubts doubtCell) table {
@@ -91,7 +91,7 @@ func resultTable(s *summary.Summary, cases []*summary.Case, doubts doubtCell) ta
 		head = cmp.Or(wording.Printable(kinds[0].metric), head)
 	}
 	t := table{Legend: legend(s), Columns: slices.Concat(
-		[]column{left("case"), left("metric"), right(head), left("")}, versusColumns, []column{left("limit"), left("doubts")})}
+		[]column{left("case"), left("metric"), right(head), left("")}, versusColumns, []column{right("cpu"), left("limit"), left("doubts")})}
 	baselines := map[string]bool{}
 	for _, c := range cases {
 		if c.Versus != nil {
@@ -109,9 +109,40 @@ func resultTable(s *summary.Summary, cases []*summary.Case, doubts doubtCell) ta
 		}
 		t.Rows = append(t.Rows, slices.Concat(
 			[]cell{plain(name(c.Name)), plain(metric), plain(reading(c, &c.Metric)), muted(spread(&c.Metric))},
-			versus, []cell{plain(wording.Printable(string(c.Limit))), {doubts(doubtCodes(c)), classDoubt}}))
+			versus, []cell{cpuCell(c), plain(wording.Printable(string(c.Limit))), {doubts(doubtCodes(c)), classDoubt}}))
 	}
 	return t.pruned()
+}
+
+func cpuCell(c *summary.Case) cell {
+	if m := c.CPU(); m != nil && m.Median != nil {
+		return plain(fmt.Sprintf("%.0f%%", *m.Median))
+	}
+	return cell{}
+}
+
+// coreTable says how the work was spread, where the device has several cores. It leaves out those that idled.
+func coreTable(s *summary.Summary) table {
+	const idle = 1 // percent
+	t := table{Title: "Use of each core", Columns: []column{left("case"), left("core: busy")}}
+	for _, c := range s.Cases {
+		var busy []string
+		for _, core := range c.Cores {
+			if core.Percent >= idle {
+				busy = append(busy, fmt.Sprintf("%d: %.0f%%", core.Number, core.Percent))
+			}
+		}
+		if rest := len(c.Cores) - len(busy); rest > 0 {
+			busy = append(busy, fmt.Sprintf("%d idle", rest))
+		}
+		label := plain(name(c.Name))
+		for line := range slices.Chunk(busy, 6) {
+			if len(c.Cores) > 1 {
+				t.Rows, label = append(t.Rows, []cell{label, plain(strings.Join(line, ", "))}), cell{}
+			}
+		}
+	}
+	return t
 }
 
 // legend says how to read the main table.
@@ -134,6 +165,9 @@ func legend(s *summary.Summary) string {
 		text = fmt.Sprintf("Medians of %d trials, ± the 95%% interval of the mean.", most)
 	default:
 		text = fmt.Sprintf("Medians of %d to %d trials, ± the 95%% interval of the mean.", fewest, most)
+	}
+	if slices.ContainsFunc(s.Cases, func(c *summary.Case) bool { return c.CPU() != nil }) {
+		text += " A cpu of 100% is one busy core."
 	}
 	if lower {
 		text += " Lower is better."

@@ -39,8 +39,9 @@ func Limited(unit string) bool {
 // The metrics that several kinds give, or that reports know.
 var (
 	Forwarded = Metric{Name: "forwarded", Unit: PPS, Better: Higher}
-	Bits      = Metric{Name: "bits", Unit: BPS}      // of whole frames, FCS included
-	LineRate  = Metric{Name: "line-rate", Unit: PPS} // that fills the link
+	Bits      = Metric{Name: "bits", Unit: BPS}                   // of whole frames, FCS included
+	LineRate  = Metric{Name: "line-rate", Unit: PPS}              // that fills the link
+	CPU       = Metric{Name: "cpu", Unit: Percent, Better: Lower} // of one core, summed over the device's
 	Loss      = Metric{Name: "loss", Unit: Percent, Better: Lower}
 	Jitter    = Metric{Name: "jitter", Unit: Nanos, Better: Lower}
 )

@@ -77,6 +77,7 @@ type Trial struct {
 	Streams []Stream `json:"streams,omitempty"` // where there are several
 	Slices  []Slice  `json:"slices,omitempty"`
 	Curves  []Curve  `json:"curves,omitempty"`
+	Cores   []Core   `json:"cores,omitempty"`
 	// Delivery comes from the measured frames, and Rules from a traced probe.
 	Delivery *Delivery `json:"delivery,omitempty"`
 	Rules    *Rules    `json:"rules,omitempty"`
@@ -164,6 +165,12 @@ func addCounts(sum *map[string]int64, counts map[string]int64) {
 		}
 		(*sum)[name] += n
 	}
+}
+
+// Core is how busy one of the device's was under the load.
+type Core struct {
+	Number  int     `json:"core"`
+	Percent float64 `json:"percent"`
 }
 
 // Stream is one of several streams of a trial.

@@ -143,6 +143,9 @@ func (b *builder) finish() *Summary {
 			comparisons++
 		}
 	}
+	for _, g := range b.cases {
+		g.vouch(s.Cases)
+	}
 	rule := rule{margin: m.Margin, comparisons: comparisons, paired: !m.Unpaired}
 	if m.Precision > 0 {
 		rule.pilot = results.PilotRounds

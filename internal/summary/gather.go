@@ -25,6 +25,8 @@ type gatherer struct {
 	metrics     []*Metric
 	limits      map[results.Limit]int
 	doubted     map[results.Code]int // trials
+	unproved    int                  // trials whose limit is a closed box's, unless it is a tester's
+	cores       map[int][]float64
 	streamRates [][]float64
 	curves      [][][]float64 // by curve and point
 	profiler    profiler
@@ -37,7 +39,7 @@ func newGatherer(c results.Case) *gatherer {
 	return &gatherer{
 		Case:     &Case{Name: c.Name, Settings: c.Settings, Doubts: []results.Doubt{}},
 		baseline: c.Baseline,
-		done:     map[int]bool{}, limits: map[results.Limit]int{}, doubted: map[results.Code]int{},
+		done:     map[int]bool{}, limits: map[results.Limit]int{}, doubted: map[results.Code]int{}, cores: map[int][]float64{},
 	}
 }
 
@@ -53,6 +55,9 @@ func place[T any](list *[]T, match func(T) bool, fresh func() T) int {
 func (g *gatherer) addSample(round, sitting int, s Sample, further ...results.Metric) {
 	g.done[round] = true
 	g.limits[s.Limit]++
+	if s.Limit == results.LimitUnknown && s.Doubts.Has(results.TestersUnproved) {
+		g.unproved++
+	}
 	if d := s.Delivery; d != nil {
 		g.Delivery = cmp.Or(g.Delivery, &results.Delivery{Translation: d.Translation, Hops: d.Hops})
 		g.Delivery.Add(d.Streams...)
@@ -90,6 +95,9 @@ func (g *gatherer) add(t *results.Trial) {
 		})
 		g.Streams[i].Ledger.Add(s.Ledger)
 		g.streamRates[i] = append(g.streamRates[i], s.Rate)
+	}
+	for _, core := range t.Cores {
+		g.cores[core.Number] = append(g.cores[core.Number], core.Percent)
 	}
 	for _, c := range t.Curves {
 		g.addCurve(c)
@@ -170,6 +178,9 @@ func (g *gatherer) finish() *Case {
 	if low, high, ok := stats.Bands(c.Samples); ok {
 		c.Doubts.Raise(results.SeveralModes, "the samples fall into two bands, near %s%s and %s%s",
 			ether.Scaled(low), c.Unit, ether.Scaled(high), c.Unit)
+	}
+	for _, n := range slices.Sorted(maps.Keys(g.cores)) {
+		c.Cores = append(c.Cores, results.Core{Number: n, Percent: stats.Median(g.cores[n])})
 	}
 	for i, rates := range g.streamRates {
 		c.Streams[i].Rate = stats.Median(rates)

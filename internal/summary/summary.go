@@ -4,6 +4,7 @@ package summary
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -71,6 +72,7 @@ type Case struct {
 	Rules    *results.Rules    `json:"rules,omitempty"`
 	Ledger   *results.Ledger   `json:"ledger,omitempty"`
 	Streams  []results.Stream  `json:"streams,omitempty"`
+	Cores    []results.Core    `json:"cores,omitempty"` // the median of each
 	Metrics  []*Metric         `json:"metrics,omitempty"`
 	Curves   []results.Curve   `json:"curves,omitempty"` // the median at each point
 	Facts    map[string]string `json:"facts,omitempty"`  // such as "label" and "rfc2544"
@@ -155,6 +157,16 @@ type Trace struct {
 
 // AtLeast reports whether the case's rate is only a lower bound on the device's.
 func (c *Case) AtLeast() bool { return c.Limit != "" && c.Limit != results.LimitDUT }
+
+// CPU returns the device's use of its processor, or nil.
+func (c *Case) CPU() *Metric {
+	if i := slices.IndexFunc(c.Metrics, isCPU); i >= 0 {
+		return c.Metrics[i]
+	}
+	return nil
+}
+
+func isCPU(m *Metric) bool { return m.Metric == results.CPU.Name && m.Unit == results.CPU.Unit }
 
 // Case returns the named case, or nil.
 func (s *Summary) Case(name string) *Case {

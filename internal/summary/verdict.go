@@ -44,13 +44,22 @@ func (r rule) compareCases(base, c *Case) {
 	c.Versus.Functions = profileChange(base.Profile, c.Profile)
 
 	// The further metrics are a family of their own, and share another 5%.
-	judged := slices.DeleteFunc(slices.Clone(c.Metrics), func(m *Metric) bool { return m.Better == "" })
+	judged := slices.DeleteFunc(slices.Clone(c.Metrics), func(m *Metric) bool { return m.Better == "" || isCPU(m) && !sameWork(base, c) })
 	r.comparisons *= len(judged)
 	for _, m := range judged {
 		if i := slices.IndexFunc(base.Metrics, m.Alike); i >= 0 {
 			m.Versus = r.compare(base, c, base.Metrics[i], m)
 		}
 	}
+}
+
+// sameWork reports whether two cases carried one rate in full, which makes their use of the processor comparable.
+func sameWork(a, b *Case) bool {
+	const near = 0.01
+	held := func(c *Case) bool {
+		return c.Unit == results.PPS && (c.Limit == results.LimitRate || c.Limit == results.LimitLink)
+	}
+	return held(a) && held(b) && math.Abs(*a.Median-*b.Median) <= near*(*a.Median)
 }
 
 // change is an estimated change, as a fraction of the baseline.

@@ -49,6 +49,21 @@ func (t *Trial) setBoot(ctx context.Context) error {
 	})
 }
 
+// checkBoot makes sure that those are in force, or two cases would be one.
+func (t *Trial) checkBoot(ctx context.Context) error {
+	return lab.All(t.Nodes, func(n *lab.Node) error {
+		settings, system := t.Case.Tuning[n.Spec.Name].Boot, n.Host.Info().System
+		if len(settings) == 0 || n.Host.Info().Disposable {
+			return nil
+		}
+		booted, err := netconf.Output(ctx, n.Host, device.BootedScript(system))
+		if err != nil {
+			return err
+		}
+		return host.Named(n.Spec.Name, device.CheckBooted(system, settings, booted))
+	})
+}
+
 // configure sets up the hosts. It runs before startup, so that steps can build
 // on it, and again as the last chance for hosts whose ports the steps create.
 func (t *Trial) configure(ctx context.Context, last bool) error {
@@ -70,16 +85,31 @@ func (t *Trial) configure(ctx context.Context, last bool) error {
 		due = slices.DeleteFunc(due, func(n *lab.Node) bool { return n.Spec.Name == experiment.DUT })
 	}
 	t.configured = append(t.configured, due...)
-	return lab.All(due, func(n *lab.Node) error {
+	rig, enclosed := t.Rig.(lab.Enclosed)
+	hostWide := func(c device.Change) bool { return enclosed && c.User && c.Outside }
+	var machines []device.Change
+	err := lab.All(due, func(n *lab.Node) error {
 		changes, err := t.changes(n)
 		if err != nil {
 			return err
 		}
-		if err := t.apply(ctx, n, changes); err != nil {
+		t.mu.Lock()
+		machines = append(machines, slices.DeleteFunc(slices.Clone(changes), func(c device.Change) bool { return !hostWide(c) })...)
+		t.mu.Unlock()
+		if err := t.apply(ctx, n, slices.DeleteFunc(changes, hostWide)); err != nil {
 			return err
 		}
 		return t.describe(ctx, n)
 	})
+	if err != nil || len(machines) == 0 {
+		return err
+	}
+	// Only now, as the rules may have loaded the module that has the setting.
+	machine, err := rig.Machine(ctx)
+	if err != nil {
+		return err
+	}
+	return t.apply(ctx, &lab.Node{Host: machine, Log: due[0].Log}, machines)
 }
 
 // findPorts reads the hosts' ports, and plans the path again with what they show.
@@ -101,9 +131,6 @@ func (t *Trial) findPorts(ctx context.Context) error {
 		found.Hosts = append(found.Hosts, &spec)
 	}
 	t.Path = path.Plan(found, t.Case)
-	if len(t.Streams) > 0 {
-		t.Speed = cmp.Or(t.Speed, t.Nodes.Named(t.Streams[0].Sender.Name).Speed())
-	}
 	return err
 }
 

@@ -143,11 +143,16 @@ func (g Group) setUp(ctx context.Context, t *Trial) error {
 		func() error { return t.setBoot(ctx) },
 		func() error { return t.phase(ctx, experiment.Prepare, 0) },
 		func() error { return rig.Restart(ctx, t.log("restart")) },
+		func() error { return t.checkBoot(ctx) },
+		func() error { return t.lookAround(ctx) },
 		func() error { return t.configure(ctx, false) },
 		func() error { return t.phase(ctx, experiment.Startup, 0) },
 		func() error { return t.configure(ctx, true) },
 		func() error { return t.awaitReady(ctx) },
+		func() error { return t.awaitLinks(ctx) },
 		func() error { return t.openTraffic(ctx) },
+		func() error { return t.pinInterrupts(ctx) },
+		func() error { return t.crossPath(ctx) },
 	} {
 		if err := step(); err != nil {
 			return err
@@ -157,11 +162,13 @@ func (g Group) setUp(ctx context.Context, t *Trial) error {
 }
 
 func (t *Trial) openTraffic(ctx context.Context) (err error) {
+	if len(t.Streams) > 0 {
+		t.Speed = cmp.Or(t.Speed, t.Nodes.Named(t.Streams[0].Sender.Name).Speed())
+	}
 	if len(t.Streams) > 0 && (t.Kind.Frames || t.Kind.Sockets) {
 		t.Record.Facts[results.FactPath] = t.Path.String()
 	}
 	if !t.Kind.Frames {
-		t.doubtRules(nil)
 		return nil
 	}
 	if err := t.checkMTU(); err != nil {
@@ -172,7 +179,14 @@ func (t *Trial) openTraffic(ctx context.Context) (err error) {
 	}
 	t.Record.Facts[results.FactMode] = string(t.Case.Device.Mode)
 	maps.Copy(t.Record.Facts, t.Traffic.Facts)
-	crossed, err := t.probe(ctx)
+	return nil
+}
+
+func (t *Trial) crossPath(ctx context.Context) (err error) {
+	var crossed []string
+	if t.Kind.Frames {
+		crossed, err = t.probe(ctx)
+	}
 	t.doubtRules(crossed)
 	return err
 }
@@ -227,6 +241,7 @@ func (t *Trial) keep(found *measure.Result) error {
 	r := t.Record
 	r.Seconds, r.Metrics, r.Limit, r.Curves = found.Seconds, found.Metrics, found.Limit, found.Curves
 	r.Ledger, r.Streams, r.Slices, r.Counters = found.Ledger, found.ByStream, found.Slices, found.Counters
+	r.Cores = found.Cores
 	r.Doubts, t.loads = append(r.Doubts, found.Doubts...), found.Loads
 	maps.Copy(r.Facts, found.Facts)
 	t.Notes = append(t.Notes, found.Notes...)
@@ -258,6 +273,7 @@ func (t *Trial) tearDown(ctx context.Context) {
 	var failedStep error
 	lab.All(t.Nodes, func(n *lab.Node) error {
 		outcomes, err := n.Host.End(context.WithoutCancel(ctx), n.Log, filepath.Join(t.Dir, "files", n.Spec.Name))
+		t.noteDifferences(n)
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.Leftover = errors.Join(t.Leftover, err)

@@ -4,6 +4,7 @@ package clock
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -71,3 +72,18 @@ func Nap(d time.Duration) {
 	timeout := unix.NsecToTimeval(int64(d))
 	unix.Select(0, nil, nil, nil, &timeout)
 }
+
+// Lead returns how many nanoseconds another clock is ahead of this one. The tightest of a few readings is the truest.
+func Lead(read func() int64) (lead int64) {
+	best := time.Duration(math.MaxInt64)
+	for range 3 {
+		before, other, after := Now(), read(), Now()
+		if took := after.Sub(before); took < best {
+			best, lead = took, other-int64(before.Add(took/2))
+		}
+	}
+	return lead
+}
+
+// Wall reads the clock by which the kernel stamps frames.
+func Wall() int64 { return time.Now().UnixNano() }

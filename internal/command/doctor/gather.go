@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"twice/internal/base/shell"
+	"twice/internal/plan/device"
 )
 
 // Shell runs a script under sh on some host, and returns its standard output.
@@ -64,6 +65,8 @@ run uname uname -s
 `
 
 const scriptLinux = `
+managers() (
+` + device.FindManagers + `)
 config() {
 	for f in /proc/config.gz "/boot/config-$(uname -r)" "/lib/modules/$(uname -r)/config"; do
 		[ -r "$f" ] || continue
@@ -86,6 +89,7 @@ if [ $# = 0 ]; then
 		d=${d%/device}; [ -e "$d/device" ] && set -- "$@" "${d##*/}"
 	done
 fi
+run managers managers "$@"
 for p; do
 	run "$p/channels" ethtool -l "$p"
 	run "$p/features" ethtool -k "$p"

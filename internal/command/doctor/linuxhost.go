@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"twice/internal/base/wording"
+	"twice/internal/plan/device"
 )
 
 const cpuDir = "sys/devices/system/cpu/"
@@ -27,6 +28,7 @@ func examineLinux(e *exam) {
 	e.check("power-saving", l.checkGovernor)
 	e.check("isolation", l.checkIsolation)
 	e.check("irqbalance", l.checkIrqbalance)
+	e.check("managed-host", l.checkManagers)
 	e.check("receive-budget", l.checkBudget)
 	if e.router {
 		e.check("mitigations", l.checkMitigations)
@@ -169,6 +171,15 @@ func (l linux) checkIsolation() {
 func (l linux) checkIrqbalance() {
 	if running, _ := l.need("commands/irqbalance"); running != "" {
 		l.find(Warning, "irqbalance is running. It moves the queues' interrupts in the middle of a trial, and undoes any pinning.", "systemctl stop irqbalance")
+	}
+}
+
+// A tree that an earlier version recorded has no answer, and is not asked for one.
+func (l linux) checkManagers() {
+	for _, m := range device.ParseManagers(l.text("commands/managers")) {
+		if m.Port == "" || slices.Contains(l.host.Ports, m.Port) {
+			l.find(Warning, m.Harm()+".", m.Remedy())
+		}
 	}
 }
 

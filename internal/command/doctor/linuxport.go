@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"twice/internal/base/shell"
+	"twice/internal/packet/driver"
 )
 
 type linuxPort struct {
@@ -114,8 +115,10 @@ func (p linuxPort) checkQueues() {
 	}
 }
 
-// Such as eth0-TxRx-3, eth0-rx-3, mlx5_comp3@pci:…, virtio2-input.3 and eth0-3.
-var receiveVector = regexp.MustCompile(`(?i)(?:rx|comp|input|-fp|-q)[-.]?\d+(?:@.*)?$|^[^-]+-\d+$`)
+var (
+	queueVector = regexp.MustCompile("(?i)" + driver.QueueInterrupt)
+	notReceive  = regexp.MustCompile("(?i)" + driver.SendInterrupt + "|" + driver.OtherInterrupt)
+)
 
 // irqs returns the interrupts of the port's receive queues.
 func (p linuxPort) irqs() (irqs []irq) {
@@ -137,7 +140,7 @@ func (p linuxPort) irqs() (irqs []irq) {
 			continue
 		}
 		all = append(all, number)
-		if receiveVector.MatchString(action) {
+		if queueVector.MatchString(action) && !notReceive.MatchString(action) {
 			receiving = append(receiving, number)
 		}
 	}
@@ -212,11 +215,11 @@ func (p linuxPort) checkOffloads() {
 
 func (p linuxPort) checkPause() {
 	if fields := p.ethtool("pause", "RX"); slices.Contains(fields["RX"], "on") || slices.Contains(fields["TX"], "on") {
-		fix := []string{"ethtool", "-A", p.name, "rx", "off", "tx", "off"}
-		if slices.Contains(fields["Autonegotiate"], "on") {
-			fix = append(fix, "autoneg", "off")
+		fix := shell.Join("ethtool", "-A", p.name, "rx", "off", "tx", "off")
+		if slices.Contains(fields["Autonegotiate"], "on") { // which some drivers need off, and others keep
+			fix += " autoneg off || " + fix
 		}
-		p.pause(p.name, shell.Join(fix...))
+		p.pause(p.name, fix)
 	}
 }
 

@@ -60,18 +60,18 @@ func sshConfig(vm *experiment.VM, machine int) string {
 }
 
 // bootDisk boots a system from a snapshot of its disk, and reaches it by ssh.
-func (r *rig) bootDisk(ctx context.Context, config qemu.Config, cpus qemu.CPUs, dir string) (err error) {
+func (g *guest) bootDisk(ctx context.Context, config qemu.Config, cpus qemu.CPUs, dir string) (err error) {
 	config.Memory = cmp.Or(config.Memory, 2<<30)
-	if r.machine, err = qemu.Start(ctx, r.lab.program, config, &r.files, cpus, r.console); err != nil {
+	if g.machine, err = qemu.Start(ctx, g.lab.program, config, &g.files, cpus, g.console); err != nil {
 		return err
 	}
 	file, err := memoryFile("ssh_config")
 	if err != nil {
 		return err
 	}
-	r.ssh = &sshLink{config: file}
-	given := r.lab.dut
-	if _, err := file.WriteString(sshConfig(given.VM, r.machine.Pid)); err != nil {
+	g.ssh = &sshLink{config: file}
+	given := g.given
+	if _, err := file.WriteString(sshConfig(given.VM, g.machine.Pid)); err != nil {
 		return err
 	}
 	user := cmp.Or(given.VM.User, "root")
@@ -79,29 +79,29 @@ func (r *rig) bootDisk(ctx context.Context, config qemu.Config, cpus qemu.CPUs, 
 		Name: given.Name, Place: given.Place, NoAgent: given.NoAgent, Restart: given.Restart,
 		SSH: user + "@guest", SSHConfig: ownPath(fmt.Sprint("fd/", file.Fd())), Sudo: given.Sudo || user != "root",
 	}
-	if bootsTwice(r.c) {
+	if bootsTwice(g.c, given.Name) {
 		spec.Restart = "reboot"
 	}
-	if err := r.awaitSSH(ctx, *spec); err != nil {
+	if err := g.awaitSSH(ctx, *spec); err != nil {
 		return err
 	}
 	// The agent is copied at every boot, which is not worth a line each time.
-	if r.ssh.lab, err = remote.New(&experiment.Lab{Name: r.lab.File.Name, Hosts: []*experiment.Host{spec}}, nil); err != nil {
+	if g.ssh.lab, err = remote.New(&experiment.Lab{Name: g.lab.File.Name, Hosts: []*experiment.Host{spec}}, nil); err != nil {
 		return err
 	}
-	if r.ssh.rig, err = r.ssh.lab.Start(ctx, &path.Path{Case: &experiment.Case{Name: r.c.Name}}, dir); err != nil {
+	if g.ssh.rig, err = g.ssh.lab.Start(ctx, &path.Path{Case: &experiment.Case{Name: g.c.Name}}, dir); err != nil {
 		return err
 	}
-	return r.findPorts(ctx)
+	return g.findPorts(ctx)
 }
 
-// bootsTwice reports whether a case changes its disk, which takes a reboot to come into force.
-func bootsTwice(c *experiment.Case) bool {
-	return len(c.Tuning[experiment.DUT].Boot) > 0 || len(c.Steps[experiment.DUT][experiment.Prepare]) > 0
+// bootsTwice reports whether a case changes a host's disk, which takes a reboot to come into force.
+func bootsTwice(c *experiment.Case, name string) bool {
+	return len(c.Tuning[name].Boot) > 0 || len(c.Steps[name][experiment.Prepare]) > 0
 }
 
-func (r *rig) awaitSSH(ctx context.Context, spec experiment.Host) error {
-	booting, booted := r.machine.Booting(ctx, cmp.Or(r.lab.boot, diskBootTimeout))
+func (g *guest) awaitSSH(ctx context.Context, spec experiment.Host) error {
+	booting, booted := g.machine.Booting(ctx, cmp.Or(g.lab.boot, diskBootTimeout))
 	defer booted()
 	spec.NoAgent = true // copying it is no part of the boot
 	h, err := host.Dialer{Spec: &spec}.Await(booting, 24*time.Hour)
@@ -112,13 +112,14 @@ func (r *rig) awaitSSH(ctx context.Context, spec experiment.Host) error {
 }
 
 // findPorts learns what the system calls the guest's ports.
-func (r *rig) findPorts(ctx context.Context) error {
-	r.dut.Host = r.ssh.rig.Nodes()[0].Host
-	ports, err := netconf.Ports(ctx, r.dut.Host)
+func (g *guest) findPorts(ctx context.Context) error {
+	g.node.Host = g.ssh.rig.Nodes()[0].Host
+	ports, err := netconf.Ports(ctx, g.node.Host)
 	if err != nil {
 		return err
 	}
-	for mac, name := range map[string]*string{path.InMAC: &r.dut.Spec.In, path.OutMAC: &r.dut.Spec.Out} {
+	spec := g.node.Spec
+	for name, mac := range map[*string]string{&spec.Port: spec.MAC, &spec.In: spec.MAC, &spec.Out: spec.MACOut} {
 		if *name == "" {
 			continue
 		}
@@ -131,22 +132,22 @@ func (r *rig) findPorts(ctx context.Context) error {
 		}
 		if *name == "" {
 			return fault.Devicef("the guest's system shows no port with the address %s; it needs a driver for %s, or choose another vm.nic",
-				mac, qemu.Model(r.lab.dut.VM.NIC))
+				mac, qemu.Model(g.given.VM.NIC))
 		}
 	}
-	return r.rename(ctx, r.dut.Spec.In, r.dut.Spec.Out)
+	return g.rename(ctx, g.node.Spec.In, g.node.Spec.Out)
 }
 
-func (r *rig) reboot(ctx context.Context, log io.Writer) error {
-	booting, booted := r.machine.Booting(ctx, cmp.Or(r.lab.boot, diskBootTimeout))
+func (g *guest) reboot(ctx context.Context, log io.Writer) error {
+	booting, booted := g.machine.Booting(ctx, cmp.Or(g.lab.boot, diskBootTimeout))
 	defer booted()
-	if err := r.ssh.rig.Restart(booting, log); err != nil {
+	if err := g.ssh.rig.Restart(booting, log); err != nil {
 		return cmp.Or(context.Cause(booting), err)
 	}
-	if r.ssh.rig.Nodes()[0].Host == r.dut.Host {
+	if g.ssh.rig.Nodes()[0].Host == g.node.Host {
 		return nil
 	}
-	return r.findPorts(ctx)
+	return g.findPorts(ctx)
 }
 
 // Relay joins in and out to the sshd of the guest that a QEMU process runs. Its

@@ -1,11 +1,16 @@
-// Package guest is the lab whose device is a QEMU guest, booted anew for every
-// trial. Source and sink are namespaces, and their ports are the guest's taps:
+// Package guest is the lab of QEMU guests, booted anew for every trial. A source
+// or sink that is no guest is a namespace, whose port is the device's tap:
 //
 //	source         guest          sink
 //	  src0 ──── in0     out0 ──── sink0
 //
-// A tap counts what the guest has no room for as tx_dropped, so the ledger sees
-// the device's ingress loss where it does in the local lab.
+// A tester that is a guest stands behind such a namespace, which is then only a bridge:
+//
+//	guest      namespace      device
+//	 src0 ──── cable0─src0 ──── in0
+//
+// A tap counts what its guest has no room for as tx_dropped, so the ledger sees
+// each guest's ingress loss whatever its driver.
 package guest
 
 import (
@@ -26,59 +31,33 @@ import (
 
 // Options shape a guest lab.
 type Options struct {
-	File    *experiment.Lab // whose device has a VM
+	File    *experiment.Lab // in which some host has a VM
 	Cases   []*experiment.Case
 	Measure experiment.Measure
-	// Tools returns the programs that the measurement needs on the device. It may be nil.
-	Tools    func(*experiment.Case, lab.Info) []device.Tool
+	// Tools returns the programs that the measurement needs, by host. It may be nil.
+	Tools    func(*experiment.Case, lab.Info) map[string][]device.Tool
 	Progress io.Writer
 }
 
-// shape returns the guest's CPUs in a case, and the queues of each port.
-func shape(vm *experiment.VM, c *experiment.Case) (cpus, queues int) {
-	cpus = cmp.Or(c.Device.Cores, vm.CPUs, 1)
-	if qemu.Model(vm.NIC) != qemu.Virtio {
+// shape returns a guest's CPUs in a case, and the queues of each port.
+func shape(h *experiment.Host, c *experiment.Case) (cpus, queues int) {
+	cores := 0
+	if h.Name == experiment.DUT {
+		cores = c.Device.Cores
+	}
+	cpus = cmp.Or(cores, h.VM.CPUs, 1)
+	if qemu.Model(h.VM.NIC) != qemu.Virtio {
 		return cpus, 1
 	}
-	return cpus, max(cmp.Or(c.Device.Cores, vm.Queues, cpus), c.Tuning[experiment.DUT].NIC.Queues)
+	return cpus, max(cmp.Or(cores, h.VM.Queues, cpus), c.Tuning[h.Name].NIC.Queues)
 }
 
-// placement is the controller's CPUs for each part of a rig.
-type placement struct{ source, sink, guest, io []int }
-
-// coresWanted is how many cores a guest's lab can use: one to send, the guest's,
-// and one to move frames in and out of it.
-func coresWanted(cpus int) int { return cpus + 2 }
-
-// place deals cores out. The generator keeps one to itself, since it never sleeps.
-func place(cores []int, cpus int) placement {
-	p := placement{source: cores[:1], sink: cores[:1], guest: cores[max(min(1, len(cores)-1), len(cores)-cpus):]}
-	if p.io = p.guest; len(cores) >= coresWanted(cpus) {
-		p.io, p.sink = cores[1:2], cores[1:2]
+// vmOf returns a host of a lab file if it is a guest, and else nil.
+func vmOf(file *experiment.Lab, name string) *experiment.Host {
+	if h := file.Host(name); h != nil && h.VM != nil {
+		return h
 	}
-	return p
-}
-
-// stated returns the placement that a lab file gives with its cpus keys.
-func stated(file *experiment.Lab, cpus int) (p placement, ok bool) {
-	of := func(name string) []int {
-		if h := file.Host(name); h != nil {
-			return h.CPUs
-		}
-		return nil
-	}
-	source, dut, sink := of(experiment.Source), of(experiment.DUT), of(experiment.Sink)
-	if len(source) == 0 || len(dut) == 0 {
-		return p, false
-	}
-	p = placement{source: source, sink: source[:1], guest: dut[:min(cpus, len(dut))], io: dut}
-	if len(dut) > cpus {
-		p.io = dut[cpus:]
-	}
-	if len(sink) > 0 {
-		p.sink = sink
-	}
-	return p, true
+	return nil
 }
 
 // checkFile refuses the keys that a guest's lab would otherwise pass over.
@@ -108,23 +87,24 @@ var nicModules = map[string]string{
 }
 
 // tools returns the programs without which a case can't run in a Linux guest.
-func (o *Options) tools(c *experiment.Case, info lab.Info) []device.Tool {
-	tools := device.Tools(device.Linux, c.Device)
+func (o *Options) tools(name string, c *experiment.Case, info lab.Info) (tools []device.Tool) {
+	if name == experiment.DUT {
+		tools = device.Tools(device.Linux, c.Device)
+	}
 	if o.Tools != nil {
-		tools = append(tools, o.Tools(c, info)...)
+		tools = append(tools, o.Tools(c, info)[name]...)
 	}
 	return tools
 }
 
 // contents lists what a case may use in a Linux guest.
-func (o *Options) contents(c *experiment.Case, info lab.Info) initramfs.Contents {
-	dut := o.File.Host(experiment.DUT)
-	driver := nicModules[qemu.Model(dut.VM.NIC)]
-	scripts := append(inputScripts(c.Tuning[experiment.DUT].Files), dut.Ready, dut.Counters, driver, "nft") // nft traces probes
-	for _, tool := range o.tools(c, info) {
+func (o *Options) contents(h *experiment.Host, c *experiment.Case, info lab.Info) initramfs.Contents {
+	driver := nicModules[qemu.Model(h.VM.NIC)]
+	scripts := append(inputScripts(c.Tuning[h.Name].Files), h.Ready, h.Counters, driver, "nft") // nft traces probes
+	for _, tool := range o.tools(h.Name, c, info) {
 		scripts = append(scripts, tool.Name)
 	}
-	for _, steps := range c.Steps[experiment.DUT] {
+	for _, steps := range c.Steps[h.Name] {
 		for _, s := range steps {
 			scripts = append(scripts, s.Run)
 		}
@@ -132,10 +112,10 @@ func (o *Options) contents(c *experiment.Case, info lab.Info) initramfs.Contents
 	for _, value := range c.Vars {
 		scripts = append(scripts, value)
 	}
-	if command := o.Measure.Command; command.Host == "" || command.Host == experiment.DUT {
+	if command := o.Measure.Command; cmp.Or(command.Host, experiment.DUT) == h.Name {
 		scripts = append(scripts, command.Run)
 	}
-	passthrough := strings.Contains(strings.Join(dut.VM.Args, " "), "vfio-pci")
+	passthrough := strings.Contains(strings.Join(h.VM.Args, " "), "vfio-pci")
 	return initramfs.Contents{Words: initramfs.Words(scripts...), AllNICs: driver == "" || passthrough}
 }
 

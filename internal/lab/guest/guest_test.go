@@ -37,7 +37,7 @@ func TestShape(t *testing.T) {
 		{"cpus = 4\nnic = 'e1000'", "", 4, 1},
 	} {
 		file, e := parse(t, ".", "[hosts.dut.vm]\n"+c.vm, c.dut)
-		if cpus, queues := shape(file.Hosts[0].VM, e.Cases[0]); cpus != c.cpus || queues != c.queues {
+		if cpus, queues := shape(file.Hosts[0], e.Cases[0]); cpus != c.cpus || queues != c.queues {
 			t.Errorf("%+v: %d CPUs and %d queues", c, cpus, queues)
 		}
 	}
@@ -59,6 +59,12 @@ func TestPlacement(t *testing.T) {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
+	// Guests as testers would like one core more for the source, and two for the sink.
+	for cores, want := range map[int]string{2: "{[0] [0] [1] [1]}", 4: "{[1] [0] [3] [2]}", 6: "{[0 3] [1 2] [5] [4]}", 8: "{[0 3] [1 2] [7] [4]}"} {
+		if got := fmt.Sprint(placeAll([]int{0, 1, 2, 3, 4, 5, 6, 7}[:cores], 1, 1, 2)); got != want {
+			t.Errorf("%d cores: got %s", cores, got)
+		}
+	}
 	file, _ := parse(t, ".", "[hosts.source]\ncpus = '1-2'\n[hosts.dut]\ncpus = '4-6'\nvm.cpus = 2", "")
 	if p, ok := stated(file, 2); !ok || fmt.Sprint(p) != "{[1 2] [1] [4 5] [6]}" {
 		t.Errorf("got %v, %v", p, ok)
@@ -76,7 +82,7 @@ vars.TOOL = "bpftool"
 steps.dut.startup = ["timeout 5 tcpdump|wc"]
 steps.sink.startup = ["elsewhere"]
 `)
-	got := (&Options{File: file}).contents(e.Cases[0], lab.Info{})
+	got := (&Options{File: file}).contents(file.Hosts[0], e.Cases[0], lab.Info{})
 	for _, word := range []string{"nft", "ethtool", "bpftool", "tcpdump", "pgrep", "8139cp"} {
 		if !slices.Contains(got.Words, word) {
 			t.Errorf("no %s in %v", word, got.Words)

@@ -83,16 +83,16 @@ func namePorts() error {
 	if err != nil {
 		return err
 	}
-	for name, mac := range map[string]string{path.InPort: path.InMAC, path.OutPort: path.OutMAC} {
-		i := slices.IndexFunc(links, func(l netlink.Link) bool { return l.Attrs().HardwareAddr.String() == mac })
-		switch {
-		case i >= 0:
-			if err := netlink.LinkSetName(links[i], name); err != nil {
-				return fmt.Errorf("naming %s: %w", name, err)
-			}
-		case name == path.InPort:
-			return errors.New("the kernel has no driver for the guest's ports; it needs CONFIG_VIRTIO_PCI and CONFIG_VIRTIO_NET " +
-				"or the driver for vm.nic, built in or in lib/modules beside the image")
+	names := map[string]string{path.InMAC: path.InPort, path.OutMAC: path.OutPort, path.SourceMAC: path.SourcePort, path.SinkMAC: path.SinkPort}
+	links = slices.DeleteFunc(links, func(l netlink.Link) bool { return names[l.Attrs().HardwareAddr.String()] == "" })
+	if len(links) == 0 {
+		return errors.New("the kernel has no driver for the guest's ports; it needs CONFIG_VIRTIO_PCI and CONFIG_VIRTIO_NET " +
+			"or the driver for vm.nic, built in or in lib/modules beside the image")
+	}
+	for _, link := range links {
+		name := names[link.Attrs().HardwareAddr.String()]
+		if err := netlink.LinkSetName(link, name); err != nil {
+			return fmt.Errorf("naming %s: %w", name, err)
 		}
 	}
 	return nil

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"twice/internal/base/fault"
-	"twice/internal/experiment"
 	"twice/internal/lab/guest/initramfs"
 	"twice/internal/lab/guest/qemu"
 	"twice/internal/lab/host"
@@ -33,8 +32,8 @@ func ownPath(entry string) string { return fmt.Sprintf("/proc/%d/%s", os.Getpid(
 
 // kernelCmdline makes any trouble end the guest, so that none goes unnoticed.
 // The case's settings come last and win.
-func kernelCmdline(c *experiment.Case, kvm bool) (string, error) {
-	words, err := device.Cmdline(c.Tuning[experiment.DUT].Boot)
+func kernelCmdline(settings map[string]string, kvm bool) (string, error) {
+	words, err := device.Cmdline(settings)
 	base := "console=ttyS0 panic=-1 oops=panic"
 	if !kvm {
 		base += " no_timer_check" // a busy machine delays the emulated timer, and the check panics
@@ -43,7 +42,7 @@ func kernelCmdline(c *experiment.Case, kvm bool) (string, error) {
 }
 
 // pack gives config a kernel and an initramfs for the case.
-func (r *rig) pack(ctx context.Context, config *qemu.Config, image string) error {
+func (g *guest) pack(ctx context.Context, config *qemu.Config, image string) error {
 	cache, err := initramfs.DefaultCache()
 	if err != nil {
 		return err
@@ -52,15 +51,15 @@ func (r *rig) pack(ctx context.Context, config *qemu.Config, image string) error
 	if err != nil {
 		return err
 	}
-	if config.Cmdline, err = kernelCmdline(r.c, config.KVM); err != nil {
+	if config.Cmdline, err = kernelCmdline(g.c.Tuning[g.given.Name].Boot, config.KVM); err != nil {
 		return err
 	}
 	archive, err := memoryFile("initramfs")
 	if err != nil {
 		return err
 	}
-	config.Kernel, config.Initrd = kernel.Image, fmt.Sprint("/proc/self/fd/", r.files.Add(archive))
-	contents := r.lab.contents(r.c, r.lab.info)
+	config.Kernel, config.Initrd = kernel.Image, fmt.Sprint("/proc/self/fd/", g.files.Add(archive))
+	contents := g.lab.contents(g.given, g.c, g.lab.info)
 	contents.Agent = ownPath("exe") // a rebuild may replace the binary during a run
 	if err := kernel.Write(ctx, archive, contents); err != nil {
 		return err
@@ -71,26 +70,26 @@ func (r *rig) pack(ctx context.Context, config *qemu.Config, image string) error
 	const kernelsOwn, usual = 128 << 20, 1 << 30
 	least := kernelsOwn + 3*size
 	if config.Memory = cmp.Or(config.Memory, max(usual, 2*least)); config.Memory < least {
-		return fault.Inputf(`%s: vm.memory is too small for the guest's programs and modules; give at least "%dM"`, r.lab.dut.Place, least>>20+1)
+		return fault.Inputf(`%s: vm.memory is too small for the guest's programs and modules; give at least "%dM"`, g.given.Place, least>>20+1)
 	}
 	return err
 }
 
 // bootKernel boots a Linux kernel with the agent as its first process.
-func (r *rig) bootKernel(ctx context.Context, config qemu.Config, cpus qemu.CPUs, image string) error {
-	if err := r.pack(ctx, &config, image); err != nil {
+func (g *guest) bootKernel(ctx context.Context, config qemu.Config, cpus qemu.CPUs, image string) error {
+	if err := g.pack(ctx, &config, image); err != nil {
 		return err
 	}
-	socket, number, err := r.files.Socket()
+	socket, number, err := g.files.Socket()
 	if err != nil {
 		return err
 	}
 	config.Channel = number
-	if r.machine, err = qemu.Start(ctx, r.lab.program, config, &r.files, cpus, r.console); err != nil {
+	if g.machine, err = qemu.Start(ctx, g.lab.program, config, &g.files, cpus, g.console); err != nil {
 		socket.Close()
 		return err
 	}
-	booting, booted := r.machine.Booting(ctx, cmp.Or(r.lab.boot, kernelBootTimeout))
+	booting, booted := g.machine.Booting(ctx, cmp.Or(g.lab.boot, kernelBootTimeout))
 	defer booted()
 	// Attach has a deadline of its own, so it must not start before the agent has.
 	in := bufio.NewReader(socket)
@@ -101,13 +100,13 @@ func (r *rig) bootKernel(ctx context.Context, config qemu.Config, cpus qemu.CPUs
 	if !stop() {
 		return context.Cause(booting)
 	}
-	agent, err := host.Attach(booting, experiment.DUT, struct {
+	agent, err := host.Attach(booting, g.given.Name, struct {
 		io.Reader
 		io.WriteCloser
 	}{in, socket})
 	if err != nil {
 		return cmp.Or(context.Cause(booting), err)
 	}
-	r.dut.Host = agent
+	g.node.Host = agent
 	return nil
 }

@@ -33,7 +33,8 @@ const (
 
 type guestLab struct {
 	Options
-	dut        *experiment.Host
+	dut        *experiment.Host   // with an empty VM where the file has none
+	vms        []*experiment.Host // all that it has
 	info       lab.Info
 	program    string
 	kvm, vhost bool
@@ -43,7 +44,7 @@ type guestLab struct {
 	reserved   []int
 }
 
-// New returns the lab of a lab file whose device has a vm. To start a rig, the
+// New returns the lab of a lab file that has a vm. To start a rig, the
 // process must be local.Privileged.
 func New(o Options) (_ lab.Lab, err error) {
 	if runtime.GOARCH != "amd64" {
@@ -52,10 +53,15 @@ func New(o Options) (_ lab.Lab, err error) {
 	if o.Progress == nil {
 		o.Progress = io.Discard
 	}
-	l := &guestLab{Options: o, dut: o.File.Host(experiment.DUT), info: lab.Info{
+	l := &guestLab{Options: o, dut: vmOf(o.File, experiment.DUT), info: lab.Info{
 		Name: "guest", Hosts: path.Built, Speed: o.File.Speed, Live: 1, Own: true, Boots: true,
 		Duration: time.Second, Overhead: 3 * time.Second, Reboots: 1,
 	}}
+	l.vms = slices.DeleteFunc(slices.Clone(o.File.Hosts), func(h *experiment.Host) bool { return h.VM == nil })
+	if l.dut == nil {
+		l.dut = new(*cmp.Or(o.File.Host(experiment.DUT), &experiment.Host{Name: experiment.DUT, Place: o.File.Name}))
+		l.dut.VM = new(experiment.VM)
+	}
 	if err := checkFile(o.File); err != nil {
 		return nil, err
 	}
@@ -82,6 +88,9 @@ func New(o Options) (_ lab.Lab, err error) {
 	case slices.Contains(p.guest, p.io[0]):
 		l.note("QEMU moves the frames on the guest's own cores, so rates include that work. With %d cores it would have one to itself.", coresWanted(l.most))
 	}
+	if _, placed := stated(l.File, l.most); !placed && len(l.cores) < l.coresWanted() && l.coresWanted() > coresWanted(l.most) {
+		l.note("The testers' guests share cores, so they send and count less than they could. With %d cores each would have its own.", l.coresWanted())
+	}
 	l.info.SharedCore = len(l.cores) < 2
 	if cache, err := initramfs.DefaultCache(); err == nil {
 		cache.Prune()
@@ -95,21 +104,28 @@ func (l *guestLab) note(format string, args ...any) {
 
 // accelerate chooses between KVM and emulation.
 func (l *guestLab) accelerate() error {
-	chosen, remedy := qemu.Accelerator(l.dut.VM.Args), results.Emulated.Traits().Remedy
+	chosen, place, remedy := "", "", results.Emulated.Traits().Remedy
+	for _, h := range l.vms {
+		if own := qemu.Accelerator(h.VM.Args); own != "" && chosen != "" && own != chosen {
+			return fault.Inputf("%s: vm.args asks for %s, and %s for %s; give all guests the same accelerator", h.Place, own, place, chosen)
+		} else if own != "" {
+			chosen, place = own, h.Place
+		}
+	}
 	if chosen == "" || chosen == "kvm" {
 		err := qemu.ProbeKVM(context.Background(), l.program)
 		if l.kvm = err == nil; !l.kvm && chosen == "kvm" {
-			return fmt.Errorf("%s: vm.args asks for KVM, which does not work here (%w); take that out to emulate the guest", l.dut.Place, err)
+			return fmt.Errorf("%s: vm.args asks for KVM, which does not work here (%w); take that out to emulate the guest", place, err)
 		}
 		remedy = fmt.Sprintf("use a machine and an account that can use KVM (here: %v)", err)
 	}
 	if !l.kvm {
-		l.info.Overhead = 10 * time.Second
+		l.info.Overhead = time.Duration(len(l.vms)) * 10 * time.Second
 		d := l.info.Doubts.Raise(results.Emulated, "the guest's CPUs are emulated, so neither its rates nor their ratios are those of real ones")
 		d.Remedy = remedy
 		return nil
 	}
-	if qemu.Model(l.dut.VM.NIC) == qemu.Virtio {
+	if slices.ContainsFunc(l.vms, func(h *experiment.Host) bool { return qemu.Model(h.VM.NIC) == qemu.Virtio }) {
 		f, err := os.OpenFile(vhostDevice, os.O_RDWR, 0)
 		if l.vhost = err == nil; l.vhost {
 			return f.Close()
@@ -127,11 +143,15 @@ func (l *guestLab) allowForDisks() {
 	}
 	var total time.Duration
 	for _, c := range l.Cases {
-		if _, format, err := l.image(c); err == nil && format.Disk() && c.Device.Mode != experiment.Wire {
-			if total += boot; bootsTwice(c) {
-				total += boot
+		boots := time.Duration(0) // side by side
+		for _, h := range l.guestsOf(c) {
+			if _, format, err := imageOf(h, c); err == nil && format.Disk() {
+				if boots = max(boots, 1); bootsTwice(c, h.Name) {
+					boots = 2
+				}
 			}
 		}
+		total += boots * boot
 	}
 	l.info.Overhead += total / time.Duration(max(1, len(l.Cases)))
 }
@@ -140,7 +160,13 @@ func (l *guestLab) place(cores []int, cpus int) placement {
 	if p, ok := stated(l.File, cpus); ok {
 		return p
 	}
-	return place(cores, cpus)
+	source, sink := testerCores(l.File)
+	return placeAll(cores, cpus, source, sink)
+}
+
+func (l *guestLab) coresWanted() int {
+	source, sink := testerCores(l.File)
+	return coresWanted(l.most) + source + sink
 }
 
 func (l *guestLab) Info() lab.Info { return l.info }
@@ -148,7 +174,7 @@ func (l *guestLab) Info() lab.Info { return l.info }
 func (l *guestLab) Close() error { return nil }
 
 func (l *guestLab) Reserve(ctx context.Context) (release func(), err error) {
-	want := coresWanted(l.most)
+	want := l.coresWanted()
 	if _, ok := stated(l.File, l.most); ok {
 		want = len(l.cores)
 	}
@@ -156,26 +182,57 @@ func (l *guestLab) Reserve(ctx context.Context) (release func(), err error) {
 	return release, err
 }
 
-func (l *guestLab) image(c *experiment.Case) (path string, format initramfs.Format, err error) {
-	if path = cmp.Or(c.Device.Image, l.dut.VM.Image); path == "" {
-		return "", "", fault.Inputf("%s: the guest has nothing to boot; give vm.image there, or dut.image in the experiment", l.dut.Place)
+// guestsOf returns those that a case boots.
+func (l *guestLab) guestsOf(c *experiment.Case) (guests []*experiment.Host) {
+	if h := vmOf(l.File, experiment.Source); h != nil {
+		guests = append(guests, h)
+	}
+	if c.Device.Mode != experiment.Wire {
+		guests = append(guests, l.dut)
+	}
+	if h := vmOf(l.File, experiment.Sink); h != nil && c.Device.Mode != experiment.Receive {
+		guests = append(guests, h)
+	}
+	return guests
+}
+
+func imageOf(h *experiment.Host, c *experiment.Case) (path string, format initramfs.Format, err error) {
+	path, remedy := h.VM.Image, ""
+	if h.Name == experiment.DUT {
+		path, remedy = cmp.Or(c.Device.Image, path), `, or in the experiment dut.image or dut.mode = "wire"`
+	}
+	if path == "" {
+		return "", "", fault.Inputf("%s: the guest %s has nothing to boot; give hosts.%[2]s.vm.image%s", h.Place, h.Name, remedy)
 	}
 	format, err = initramfs.Identify(path)
 	return path, format, err
 }
 
 func (l *guestLab) Check(c *experiment.Case) error {
-	if err := l.checkTesters(c); err != nil || c.Device.Mode == experiment.Wire {
+	if err := l.checkTesters(c); err != nil {
 		return err
 	}
-	cpus, _ := shape(l.dut.VM, c)
-	switch model, have := qemu.Model(l.dut.VM.NIC), len(l.place(l.cores, cpus).guest); {
-	case model != qemu.Virtio && max(c.Device.Cores, l.dut.VM.Queues) > 1:
-		return fault.Unsupportedf(`%s: the NIC model %s has one queue, too few for dut.cores or vm.queues; use vm.nic = "virtio"`, l.dut.Place, model)
-	case l.kvm && have < cpus:
+	for _, h := range l.guestsOf(c) {
+		if err := l.checkGuest(h, c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *guestLab) checkGuest(h *experiment.Host, c *experiment.Case) error {
+	cpus, _ := shape(h, c)
+	isDevice, queues := h == l.dut, h.VM.Queues
+	if isDevice {
+		queues = max(queues, c.Device.Cores)
+	}
+	switch model, have := qemu.Model(h.VM.NIC), len(l.place(l.cores, cpus).guest); {
+	case model != qemu.Virtio && queues > 1:
+		return fault.Unsupportedf(`%s: the NIC model %s has one queue, too few for dut.cores or vm.queues; use vm.nic = "virtio"`, h.Place, model)
+	case isDevice && l.kvm && have < cpus:
 		return fault.Unsupportedf("the guest needs %d cores beside the generator's, and has %d; lower dut.cores or vm.cpus, or use a larger machine", cpus, have)
 	}
-	_, format, err := l.image(c)
+	_, format, err := imageOf(h, c)
 	if errors.Is(err, os.ErrNotExist) { // a bisection has yet to build it
 		return nil
 	}
@@ -186,23 +243,29 @@ func (l *guestLab) Check(c *experiment.Case) error {
 		_, err := shell.Look("ssh")
 		return err
 	}
-	if _, err := kernelCmdline(c, l.kvm); err != nil {
+	if _, err := kernelCmdline(c.Tuning[h.Name].Boot, l.kvm); err != nil {
 		return err
 	}
-	for _, tool := range append(l.tools(c, l.info), device.Tool{Name: "busybox", Package: "busybox-static"}) {
+	for _, tool := range append(l.tools(h.Name, c, l.info), device.Tool{Name: "busybox", Package: "busybox-static"}) {
 		if _, err := shell.Look(tool.Name); err != nil {
 			return fault.Unsupportedf("a guest gets this machine's programs, and here %s", tool.Lacking())
 		}
 	}
+	if !isDevice {
+		return nil
+	}
 	return device.Check(device.Linux, c.Device)
 }
 
-// checkTesters keeps the settings of the hosts beside the guest inside their namespaces.
+// checkTesters keeps the settings of the hosts that are no guests inside their namespaces.
 func (l *guestLab) checkTesters(c *experiment.Case) error {
 	for _, name := range []string{experiment.Source, experiment.Peer, experiment.Sink} {
+		if vmOf(l.File, name) != nil {
+			continue
+		}
 		t := c.Tuning[name]
 		if len(t.Boot) > 0 || t.NIC.Queues != 0 || t.NIC.CPUs != "" {
-			return fault.Unsupportedf("host.%s: beside a guest it is a namespace of this machine, with no boot settings, queues or interrupts of its own; use real hosts", name)
+			return fault.Unsupportedf("host.%s: beside a guest it is a namespace of this machine, with no boot settings, queues or interrupts of its own; give it a vm too, or use real hosts", name)
 		}
 		for _, sysctl := range slices.Sorted(maps.Keys(t.Sysctl)) {
 			if device.HostWide(sysctl) {

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -20,46 +19,107 @@ const (
 	vhostDevice = "/dev/vhost-net"
 )
 
-// cable makes a tester's port a tap, and returns the guest's end of it. The rig
-// holds the tap open too, or a guest's end would take the tester's port away.
-func (r *rig) cable(tester *local.Namespace, hop *path.Hop, guestMAC string, queues int) (qemu.Port, error) {
-	port, end := cmp.Or(hop.Port, hop.In), qemu.Port{MAC: local.MAC(guestMAC)}
-	err := local.Inside(tester.Pid, func() error {
-		for range queues {
-			queue, err := openTap(port, queues > 1)
-			if err != nil {
-				return fault.Unsupportedf("can't make a tap for the guest (%w); it needs the module tun, and leave to open %s", err, tapDevice)
-			}
-			r.taps = append(r.taps, queue)
-			theirs, err := unix.FcntlInt(queue.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-			if err != nil {
-				return os.NewSyscallError("fcntl", err)
-			}
-			end.Queues = append(end.Queues, r.files.Add(os.NewFile(uintptr(theirs), port)))
-			if r.lab.vhost {
-				vhost, err := os.OpenFile(vhostDevice, os.O_RDWR, 0)
-				if err != nil {
-					return err
-				}
-				end.Vhost = append(end.Vhost, r.files.Add(vhost))
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return end, err
+// feed is the tap through which frames reach a guest's port.
+type feed struct {
+	space *local.Namespace
+	name  string
+	// bridged is set where it is no tester's own port, whose drops the ledger reads itself.
+	bridged bool
+}
+
+// plug gives the guest its next port, on a tap of a namespace. The guest holds
+// the tap open too, or its end would take a tester's port away.
+func (g *guest) plug(space *local.Namespace, name, tapMAC, guestMAC string, bridged bool) error {
+	end := qemu.Port{MAC: local.MAC(guestMAC)}
+	if err := local.Inside(space.Pid, func() error { return g.openQueues(name, &end) }); err != nil {
+		return err
 	}
-	links := tester.Links
-	tap, err := links.LinkByName(port)
+	g.ports, g.feeds = append(g.ports, end), append(g.feeds, feed{space, name, bridged})
+
+	links := space.Links
+	tap, err := links.LinkByName(name)
 	if err == nil {
 		// With a qdisc, a full tap may hold frames back where nothing counts their loss.
 		direct := &netlink.GenericQdisc{QdiscType: "noqueue", QdiscAttrs: netlink.QdiscAttrs{LinkIndex: tap.Attrs().Index, Parent: netlink.HANDLE_ROOT}}
-		err = errors.Join(links.LinkSetHardwareAddr(tap, local.MAC(hop.MAC)), links.QdiscReplace(direct), links.LinkSetUp(tap))
+		err = errors.Join(links.LinkSetHardwareAddr(tap, local.MAC(tapMAC)), links.QdiscReplace(direct), links.LinkSetUp(tap))
 	}
 	if err != nil {
-		return end, fmt.Errorf("bringing up %s: %w", port, err)
+		return fmt.Errorf("bringing up %s: %w", name, err)
 	}
-	return end, nil
+	return nil
+}
+
+func (g *guest) openQueues(name string, end *qemu.Port) error {
+	_, queues := shape(g.given, g.c)
+	for range queues {
+		queue, err := openTap(name, queues > 1)
+		if err != nil {
+			return fault.Unsupportedf("can't make a tap for the guest (%w); it needs the module tun, and leave to open %s", err, tapDevice)
+		}
+		g.held = append(g.held, queue)
+		theirs, err := unix.FcntlInt(queue.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return os.NewSyscallError("fcntl", err)
+		}
+		end.Queues = append(end.Queues, g.files.Add(os.NewFile(uintptr(theirs), name)))
+		if g.lab.vhost && qemu.Model(g.given.VM.NIC) == qemu.Virtio {
+			vhost, err := os.OpenFile(vhostDevice, os.O_RDWR, 0)
+			if err != nil {
+				return err
+			}
+			end.Vhost = append(end.Vhost, g.files.Add(vhost))
+		}
+	}
+	return nil
+}
+
+// standBehind gives a tester's guest its port, and bridges that to the one which its namespace has on the path.
+func (g *guest) standBehind(space *local.Namespace, h *path.Hop) error {
+	// The bridge would keep frames to the address of one of its own ports.
+	const cable, tapMAC, portMAC = "cable0", "02:00:00:00:ff:01", "02:00:00:00:ff:02"
+	if err := g.plug(space, cable, tapMAC, h.MAC, true); err != nil {
+		return err
+	}
+	// It must neither speak itself nor look into frames. A kernel may lack either ability.
+	local.Inside(space.Pid, func() error {
+		for name, value := range map[string]string{
+			"ipv6/conf/all/disable_ipv6": "1", "ipv6/conf/default/disable_ipv6": "1",
+			"bridge/bridge-nf-call-iptables": "0", "bridge/bridge-nf-call-ip6tables": "0",
+		} {
+			os.WriteFile("/proc/sys/net/"+name, []byte(value), 0)
+		}
+		return nil
+	})
+	links, bridge := space.Links, &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}
+	bridge.Name = "bridge0"
+	if err := links.LinkAdd(bridge); err != nil {
+		return fault.Unsupportedf("can't make a bridge for the guest %s (%w); load the module as root with 'modprobe bridge'", h.Name, err)
+	}
+	for name, mac := range map[string]string{cable: tapMAC, h.Port: portMAC} {
+		port, err := links.LinkByName(name)
+		if err == nil {
+			err = errors.Join(links.LinkSetHardwareAddr(port, local.MAC(mac)), links.LinkSetMTU(port, max(h.MTU, 1500)), links.LinkSetMaster(port, bridge))
+		}
+		if err != nil {
+			return fmt.Errorf("bridging %s: %w", name, err)
+		}
+	}
+	return links.LinkSetUp(bridge)
+}
+
+// missed returns the frames that the guest's ports had no room for, where only a tap counts them.
+func (g *guest) missed() (map[string]uint64, error) {
+	missed := map[string]uint64{}
+	for i, port := range g.node.Spec.Ports() {
+		if f := g.feeds[i]; f.bridged {
+			tap, err := f.space.Links.LinkByName(f.name)
+			if err != nil {
+				return nil, fmt.Errorf("reading the tap of %s: %w", port, err)
+			}
+			missed[port] = tap.Attrs().Statistics.TxDropped
+		}
+	}
+	return missed, nil
 }
 
 // openTap opens one more queue of a tap. The first makes the tap.

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
+	"os/exec"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -15,11 +15,9 @@ import (
 
 	"twice/internal/base/fault"
 	"twice/internal/base/sched"
-	"twice/internal/base/shell"
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/host"
-	"twice/internal/plan/device"
 	"twice/internal/plan/path"
 )
 
@@ -31,8 +29,9 @@ type rig struct {
 	path    *path.Path
 	nodes   []*lab.Node
 	spaces  []*Namespace
-	threads []int // that forward for the device
-	perCore int   // how many of them share a core
+	machine *host.Agent // or nil
+	threads []int       // that forward for the device
+	perCore int         // how many of them share a core
 }
 
 func (l *localLab) Start(ctx context.Context, p *path.Path, _ string) (lab.Rig, error) {
@@ -132,27 +131,45 @@ func (r *rig) DeviceTime() (ran, waited time.Duration, err error) {
 	return ran / cores, waited / cores, err
 }
 
-// Restart has nothing to restart, as the namespaces are new. What they don't
-// contain must be put back, though.
-func (r *rig) Restart(ctx context.Context, _ io.Writer) error {
-	for _, n := range r.nodes {
-		for _, name := range hostWide(r.path.Case.Tuning[n.Spec.Name]) {
-			path, _ := device.SysctlPath(name)
-			old, err := os.ReadFile(path)
-			if err != nil {
-				return fault.Inputf("sysctl %s: %w; check its name with 'sysctl -a'", name, err)
-			}
-			script := "printf %s " + shell.Quote(string(old)) + " > " + shell.Quote(path)
-			if err := n.Host.Journal(ctx, host.Undo{What: "sysctl " + name, Script: script}); err != nil {
-				return err
-			}
-		}
+func (r *rig) CoreTimes() (map[int]time.Duration, error) {
+	if len(r.threads) == 0 {
+		return nil, nil
 	}
-	return nil
+	times, cpus := map[int]time.Duration{}, r.nodes[1].Spec.CPUs
+	for i := range r.threads {
+		ran, _, err := sched.Time(r.threads[i : i+1])
+		if err != nil {
+			return nil, err
+		}
+		times[cpus[i%len(cpus)]] += ran
+	}
+	return times, nil
+}
+
+// Restart has nothing to restart, as the namespaces are new.
+func (r *rig) Restart(context.Context, io.Writer) error { return nil }
+
+func (r *rig) Machine(ctx context.Context) (host.Host, error) {
+	if r.machine != nil {
+		return r.machine, nil
+	}
+	// Its journal is on disk, so the next such run undoes what even a killed agent left.
+	machine, err := host.Start(ctx, "machine", exec.Command("/proc/self/exe", "agent"))
+	if err != nil {
+		return nil, err
+	}
+	r.machine = machine
+	return machine, machine.Begin(ctx, host.Trial{})
 }
 
 func (r *rig) Stop() error {
 	var stops errgroup.Group
+	if r.machine != nil {
+		stops.Go(func() error {
+			_, err := r.machine.End(context.Background(), nil, "")
+			return errors.Join(err, r.machine.Close())
+		})
+	}
 	for _, n := range r.spaces {
 		if n != nil {
 			stops.Go(n.Close)
@@ -161,6 +178,11 @@ func (r *rig) Stop() error {
 	return stops.Wait()
 }
 
-func (*localLab) adapt() error { return nil }
+func (l *localLab) adapt() error {
+	if l.HostWide && inUserNamespace() {
+		return fault.Inputf("--host-wide changes this whole machine, which takes root; run as root, or %s", elsewhere)
+	}
+	return nil
+}
 
 func checkSystem(*experiment.Case) error { return nil }

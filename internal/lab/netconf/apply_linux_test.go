@@ -260,6 +260,9 @@ ethtool -k in0 | grep -E '^(tcp-seg|generic-rec)'; ls /sys/class/net/in0/queues 
 			if want := "2\n1\ntcp-segmentation-offload: off\ngeneric-receive-offload: on\n3\n"; got != want {
 				t.Errorf("got %q, want %q", got, want)
 			}
+			pins, err := Apply(t.Context(), r.dut.Host, device.Pins(device.Linux, []string{"in0"}, device.Pinning{Asked: "0"}), nil)
+			check(t, err)
+			notes = append(notes, pins...)
 			skipped := []string{"nic.ring", "nic.lro", "nic.pause", "nic.moderation", "interrupts of in0"}
 			if len(notes) != len(skipped) {
 				t.Fatalf("notes: %q", notes)

@@ -156,6 +156,25 @@ func Facts(ctx context.Context, h host.Host) (map[string]string, error) {
 	return device.ParseFacts(h.Info().System, output), nil
 }
 
+// Managers returns the programs that also look after a host's ports or its firewall.
+func Managers(ctx context.Context, h host.Host, ports []string) ([]device.Manager, error) {
+	if h.Info().System != device.Linux || h.Info().Disposable {
+		return nil, nil
+	}
+	output, err := Output(ctx, h, device.ManagersScript(ports))
+	return device.ParseManagers(string(output)), err
+}
+
+// Prove records a host, and has it compared with that at the end of its trial, after all that is undone from now on.
+// It returns the folders in which earlier trials have kept what they could not restore.
+func Prove(ctx context.Context, h host.Host, p device.Proof) (kept []string, err error) {
+	if err := h.Journal(ctx, host.Undo{What: "the trial", Script: p.After()}); err != nil {
+		return nil, err
+	}
+	output, err := Output(ctx, h, p.Before())
+	return strings.FieldsFunc(string(output), func(r rune) bool { return r == '\n' }), err
+}
+
 // Missing names the tools that the host lacks, and their packages, in an error
 // that matches errors.ErrUnsupported.
 func Missing(ctx context.Context, h host.Host, tools []device.Tool) error {

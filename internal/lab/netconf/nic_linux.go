@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"twice/internal/packet/driver"
 	"twice/internal/packet/ethtool"
 	"twice/internal/plan/device"
 )
@@ -28,6 +29,10 @@ func setNIC(c device.Change) error {
 	case "pause":
 		err = tool.SetPause(c.Link, on)
 	case "moderation":
+		name, _ := tool.Driver(c.Link) // the next call meets any error again
+		if at := driver.Named(device.Linux, name).AdaptsAt; on && at > 0 {
+			on, n = false, uint32(at)
+		}
 		err = tool.SetModeration(c.Link, on, n)
 	default:
 		err = setOffload(tool, c.Link, c.Name, on)

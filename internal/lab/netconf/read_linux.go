@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 	"sync"
@@ -12,9 +13,10 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"twice/internal/packet/ether"
+	"twice/internal/packet/driver"
 	"twice/internal/packet/ethtool"
 	"twice/internal/packet/port"
+	"twice/internal/packet/queues"
 	"twice/internal/plan/device"
 )
 
@@ -34,7 +36,7 @@ func readPorts() (map[string]device.Port, error) {
 		p := device.Port{MAC: a.HardwareAddr.String(), MTU: a.MTU,
 			Up: a.RawFlags&unix.IFF_UP != 0, Carrier: a.RawFlags&unix.IFF_LOWER_UP != 0}
 		p.Driver, _ = tool.Driver(a.Name) // a loopback has none
-		if p.Physical = link.Type() == "device" && p.Driver != "" && !ether.Virtual(p.Driver); p.Physical {
+		if p.Physical = link.Type() == "device" && p.Driver != "" && !driver.Named(device.Linux, p.Driver).Hypervisor; p.Physical {
 			p.Speed = tool.Speed(a.Name)
 		}
 		ports[a.Name] = p
@@ -82,7 +84,7 @@ func readCounters(req CountRequest) (device.Counters, error) {
 	}
 	// In a jail only this thread is inside, and /proc/net shows the main thread's namespace.
 	c.AddSoftnet(text("/proc/thread-self/net/softnet_stat"))
-	c.AddProcStat(text("/proc/stat"))
+	c.AddProcStat(text("/proc/stat"), text("/proc/uptime"))
 	if !req.State {
 		return c, nil
 	}
@@ -109,7 +111,7 @@ func readPort(c device.Counters, tool *ethtool.Tool, name string) error {
 		return errors.New("the kernel gives none")
 	}
 	for key, n := range map[string]uint64{
-		device.RxPackets: s.RxPackets, device.RxMissed: s.RxMissedErrors + s.RxFifoErrors, device.RxDropped: s.RxDropped,
+		device.RxPackets: s.RxPackets, device.RxDropped: s.RxDropped,
 		device.RxErrors: s.RxErrors, device.TxPackets: s.TxPackets, device.TxDropped: s.TxDropped,
 	} {
 		c[name+key] = n
@@ -124,9 +126,11 @@ func readPort(c device.Counters, tool *ethtool.Tool, name string) error {
 			c[name+device.QdiscDelayed] = uint64(a.Statistics.Queue.Overlimits)
 		}
 	}
-	if stats, err := tool.Stats(name); err == nil { // many drivers keep none
-		c.AddEthtool(name, stats)
-	}
+	own, _ := tool.Stats(name) // many drivers keep none
+	stats := map[string]uint64{driver.Dropped: s.RxDropped, driver.Missed: s.RxMissedErrors, driver.Fifo: s.RxFifoErrors}
+	maps.Copy(stats, own)
+	kind, _ := tool.Driver(name) // a loopback has none
+	c.AddDriver(name, driver.Named(device.Linux, kind), stats, queues.PerQueue(tool, link.Attrs(), stats))
 	return nil
 }
 

@@ -67,7 +67,7 @@ func countPort(ctx context.Context, c device.Counters, name string) error {
 		return nil
 	}
 	listing, err := exec.CommandContext(ctx, "/sbin/sysctl", append([]string{"-i"}, roots...)...).Output()
-	c.AddDriver(name, unit, queues.ParseSysctl(string(listing)))
+	c.AddSysctls(name, unit, queues.ParseSysctl(string(listing)))
 	return err
 }
 

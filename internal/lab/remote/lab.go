@@ -53,7 +53,7 @@ func open(file *experiment.Lab, progress io.Writer, lease, boot time.Duration) (
 		switch {
 		case spec.VM != nil:
 			return nil, fault.Inputf("%s: host %s is a guest, which can't share a lab with remote hosts", spec.Place, spec.Name)
-		case !spec.Reachable() && restarts(spec):
+		case !spec.Reachable() && spec.Restarts():
 			return nil, fault.Inputf("%s: host %s has a restart but no way in; add ssh or exec", spec.Place, spec.Name)
 		}
 		l.members = append(l.members, &member{lab: l, spec: spec, dialer: host.Dialer{Spec: spec, Progress: progress, Lease: lease}})
@@ -61,8 +61,7 @@ func open(file *experiment.Lab, progress io.Writer, lease, boot time.Duration) (
 	return l, nil
 }
 
-func restarts(spec *experiment.Host) bool { return spec.Restart != "" && spec.Restart != "none" }
-func reboots(spec *experiment.Host) bool  { return spec.Restart == "reboot" }
+func reboots(spec *experiment.Host) bool { return spec.Restart == "reboot" }
 
 func (l *remoteLab) Info() lab.Info {
 	info := lab.Info{Name: "remote", Speed: l.file.Speed, Live: 1, Duration: time.Second, Overhead: time.Second}
@@ -90,7 +89,7 @@ func (l *remoteLab) Check(c *experiment.Case) error {
 	var errs []error
 	refuse := func(format string, args ...any) { errs = append(errs, fault.Unsupportedf(format, args...)) }
 	for _, spec := range l.file.Hosts {
-		if len(c.Tuning[spec.Name].Boot) > 0 && spec.Reachable() && !restarts(spec) {
+		if len(c.Tuning[spec.Name].Boot) > 0 && spec.Reachable() && !spec.Restarts() {
 			refuse(`boot settings need a reboot; set restart = "reboot" at %s`, spec.Place)
 		}
 	}

@@ -143,7 +143,7 @@ func (m *member) install(ctx context.Context, c *experiment.Case, dir string) er
 	}
 	if m.host != nil {
 		if _, err := host.Output(ctx, m.host, ":"); err == nil {
-			if !restarts(m.spec) {
+			if !m.spec.Restarts() {
 				m.tell(`install did not reboot it; if the image needs that to take effect, set restart = "reboot"`)
 			}
 			return nil

@@ -44,7 +44,7 @@ func (r *rig) Restart(ctx context.Context, log io.Writer) error {
 			}
 		}
 		for _, m := range roles {
-			if restarts(m.spec) && !reboots(m.spec) {
+			if m.spec.Restarts() && !reboots(m.spec) {
 				if err := roles.restart(ctx, m, log); err != nil {
 					roles.release(ctx)
 					return err

@@ -50,7 +50,9 @@ func (s ownSource) Send(ctx context.Context, plan []generator.Slice) ([]generato
 	for i := range sent {
 		sent[i].Start, sent[i].End = s.agent.FromHost(sent[i].Start), s.agent.FromHost(sent[i].End)
 		for p, at := range sent[i].Probes {
-			sent[i].Probes[p] = s.agent.FromHost(at)
+			if at != 0 {
+				sent[i].Probes[p] = s.agent.FromHost(at)
+			}
 		}
 	}
 	return sent, err

@@ -97,7 +97,7 @@ func (t *Tool) names(port string, set uint32) ([]string, error) {
 	names := make([]string, min(int(request[2]), len(text)/width))
 	for i := range names {
 		name, _, _ := bytes.Cut(text[i*width:][:width], []byte{0})
-		names[i] = string(name)
+		names[i] = string(bytes.TrimSpace(name)) // which some drivers pad
 	}
 	return names, nil
 }

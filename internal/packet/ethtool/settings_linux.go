@@ -72,6 +72,19 @@ func (t *Tool) SetChannels(port string, c Channels) error {
 	return call(t, port, unix.ETHTOOL_SCHANNELS, &c)
 }
 
+// HashTable returns the queues to which a port's hash leads.
+func (t *Tool) HashTable(port string) ([]uint32, error) {
+	var size [2]uint32
+	if err := call(t, port, unix.ETHTOOL_GRXFHINDIR, &size); err != nil {
+		return nil, err
+	}
+	request := append(size[:], make([]uint32, size[1])...)
+	if err := call(t, port, unix.ETHTOOL_GRXFHINDIR, &request[0]); err != nil {
+		return nil, err
+	}
+	return request[len(size):], nil
+}
+
 // SetRings sizes both rings. It spares a port that has that size the reset.
 func (t *Tool) SetRings(port string, size uint32) error {
 	var rings struct {
@@ -85,9 +98,17 @@ func (t *Tool) SetRings(port string, size uint32) error {
 	return call(t, port, unix.ETHTOOL_SRINGPARAM, &rings)
 }
 
-// SetPause sets flow control both ways, without negotiation.
+// SetPause sets flow control both ways. It first tries without negotiation, as some
+// drivers otherwise succeed and change nothing. Others refuse that on a negotiated link.
 func (t *Tool) SetPause(port string, on bool) error {
-	return call(t, port, unix.ETHTOOL_SPAUSEPARAM, &[4]uint32{2: flag(on), 3: flag(on)})
+	const negotiate = 1
+	request := [4]uint32{2: flag(on), 3: flag(on)}
+	err := call(t, port, unix.ETHTOOL_SPAUSEPARAM, &request)
+	if err == unix.EOPNOTSUPP {
+		request[negotiate] = 1
+		err = call(t, port, unix.ETHTOOL_SPAUSEPARAM, &request)
+	}
+	return err
 }
 
 // SetModeration has receive interrupts wait as the driver sees fit, or else so many microseconds.

@@ -51,6 +51,12 @@ func (g *Generator) openNetmap() error {
 	return g.openQueues("netmap", func(id int) (queue, error) { return newNetmapQueue(shared.Senders[id]), nil })
 }
 
+// openProbes has them go the way of all frames, as nothing here stamps what is sent.
+func (g *Generator) openProbes() error {
+	g.workers[0].probes.prober = g.workers[0].queue.(prober)
+	return nil
+}
+
 func sharpenSleep() (restore func()) { return func() {} }
 
 func nanosleep(d time.Duration) {

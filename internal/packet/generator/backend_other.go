@@ -16,6 +16,8 @@ func (g *Generator) chooseMode() error {
 	return g.openQueues("", func(int) (queue, error) { return nil, errors.ErrUnsupported })
 }
 
+func (*Generator) openProbes() error { return errors.ErrUnsupported }
+
 func virtual(*port.Port) bool        { return false }
 func sharpenSleep() (restore func()) { return func() {} }
 func nanosleep(d time.Duration)      { time.Sleep(d) }

@@ -33,6 +33,8 @@ type Config struct {
 	// Trains sends up to 64 frames of one flow at a time, through UDP
 	// segmentation offload. That is faster, and different traffic.
 	Trains bool
+	// Probes allows slices to have latency probes.
+	Probes bool
 	// Ease lets streams at Max offer only a little more than a veth's far end takes.
 	Ease bool
 	// AnyDestination allows destinations outside the benchmark ranges.
@@ -92,8 +94,9 @@ type Sent struct {
 	Waited time.Duration
 	// Spent is set where Allowed ended the slice.
 	Spent bool `json:",omitzero"`
-	// Probes has the time at which each probe was sent.
-	Probes []clock.Time
+	// Probes has the time at which each probe left, or 0 where that is unknown.
+	Probes     []clock.Time
+	Departures Departures `json:",omitzero"`
 }
 
 // emptySent has all the room that a slice needs, so that sending allocates nothing.

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"twice/internal/base/fault"
 	"twice/internal/base/sched"
 	"twice/internal/packet/frame"
 	"twice/internal/packet/port"
@@ -71,11 +72,22 @@ func (g *Generator) open() error {
 		}
 		unpin()
 	}
+	sched.MakeRoom(len(c.CPUs))
 	if err := g.chooseMode(); err != nil {
 		return err
 	}
-	// A card takes seconds to regain its link after a change of its queues.
-	limit := 10 * time.Second
+	if c.Probes {
+		w := g.workers[0]
+		w.probes.ringless = virtual(p)
+		if speed := p.Speed(); speed > 0 {
+			w.probes.byteTime = 8e9 * float64(len(g.workers)) / speed
+		}
+		if err := g.openProbes(); err != nil {
+			return err
+		}
+	}
+	// An XDP program resets some cards, and 10GBASE-T takes long to regain its link.
+	limit := time.Minute
 	if virtual(p) {
 		limit = time.Second
 	}
@@ -150,6 +162,9 @@ func (g *Generator) Send(ctx context.Context, plan []Slice) ([]Sent, error) {
 	for _, s := range plan {
 		if err := s.check(g.config.Streams); err != nil {
 			return nil, err
+		}
+		if s.Probes > 0 && !g.config.Probes {
+			return nil, fault.Inputf("slice %d has probes, and the generator was opened for none", s.ID)
 		}
 	}
 	g.busy.Lock()
@@ -243,7 +258,7 @@ func (g *Generator) Close() error {
 	g.busy.Lock()
 	defer g.busy.Unlock()
 	err := g.closeQueues()
-	for _, undo := range g.undo {
+	for _, undo := range slices.Backward(g.undo) {
 		err = errors.Join(err, undo())
 	}
 	g.port.Close()

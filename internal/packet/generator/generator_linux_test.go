@@ -120,7 +120,7 @@ func TestTrainsArriveAsSingleFrames(t *testing.T) {
 	for _, s := range []frame.Stream{porttest.Stream(4, false, 0), porttest.Stream(6, false, 0), porttest.Stream(4, false, 9)} {
 		for _, size := range []int{s.Sizes[0], 1517, 9018} {
 			s.Sizes, s.Flows = ether.Sizes{size}, 3
-			tap, g := porttest.Listen(t, porttest.Far), open(t, Config{Trains: true, Streams: []frame.Stream{s}})
+			tap, g := porttest.Listen(t, porttest.Far), open(t, Config{Trains: true, Probes: true, Streams: []frame.Stream{s}})
 			probed := burst(1, 43)
 			probed.Probes = 4
 			sent := send(t, g, burst(1, 257), probed)
@@ -218,6 +218,7 @@ func TestSlicesKeepTheirScheduleAndAccountForEveryFrame(t *testing.T) {
 
 func TestSendingAllocatesNothing(t *testing.T) {
 	eachMode(t, func(t *testing.T, c Config) {
+		c.Probes = true
 		g, out := open(t, c), emptySent(1, 10)
 		slice := Slice{Duration: time.Minute, Rates: []float64{1e6}, Count: 2000, Probes: 10}
 		if allocs := testing.AllocsPerRun(5, func() {

@@ -84,6 +84,12 @@ func (q *netmapQueue) flush() error {
 	return q.sender.Push()
 }
 
+func (q *netmapQueue) unfinished() (int, error) {
+	q.sender.Lock()
+	defer q.sender.Unlock()
+	return q.batch() - q.sender.Room(), nil
+}
+
 func (q *netmapQueue) dropped() uint64 { return 0 }
 
 func (q *netmapQueue) drain() error {

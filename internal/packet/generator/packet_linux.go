@@ -81,10 +81,6 @@ func (q *packetQueue) put(w *frame.Writer, n int) (bytes uint64) {
 	return bytes
 }
 
-func (q *packetQueue) putProbe(w *frame.Writer, seq uint32) uint64 {
-	return q.commit(w.Probe((*frame.Head)(q.slot()), seq))
-}
-
 // inFlight returns how much of the send buffer is in use.
 func (q *packetQueue) inFlight() (int, error) {
 	var used int32
@@ -131,6 +127,16 @@ func (q *packetQueue) flush() error {
 		messages, room = messages[taken:], room-taken
 	}
 	return nil
+}
+
+// unfinished reckons frames from bytes, of which the kernel books a frame's own and about this many more.
+func (q *packetQueue) unfinished() (int, error) {
+	const overhead = 768
+	if q.virtual {
+		return 0, nil
+	}
+	used, err := q.inFlight()
+	return used / (q.stride + overhead), err
 }
 
 func (q *packetQueue) dropped() uint64 { return q.drops }

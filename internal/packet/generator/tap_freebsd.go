@@ -72,6 +72,9 @@ func (q *tapQueue) flush() error {
 // dropped knows of none, as an epair drops without a word to the sender.
 func (q *tapQueue) dropped() uint64 { return 0 }
 
+// unfinished knows of none either.
+func (q *tapQueue) unfinished() (int, error) { return 0, nil }
+
 func (q *tapQueue) drain() error { return nil }
 
 func (q *tapQueue) close() error { return q.tap.Close() }

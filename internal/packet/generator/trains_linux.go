@@ -49,12 +49,6 @@ func (q trainQueue) put(w *frame.Writer, n int) uint64 {
 	return uint64(n * (cut.Headers + cut.Data + ether.FCS))
 }
 
-func (q trainQueue) putProbe(w *frame.Writer, seq uint32) uint64 {
-	cut, b := w.Cut(), q.slot()
-	clear(b[:vnetLen+cut.Headers+cut.Data])
-	return q.commit(vnetLen+w.Probe((*frame.Head)(b[vnetLen:]), seq)) - vnetLen
-}
-
 // cutTrainsEarly turns a virtual port's own segmentation off until Close. It
 // would pass a train on whole, and the device would forward it as one packet.
 func (g *Generator) cutTrainsEarly() error {
@@ -66,6 +60,7 @@ func (g *Generator) cutTrainsEarly() error {
 	if err != nil {
 		return fmt.Errorf("opening ethtool: %w", err)
 	}
+	g.undo = append(g.undo, func() error { tool.Close(); return nil })
 	features, err := tool.Features(g.port.Name)
 	if err == nil && features[feature].Active {
 		if err = tool.Change(g.port.Name, map[string]bool{feature: false}); err == nil {
@@ -77,7 +72,6 @@ func (g *Generator) cutTrainsEarly() error {
 			})
 		}
 	}
-	g.undo = append(g.undo, func() error { tool.Close(); return nil })
 	if err != nil {
 		return fmt.Errorf("trains need %s off on %s: %w", feature, g.port.Name, err)
 	}

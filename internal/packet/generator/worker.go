@@ -1,6 +1,7 @@
 package generator
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -16,11 +17,12 @@ import (
 type queue interface {
 	batch() int
 	put(w *frame.Writer, n int) (bytes uint64)
-	putProbe(w *frame.Writer, seq uint32) (bytes uint64)
 	// flush hands the frames to the port, and waits for room for the next batch.
 	flush() error
 	// dropped counts the sends since Open that a virtual port had no room for.
 	dropped() uint64
+	// unfinished returns the frames that the port has not yet reported as sent.
+	unfinished() (int, error)
 	// drain waits until the frames have left the port.
 	drain() error
 	close() error
@@ -40,6 +42,7 @@ type worker struct {
 	part, parts int
 	lanes       []lane
 	eases       bool
+	probes      probing
 	// frames and bytes are the totals since Open, for other threads to read.
 	frames, bytes atomic.Uint64
 }
@@ -153,7 +156,7 @@ const (
 type batch struct {
 	frames, bytes uint64
 	paced         uint64 // of those frames
-	probe         bool   // the last frame is one
+	probe         bool   // it is one, by itself
 	open          bool   // some lane has frames left
 	wake          time.Duration
 }
@@ -168,6 +171,7 @@ func (w *worker) send(s *Slice, t timer, out *Sent) error {
 		longest = min(max(longestBatch, s.Duration/fewestBatches), longestAlone)
 	}
 	ease := newEase(w.queue.dropped())
+	w.probes.begin(s)
 	out.Start = t.now()
 	origin := out.Start
 	if s.Start != 0 && s.Count == 0 {
@@ -199,17 +203,17 @@ func (w *worker) send(s *Slice, t timer, out *Sent) error {
 			now = t.now()
 			continue
 		}
-		if b.probe {
-			out.Probes = append(out.Probes, t.now())
-		}
-		if err := w.queue.flush(); err != nil {
+		if err := w.flush(b, t, out); err != nil {
 			return err
 		}
+		w.probes.gave(b, now)
 		w.frames.Add(b.frames)
 		w.bytes.Add(b.bytes)
 		before := now
 		now = t.now()
-		cost = max(1, now.Sub(before)/time.Duration(b.frames))
+		if !b.probe { // which costs more than other frames
+			cost = max(1, now.Sub(before)/time.Duration(b.frames))
+		}
 		if over && now.Sub(origin) >= s.Duration+grace {
 			break
 		}
@@ -228,7 +232,14 @@ func (w *worker) send(s *Slice, t timer, out *Sent) error {
 			out.Stalls, out.Stalled = max(out.Stalls, l.pacer.stalls), max(out.Stalled, l.pacer.stalled)
 		}
 	}
-	return err
+	return cmp.Or(err, w.probes.finish(out))
+}
+
+func (w *worker) flush(b batch, t timer, out *Sent) error {
+	if b.probe {
+		return w.probes.send(w.queue, t, out)
+	}
+	return w.queue.flush()
 }
 
 // fill puts up to room frames in the queue: what is due of the paced lanes, and
@@ -258,8 +269,12 @@ func (w *worker) fill(s *Slice, out *Sent, round int, elapsed time.Duration, roo
 		if i == probed {
 			unsent = uint64(cap(out.Probes) - len(out.Probes))
 		}
-		if b.probe = unsent > 0 && (l.left <= unsent || probeDue(s, len(out.Probes), elapsed, out.Frames[i], l.left)); b.probe {
-			n, bytes = 1, w.queue.putProbe(l.writer, s.Seq+uint32(len(out.Probes)))
+		due := unsent > 0 && (l.left <= unsent || probeDue(s, len(out.Probes), elapsed, out.Frames[i], l.left))
+		if due && b.frames > 0 { // it would wait behind those
+			continue
+		}
+		if b.probe = due; b.probe {
+			n, bytes = 1, w.probes.prober.putProbe(l.writer, s.Seq+uint32(len(out.Probes)))
 		} else if s.Skip > 0 {
 			n, bytes = 1, w.queue.put(l.writer, 1)
 			l.writer.Skip(rand.Uint64N(s.Skip + 1))

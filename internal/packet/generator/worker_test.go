@@ -32,6 +32,7 @@ type simulation struct {
 func simulate(streams int, cost time.Duration, weights ...float64) (*simulation, func(Slice) Sent) {
 	sim := &simulation{cost: cost, random: rand.New(rand.NewPCG(1, 2))}
 	w := newWorker(Config{Streams: porttest.Kinds()[:streams], Ease: true, Weights: weights}, sim, 0, 1)
+	w.probes.prober = sim
 	return sim, func(s Slice) Sent {
 		out := emptySent(streams, s.Probes)
 		w.send(&s, sim, &out)
@@ -53,6 +54,8 @@ func (s *simulation) batch() int        { return 512 }
 func (s *simulation) drain() error      { return nil }
 func (s *simulation) dropped() uint64   { return s.drops }
 func (s *simulation) close() error      { return nil }
+
+func (s *simulation) unfinished() (int, error) { return 0, nil }
 
 func (s *simulation) put(_ *frame.Writer, n int) uint64 {
 	s.pending += n

@@ -180,12 +180,6 @@ func (q *xdpQueue) put(w *frame.Writer, n int) (bytes uint64) {
 	return bytes
 }
 
-func (q *xdpQueue) putProbe(w *frame.Writer, seq uint32) uint64 {
-	q.alike = 0
-	q.lengths[0] = uint16(w.Probe((*frame.Head)(q.umem[q.slot()*q.stride:]), seq))
-	return q.commit(q.lengths[:1])
-}
-
 // kick has the kernel look at the ring, and returns the frames that it has yet
 // to take and to complete.
 func (q *xdpQueue) kick() (untaken, incomplete uint32, err error) {
@@ -228,6 +222,13 @@ func (q *xdpQueue) flush() error {
 	}
 }
 
+func (q *xdpQueue) unfinished() (int, error) {
+	if !q.lent {
+		return 0, nil
+	}
+	return int(q.head - q.done.producer.Load()), nil
+}
+
 func (q *xdpQueue) dropped() uint64 { return q.drops }
 
 func (q *xdpQueue) drain() error {
@@ -261,7 +262,10 @@ func (q *xdpQueue) close() (err error) {
 // enableXDP attaches a program that passes every frame, unless the port has one.
 // Most drivers serve zero-copy sockets only while a program is attached.
 func (g *Generator) enableXDP() error {
-	if state, err := g.port.State(); err != nil || state.XDP {
+	switch state, err := g.port.State(); {
+	case state.GenericXDP:
+		return errors.New("the port has an XDP program in generic mode")
+	case err != nil || state.XDP:
 		return err
 	}
 	const pass = 2

@@ -25,29 +25,24 @@ func TestReusedSlotsHoldWholeFrames(t *testing.T) {
 	}
 	stream, refills := 0, 0
 	for batch := range 3000 {
-		n, probe, first := 1+random.IntN(q.batch()), false, q.head
+		n, first := 1+random.IntN(q.batch()), q.head
 		switch random.IntN(150) {
 		case 0:
 			stream = random.IntN(len(streams))
 		case 1:
 			writers[stream].SetSlice(uint16(batch))
 			twins[stream].SetSlice(uint16(batch))
-		case 2:
-			n, probe = 1, true
+		case 2: // which leaves by another socket
+			writers[stream].Probe(new(frame.Head), 9)
+			twins[stream].Probe(new(frame.Head), 9)
 		}
-		var counted, written uint64
-		if probe {
-			counted = q.putProbe(writers[stream], 9)
-		} else if counted = q.put(writers[stream], n); q.alike >= cardSlots {
+		counted, written := q.put(writers[stream], n), uint64(0)
+		if q.alike >= cardSlots {
 			refills++
 		}
 		for i := range uint32(n) {
 			want := make([]byte, q.stride)
-			if probe {
-				want = want[:twins[stream].Probe((*frame.Head)(want), 9)]
-			} else {
-				want = want[:twins[stream].Next((*frame.Head)(want))]
-			}
+			want = want[:twins[stream].Next((*frame.Head)(want))]
 			d := q.tx.entries[(first+i)%cardSlots]
 			if got := q.umem[d.Addr:][:d.Len]; !bytes.Equal(got, want) {
 				t.Fatalf("batch %d, frame %d of %+v:\n got %x\nwant %x", batch, i, streams[stream], got, want)

@@ -24,9 +24,10 @@ type Port struct {
 
 // State is what may change about a port while it is open.
 type State struct {
-	Carrier bool
-	XDP     bool   // a program is attached
-	Dropped uint64 // frames that it took and could not send
+	Carrier    bool
+	XDP        bool   // a program is attached
+	GenericXDP bool   // and not in the driver
+	Dropped    uint64 // frames that it took and could not send
 }
 
 func errAbsent(name string, others []string) error {

@@ -6,13 +6,14 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"twice/internal/base/fault"
-	"twice/internal/packet/ether"
+	"twice/internal/packet/driver"
 	"twice/internal/packet/frame"
 	"twice/internal/packet/guard"
 )
@@ -152,7 +153,7 @@ func (p *Port) State() (State, error) {
 // Speed returns a card's link speed in bits a second, or 0 if unknown. Other
 // ports state a speed that does not bind them.
 func (p *Port) Speed() float64 {
-	if p.Software() || ether.Virtual(p.Kind) {
+	if p.Software() || driver.Named(runtime.GOOS, p.Kind).Hypervisor {
 		return 0
 	}
 	d, _ := ReadData(p.Index) // on failure, unknown

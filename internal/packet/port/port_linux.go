@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"twice/internal/base/fault"
+	"twice/internal/packet/driver"
 	"twice/internal/packet/ethtool"
 	"twice/internal/packet/frame"
 )
@@ -64,6 +67,7 @@ func (p *Port) State() (State, error) {
 	}
 	a := link.Attrs()
 	state := State{Carrier: a.RawFlags&unix.IFF_LOWER_UP != 0, XDP: a.Xdp != nil && a.Xdp.Attached}
+	state.GenericXDP = state.XDP && a.Xdp.AttachMode == nl.XDP_ATTACHED_SKB
 	if a.Statistics != nil {
 		state.Dropped = a.Statistics.TxDropped
 	}
@@ -81,6 +85,9 @@ func (p *Port) Speed() float64 {
 		return 0
 	}
 	defer tool.Close()
+	if name, _ := tool.Driver(p.Name); driver.Named(runtime.GOOS, name).Hypervisor {
+		return 0
+	}
 	return tool.Speed(p.Name)
 }
 

@@ -4,57 +4,56 @@ package queues
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
+
+	"twice/internal/packet/driver"
 )
 
 // MaxQueues bounds a queue's number. A counter beyond it is not a queue's.
 const MaxQueues = 4096
 
-// In each pattern the first group is the queue. The first pattern that matches
-// any counter is the driver's, since some count a packet under two names.
-var linuxPatterns = patterns(
-	`rx_queue_(\d+)_packets`,          // ixgbe, igb, igc, ice, virtio_net, hv_netvsc
-	`rx-(\d+)\.(?:rx_)?packets`,       // i40e, iavf, sfc
-	`rx(\d+)_packets`,                 // mlx4, mlx5
-	`queue_(\d+)_rx_cnt`,              // ena
-	`\[(\d+)\]: rx_[ubm]cast_packets`, // bnxt_en, bnx2x: three counters a queue
-	`rxq(\d+): rx_pkts`,               // be2net
-	`rx_queue_(\d+)_xdp_packets`,      // veth, while it has GRO or an XDP program
-)
+var linuxPatterns, freebsdPatterns = patterns("linux"), patterns("freebsd")
 
-// These follow "dev.DRIVER.UNIT.", or "hw.PORT." for mlxen.
-var freebsdPatterns = patterns(
-	`queue(\d+)\.rx_packets`,                // ix, igb
-	`pf\.(?:que|rxq)(\d+)\.(?:rx_)?packets`, // ixl
-	`queue\.(\d+)\.rx_pkts`,                 // bxe
-	`rxq\.(\d+)\.rxcsum`,                    // cxl, cc: only packets whose checksum the card verified
-	`rxstat(\d+)\.packets`,                  // mce
-	`stat\.rx_ring(\d+)\.packets`,           // mlxen
-	`stats\.rx\.queue(\d+)\.rx_pkts`,        // oce
-	`rxq(\d+)\.ipackets`,                    // vtnet
-)
-
-func patterns(texts ...string) func() []*regexp.Regexp {
+// patterns has those of all a system's drivers, since one that Twice doesn't know may name its counters as another does.
+// The first that matches any counter is the port's, as some count a packet under two names.
+func patterns(system string) func() []*regexp.Regexp {
 	return sync.OnceValue(func() (compiled []*regexp.Regexp) {
-		for _, text := range texts {
-			compiled = append(compiled, regexp.MustCompile("^"+text+"$"))
+		var texts []string
+		for _, d := range driver.Of(system) {
+			if d.Queue != "" && !slices.Contains(texts, d.Queue) {
+				texts = append(texts, d.Queue)
+				compiled = append(compiled, regexp.MustCompile("^"+d.Queue+"$"))
+			}
 		}
 		return compiled
 	})
 }
 
 // FromEthtool returns the packets received by each queue, given the counters
-// of 'ethtool -S', or nil where the driver has none for its queues.
-//
-// Some drivers (ixgbe, mlx5) list queues that are not in use. Cut the result
-// to the number of /sys/class/net/PORT/queues/rx-* before judging it.
+// of 'ethtool -S', or nil where the driver has none for its queues. Some list
+// queues that are not in use; see InUse.
 func FromEthtool(stats map[string]uint64) []uint64 { return match(linuxPatterns(), stats) }
 
-// FromSysctl is FromEthtool for a FreeBSD port such as "ix0". It needs the
-// sysctls under SysctlRoots(port), and ignores any others.
-func FromSysctl(port string, sysctls map[string]string) []uint64 {
+// FromSysctl is FromEthtool for a FreeBSD port's Stats.
+func FromSysctl(stats map[string]uint64) []uint64 { return match(freebsdPatterns(), stats) }
+
+// InUse cuts a driver's list down to the queues that the port has, and then to those
+// that its hash leads to. A count of 0 or an empty table is unknown, and cuts nothing.
+func InUse(perQueue []uint64, queues int, hashTable []uint32) []uint64 {
+	if queues > 0 {
+		perQueue = perQueue[:min(len(perQueue), queues)]
+	}
+	if len(hashTable) > 0 {
+		perQueue = perQueue[:min(uint64(len(perQueue)), uint64(slices.Max(hashTable))+1)]
+	}
+	return perQueue
+}
+
+// Stats returns the numbers among a FreeBSD port's sysctls, by their names below its SysctlRoots.
+func Stats(port string, sysctls map[string]string) map[string]uint64 {
 	stats := map[string]uint64{}
 	for _, root := range SysctlRoots(port) {
 		for name, text := range sysctls {
@@ -65,18 +64,18 @@ func FromSysctl(port string, sysctls map[string]string) []uint64 {
 			}
 		}
 	}
-	return match(freebsdPatterns(), stats)
+	return stats
 }
 
 // SysctlRoots names the trees that may hold a FreeBSD port's counters:
 // "dev.ix.0" for ix0. It is empty for a name that is not a driver and a unit.
 func SysctlRoots(port string) []string {
-	driver := strings.TrimRight(port, "0123456789")
-	if driver == "" || driver == port || strings.ContainsAny(driver, ".-") {
+	name := strings.TrimRight(port, "0123456789")
+	if name == "" || name == port || strings.ContainsAny(name, ".-") {
 		return nil
 	}
-	roots := []string{"dev." + driver + "." + port[len(driver):]}
-	if driver == "mlxen" {
+	roots := []string{"dev." + name + "." + port[len(name):]}
+	if name == "mlxen" {
 		roots = append(roots, "hw."+port)
 	}
 	return roots
@@ -118,6 +117,22 @@ func ParseEthtool(text string) map[string]uint64 {
 		}
 	}
 	return stats
+}
+
+// ParseHashTable reads the queues in the output of 'ethtool -x', whose rows are like "8:  0  1  2  3".
+func ParseHashTable(text string) (table []uint32) {
+	for line := range strings.Lines(text) {
+		row, entries, _ := strings.Cut(line, ": ")
+		if _, err := strconv.Atoi(strings.TrimSpace(row)); err != nil {
+			continue
+		}
+		for entry := range strings.FieldsSeq(entries) {
+			if n, err := strconv.ParseUint(entry, 10, 32); err == nil {
+				table = append(table, uint32(n))
+			}
+		}
+	}
+	return table
 }
 
 // ParseSysctl reads lines of "name: value" or "name=value", and passes over

@@ -43,24 +43,37 @@ func perQueue(link *netlink.LinkAttrs, total uint64) ([]uint64, error) {
 		return nil, err
 	}
 	defer tool.Close()
-	inUse := link.NumRxQueues
-	if channels, err := tool.Channels(link.Name); err == nil && channels.Rx+channels.Combined > 0 {
-		inUse = int(channels.Rx + channels.Combined)
-	}
 	stats, statsErr := tool.Stats(link.Name)
-	counts := FromEthtool(stats)
-	if counts == nil {
-		counts = fromNetdev(link.Index)
-	}
-	switch {
-	case inUse <= 1:
+	switch counts := PerQueue(tool, link, stats); {
+	case count(tool, link) <= 1:
 		return []uint64{total}, nil
 	case counts != nil:
-		return counts[:min(len(counts), inUse)], nil
+		return counts, nil
 	case statsErr != nil:
 		return nil, fault.Unsupportedf("%s: can't read the driver's counters: %w", link.Name, statsErr)
 	}
 	return nil, fault.Unsupportedf("%s: Twice knows no per-queue counter of its driver; look for one with 'ethtool -S %[1]s'", link.Name)
+}
+
+// count returns how many receive queues a port has now.
+func count(tool *ethtool.Tool, link *netlink.LinkAttrs) int {
+	if channels, err := tool.Channels(link.Name); err == nil && channels.Rx+channels.Combined > 0 {
+		return int(channels.Rx + channels.Combined)
+	}
+	return link.NumRxQueues
+}
+
+// PerQueue returns the packets of each queue in use, given the port's ethtool statistics, or nil where it has no such counts.
+func PerQueue(tool *ethtool.Tool, link *netlink.LinkAttrs, stats map[string]uint64) []uint64 {
+	counts, queues := FromEthtool(stats), count(tool, link)
+	if counts == nil && queues > 1 {
+		counts = fromNetdev(link.Index)
+	}
+	if len(counts) <= 1 {
+		return counts
+	}
+	table, _ := tool.HashTable(link.Name) // many drivers show none
+	return InUse(counts, queues, table)
 }
 
 // From linux/netdev.h.

@@ -121,7 +121,7 @@ func (r Rates) Table() string {
 // readingOfSysctls is a FreeBSD port's reading, given kern.cp_times and its own sysctls.
 func readingOfSysctls(port, text string, at clock.Time) (Reading, error) {
 	sysctls := ParseSysctl(text)
-	r := Reading{At: at, PerQueue: FromSysctl(port, sysctls), CPUs: parseCPTimes(sysctls["kern.cp_times"])}
+	r := Reading{At: at, PerQueue: FromSysctl(Stats(port, sysctls)), CPUs: parseCPTimes(sysctls["kern.cp_times"])}
 	switch r.Total = sum(r.PerQueue); {
 	case r.PerQueue != nil:
 		return r, nil

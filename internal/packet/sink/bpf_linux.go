@@ -7,7 +7,6 @@ import (
 	"unsafe"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
 	"twice/internal/packet/frame"
@@ -19,7 +18,7 @@ import (
 type bpfSink struct {
 	*table
 	mapped [][]byte
-	link   link.Link
+	detach func() error
 }
 
 func openBPF(p *port.Port, c Config) (_ backend, err error) {
@@ -59,7 +58,7 @@ func openBPF(p *port.Port, c Config) (_ backend, err error) {
 	}
 	defer program.Close()
 	// First in line, as another sink on the port would leave it nothing.
-	s.link, err = link.AttachTCX(link.TCXOptions{Interface: p.Index, Program: program, Attach: ebpf.AttachTCXIngress, Anchor: link.Head()})
+	s.detach, err = port.AttachIngress(p.Index, "twice_sink", program)
 	if err != nil {
 		return nil, err
 	}
@@ -89,8 +88,8 @@ func (s *bpfSink) share(name string, size, entries int) (*ebpf.Map, []byte, erro
 func (s *bpfSink) noted() map[int]*frame.Notes { return s.notes }
 
 func (s *bpfSink) close() (err error) {
-	if s.link != nil {
-		err = s.link.Close()
+	if s.detach != nil {
+		err = s.detach()
 	}
 	for _, mapped := range s.mapped {
 		err = errors.Join(err, unix.Munmap(mapped))

@@ -44,8 +44,8 @@ type Config struct {
 	CPUs []int
 	// Answer has the addresses for which ARP and neighbour solicitations are answered.
 	Answer []netip.Prefix
-	// Untagged promises that those requests have no VLAN tag. Answering then
-	// adds nothing to the cost of the marked frames.
+	// Untagged promises that no frame has a VLAN tag. Answering then adds nothing to the cost of
+	// the marked frames. Otherwise the port is promiscuous, as most cards drop the tags that they don't know.
 	Untagged bool
 	// Learn, if set, is how often the sink sends a learning frame, starting at
 	// Open, so that switches keep its address. LearnVLAN is that frame's tag.

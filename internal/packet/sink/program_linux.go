@@ -11,7 +11,7 @@ import (
 	"twice/internal/packet/frame"
 )
 
-// Offsets in struct __sk_buff, and the verdicts of a tcx program.
+// Offsets in struct __sk_buff, and the verdicts of a tc program.
 const (
 	skbLen         = 0
 	skbVLANPresent = 20

@@ -24,7 +24,7 @@ func listenFor(c Config) (kinds []uint16) {
 			kinds = append(kinds, unix.ETH_P_IPV6)
 		}
 	}
-	if kinds == nil && c.Learn > 0 {
+	if kinds == nil && (c.Learn > 0 || !c.Untagged) {
 		return []uint16{0}
 	}
 	slices.Sort(kinds)
@@ -41,6 +41,10 @@ func (s *Sink) respond(p *port.Port, c Config) error {
 			err = p.Bind(fd, 0)
 		} else {
 			err = listen(p, fd, kind)
+		}
+		if err == nil && !c.Untagged { // for as long as the socket is open
+			promiscuous := unix.PacketMreq{Ifindex: int32(p.Index), Type: unix.PACKET_MR_PROMISC}
+			err = unix.SetsockoptPacketMreq(fd, unix.SOL_PACKET, unix.PACKET_ADD_MEMBERSHIP, &promiscuous)
 		}
 		if err != nil {
 			return errors.Join(err, unix.Close(fd))

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -99,7 +98,7 @@ func (s *ringFeed) drain(t *table) (float64, error) {
 			break
 		}
 		if n == 0 {
-			wallAhead = wallClockLead()
+			wallAhead = clock.Lead(clock.Wall) // by which the ring stamps its frames
 		}
 		got := frame.Caught{Bytes: slot[h.Mac:][:h.Snaplen], Length: int(h.Len)}
 		if status&unix.TP_STATUS_VLAN_VALID != 0 {
@@ -111,19 +110,6 @@ func (s *ringFeed) drain(t *table) (float64, error) {
 		s.next = (s.next + 1) % s.slots
 	}
 	return float64(n) / float64(s.slots), nil
-}
-
-// wallClockLead returns how far the wall clock, which stamps the ring's frames,
-// is ahead of the monotonic one. The tightest of a few readings is the truest.
-func wallClockLead() (lead int64) {
-	best := time.Duration(1 << 62)
-	for range 3 {
-		before, wall, after := clock.Now(), time.Now(), clock.Now()
-		if took := after.Sub(before); took < best {
-			best, lead = took, wall.UnixNano()-int64(before.Add(took/2))
-		}
-	}
-	return lead
 }
 
 func (s *ringFeed) drops() (uint64, error) {

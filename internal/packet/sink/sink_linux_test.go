@@ -55,7 +55,7 @@ func take(t *testing.T, s *sink.Sink, ids ...uint16) sink.Counts {
 
 func send(t *testing.T, c generator.Config, plan ...generator.Slice) []generator.Sent {
 	t.Helper()
-	c.Trial = trial
+	c.Trial, c.Probes = trial, plan[0].Probes > 0
 	g, err := generator.Open(c)
 	must(t, err)
 	defer g.Close()

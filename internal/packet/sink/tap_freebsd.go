@@ -82,13 +82,13 @@ func requests() (filter []unix.BpfInsn) {
 }
 
 func (s *Sink) respond(p *port.Port, c Config) error {
-	if c.Answer == nil && c.Learn == 0 {
+	if c.Answer == nil && c.Learn == 0 && (c.Untagged || p.Software()) {
 		return nil
 	}
 	if p.Kind == port.Switched {
 		return fault.Inputf("a port of netmap's own switch has no host to answer through; leave that out")
 	}
-	options := port.TapOptions{Wakes: true}
+	options := port.TapOptions{Wakes: true, Promiscuous: !c.Untagged}
 	for _, prefix := range c.Answer {
 		// Solicitations go to a multicast group for each address.
 		options.Filter, options.Promiscuous = requests(), options.Promiscuous || prefix.Addr().Is6()

@@ -1,8 +1,11 @@
 package device
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"twice/internal/base/fault"
@@ -50,6 +53,57 @@ func Boot(system string, settings map[string]string) ([]Change, error) {
 	return systemNamed(system).boot(settings)
 }
 
+// BootedScript returns a script whose output is for CheckBooted.
+func BootedScript(system string) string { return systemNamed(system).askBooted() }
+
+// CheckBooted finds the settings that a host which has restarted does not have.
+func CheckBooted(system string, settings map[string]string, output []byte) error {
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		if why := systemNamed(system).notBooted(name, settings[name], string(output)); why != "" {
+			return fault.Inputf("the boot setting %s = %q is not in force after the restart: %s", name, settings[name], why)
+		}
+	}
+	return nil
+}
+
+func (linux) askBooted() string { return "cat /proc/cmdline" }
+
+func (linux) notBooted(name, value, cmdline string) string {
+	// Dashes and underscores are alike to the kernel, the last word of a name wins, and what follows -- is init's.
+	plain, found := func(word string) string { return strings.ReplaceAll(word, "-", "_") }, "false"
+	kernels, _, _ := strings.Cut(cmdline, " -- ")
+	for word := range strings.FieldsSeq(kernels) {
+		if key, given, _ := strings.Cut(word, "="); plain(key) == plain(name) {
+			found = cmp.Or(given, "true")
+		}
+	}
+	switch has := "the kernel's command line is " + strconv.Quote(strings.TrimSpace(cmdline)); {
+	case found == cmp.Or(value, "true"):
+		return ""
+	case value == "false":
+		return has + ". Twice only adds words, so take that one out of the boot loader's own settings"
+	default:
+		return has + ". Twice changes only GRUB's settings; for systemd-boot, U-Boot or a network boot, change them in a prepare step"
+	}
+}
+
+func (freeBSD) askBooted() string { return "kenv" }
+
+func (freeBSD) notBooted(name, value, environment string) string {
+	found := strings.Trim(pairs(environment, "=")[name], `"`)
+	if found == loaderValue(value) {
+		return ""
+	}
+	return fmt.Sprintf("kenv has %q. Check that loader_conf_files names /boot/loader.conf.local, and that the restart reboots", found)
+}
+
+func loaderValue(value string) string {
+	if value == "true" || value == "false" {
+		return digit(value == "true")
+	}
+	return value
+}
+
 func (linux) boot(settings map[string]string) ([]Change, error) {
 	c := Change{Kind: Command, Lasting: true, Outside: true}
 	words, err := Cmdline(settings)
@@ -93,11 +147,7 @@ func (freeBSD) boot(settings map[string]string) ([]Change, error) {
 		if err := checkBoot(name, settings[name], " "); err != nil {
 			return nil, err
 		}
-		value := settings[name]
-		if value == "true" || value == "false" {
-			value = digit(value == "true")
-		}
-		lines += name + `="` + value + "\"\n"
+		lines += name + `="` + loaderValue(settings[name]) + "\"\n"
 	}
 	// The loader reads this file after loader.conf, so its values win.
 	const head = "file=/boot/loader.conf.local\n"

@@ -43,6 +43,9 @@ func (bsd) pin(string) (do, save string, outside bool) {
 	return "absent 'the system places interrupts itself'", "", false
 }
 
+func (bsd) askBooted() string               { return ":" }
+func (bsd) notBooted(_, _, _ string) string { return "" }
+
 func (bsd) boot(map[string]string) ([]Change, error) {
 	return nil, fault.Unsupportedf("Twice gives boot settings only to Linux and FreeBSD: use a prepare step")
 }

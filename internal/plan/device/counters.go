@@ -7,20 +7,24 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
-	"twice/internal/packet/queues"
+	"twice/internal/packet/driver"
 )
 
 // Counters is one reading of a host's counters. The keys are the same on every
 // system, and absent where it doesn't tell. Beside those below there are
 // backlog_dropped, and cpu.N.busy, softirq, steal and total in milliseconds.
+//
+// A counter that is a sum has a key for each part, with the part's name after a
+// space, since each wraps by itself. Since adds them up.
 type Counters map[string]uint64
 
 // The counters of a port. Each follows the port's name.
 const (
 	RxPackets    = ".rx_packets"
 	TxPackets    = ".tx_packets"
-	RxMissed     = ".rx_missed" // lost before the stack counted them: not in RxPackets
+	RxMissed     = ".rx_missed" // for which a ring had no room
 	RxDropped    = ".rx_dropped"
 	RxErrors     = ".rx_errors"
 	TxDropped    = ".tx_dropped" // by the driver
@@ -28,7 +32,8 @@ const (
 	QdiscBacklog = ".qdisc_backlog"
 	QdiscDelayed = ".qdisc_overlimits" // times that a shaper had no tokens for a frame
 	PauseFrames  = ".pause_frames"     // sent and received
-	RxQueue      = ".rx_queue."        // and its number
+	PausesSent   = ".pause_frames_sent"
+	RxQueue      = ".rx_queue." // and its number
 )
 
 // The counters of the device's state table.
@@ -56,16 +61,20 @@ func (after Counters) Since(before Counters) (Counters, error) {
 	for _, key := range slices.Sorted(maps.Keys(after)) {
 		now := after[key]
 		then, ok := before[key]
+		sum, part, _ := strings.Cut(key, " ")
+		_, bits, narrow := strings.Cut(part, "/")
 		switch {
 		case Gauge(key):
 			change[key] = now
 		case !ok:
+		case narrow:
+			change[sum] += (now - then) % (1 << number(bits))
 		case now >= then || now-then < plausible64:
-			change[key] = now - then
+			change[sum] += now - then
 		case strings.HasPrefix(key, "cpu.") && then-now <= 1000:
 			change[key] = 0 // a tickless kernel revises its idle time
 		case then <= math.MaxUint32 && uint32(now-then) < plausible32:
-			change[key] = uint64(uint32(now - then))
+			change[sum] += uint64(uint32(now - then))
 		default:
 			return nil, fmt.Errorf("the counter %s fell from %d to %d: something reset it, or restarted the port", key, then, now)
 		}
@@ -106,31 +115,62 @@ func ParseCounters(text []byte) (Counters, error) {
 	return counters, nil
 }
 
-// AddEthtool adds what a Linux driver's own statistics tell about a port.
-func (c Counters) AddEthtool(port string, stats map[string]uint64) {
-	c.addQueues(port, queues.FromEthtool(stats))
-	for _, name := range pauseCounters {
-		if n, ok := stats[name]; ok {
-			c[port+PauseFrames] += n
+// AddDriver adds what a port's driver tells. stats has its counters and the
+// kernel's own, by the names of package driver, and perQueue the packets of the queues in use.
+func (c Counters) AddDriver(port string, d driver.Driver, stats map[string]uint64, perQueue []uint64) {
+	parts := map[string][]string{
+		RxMissed: d.Full, PauseFrames: {d.PausesIn, d.PausesOut}, PausesSent: {d.PausesOut}, TxPackets: {d.ZeroCopyOut},
+	}
+	if !d.Known() { // it may still name its pause frames as another does
+		for _, other := range slices.Concat(driver.Of(Linux), driver.Of(FreeBSD)) {
+			parts[PauseFrames] = append(parts[PauseFrames], other.PausesIn, other.PausesOut)
+			parts[PausesSent] = append(parts[PausesSent], other.PausesOut)
 		}
 	}
-	// mlx5 counts what its port had no room for nowhere else.
-	if n, ok := stats["rx_discards_phy"]; ok {
-		c[port+RxMissed] += n
+	for key, all := range parts {
+		for _, part := range all {
+			name, _, _ := strings.Cut(part, "/")
+			if n, ok := stats[name]; ok && name != "" {
+				c[port+key+" "+part] = n
+			}
+		}
 	}
-}
-
-// pauseCounters are those of e1000e, igb and ixgbe; i40e; ice; mlx4 and cxgb4; mlx5; bnxt.
-var pauseCounters = []string{
-	"rx_flow_control_xoff", "tx_flow_control_xoff", "port.link_xoff_rx", "port.link_xoff_tx",
-	"link_xoff_rx.nic", "link_xoff_tx.nic", "rx_pause", "tx_pause",
-	"rx_pause_ctrl_phy", "tx_pause_ctrl_phy", "rx_pause_frames", "tx_pause_frames",
-}
-
-func (c Counters) addQueues(port string, packets []uint64) {
-	for i, n := range packets {
+	for i, n := range perQueue {
 		c[port+RxQueue+strconv.Itoa(i)] = n
 	}
+}
+
+// Queues returns the packets of each of a port's receive queues.
+func (c Counters) Queues(port string) (packets []uint64) {
+	for {
+		n, ok := c[port+RxQueue+strconv.Itoa(len(packets))]
+		if !ok {
+			return packets
+		}
+		packets = append(packets, n)
+	}
+}
+
+// cpuElapsed is the time of a reading, on Linux.
+const cpuElapsed = "cpu.elapsed"
+
+// Worked returns how long each CPU did so, given the change between two readings.
+func (c Counters) Worked() map[int]time.Duration {
+	worked := map[int]time.Duration{}
+	for key, busy := range c {
+		var cpu int
+		if _, err := fmt.Sscanf(key, "cpu.%d.busy", &cpu); err != nil {
+			continue
+		}
+		// Linux measures a CPU's idle time, but only samples the rest at its
+		// ticks, and those miss most of the short work between two sleeps.
+		if elapsed, ok := c[cpuElapsed]; ok {
+			rested := c[fmt.Sprintf("cpu.%d.total", cpu)] - min(busy, c[fmt.Sprintf("cpu.%d.total", cpu)])
+			busy = elapsed - min(rested, elapsed)
+		}
+		worked[cpu] = time.Duration(busy) * time.Millisecond
+	}
+	return worked
 }
 
 // setNumber stores text if it is a decimal number.

@@ -68,8 +68,8 @@ func TestFreeBSDCorpus(t *testing.T) {
 	got, err := read("netstat-ndi.after.txt").Since(read("netstat-ndi.during.txt"))
 	check(t, err)
 	equal(t, got, Counters{
-		"igb1.rx_packets": 167424, "igb1.rx_errors": 0, "igb1.rx_missed": 0, "igb1.tx_packets": 0, "igb1.tx_dropped": 0,
-		"igb2.rx_packets": 0, "igb2.rx_errors": 0, "igb2.rx_missed": 0, "igb2.tx_packets": 167424, "igb2.tx_dropped": 0})
+		"igb1.rx_packets": 167424, "igb1.rx_errors": 0, "igb1.tx_packets": 0, "igb1.tx_dropped": 0,
+		"igb2.rx_packets": 0, "igb2.rx_errors": 0, "igb2.tx_packets": 167424, "igb2.tx_dropped": 0})
 
 	ports, err := ParsePorts(FreeBSD, output("links", corpus(t, "ifconfig-cxl.txt")+"\n"+corpus(t, "ifconfig-ix.txt")))
 	check(t, err)
@@ -84,7 +84,7 @@ func TestFreeBSDCorpus(t *testing.T) {
 
 	c := Counters{}
 	freeBSD{}.readCounters(c, map[string]string{"sysctl": corpus(t, "sysctl.12.1.txt")}, []string{"em0"})
-	equal(t, c, Counters{"em0.pause_frames": 0, "em0.rx_missed": 0})
+	equal(t, sinceZero(t, c), Counters{"em0.pause_frames": 0, "em0.pause_frames_sent": 0, "em0.rx_missed": 0})
 }
 
 // The texts from here on imitate the tools' formats, and were not captured.
@@ -123,21 +123,22 @@ func TestBSDCounters(t *testing.T) {
 		"sysctl", `kern.cp_times: 127 0 127 254 762
 kern.clockrate: { hz = 1000, tick = 1000, profhz = 8128, stathz = 127 }
 net.inet.ip.intr_queue_drops: 6
+dev.ix.0.mac_stats.rx_missed_packets: 1
 dev.ix.0.mac_stats.xoff_txd: 8
 dev.ix.0.mac_stats.xoff_recvd: 1
 dev.ix.0.queue1.rx_packets: 7
 dev.ix.0.queue0.rx_packets: 3
 `))
 	check(t, err)
-	equal(t, got, Counters{"ix0.rx_packets": 10, "ix0.rx_errors": 1, "ix0.rx_missed": 2, "ix0.tx_packets": 20, "ix0.tx_dropped": 4,
-		"ix0.pause_frames": 9, "ix0.rx_queue.0": 3, "ix0.rx_queue.1": 7, "backlog_dropped": 6,
+	equal(t, sinceZero(t, got), Counters{"ix0.rx_packets": 10, "ix0.rx_errors": 1, "ix0.rx_missed": 1, "ix0.tx_packets": 20, "ix0.tx_dropped": 4,
+		"ix0.pause_frames": 9, "ix0.pause_frames_sent": 8, "ix0.rx_queue.0": 3, "ix0.rx_queue.1": 7, "backlog_dropped": 6,
 		"cpu.0.busy": 4000, "cpu.0.softirq": 2000, "cpu.0.total": 10000,
 		"state.entries": 4000, "state.limit": 100000, "state.refused": 18, "state.bytes": 1600000})
 
 	got, err = ParseCount(OpenBSD, []string{"ix0"}, output("netstat", openBSDNetstat))
 	check(t, err)
 	equal(t, got, Counters{"ix0.rx_packets": 10, "ix0.rx_missed": 2, "ix0.tx_packets": 20, "ix0.tx_dropped": 4})
-	equal(t, ParseIfconfig(openBSDIfconfig), map[string]Port{
+	equal(t, ParseIfconfig(OpenBSD, openBSDIfconfig), map[string]Port{
 		"em0":  {MAC: "02:00:00:00:00:01", MTU: 1500, Up: true, Driver: "em", Speed: 1e9, Physical: true},
 		"vio0": {MTU: 1500, Driver: "vio"}})
 
@@ -168,8 +169,8 @@ func TestLinuxKeepsMissedFramesAndPausesApart(t *testing.T) {
 		"softnet", "0000000a ffffffff 00\n0000000a 00000003 00\n",
 		"conntrack", "entries found drop early_drop\n00000005 00000001 00000010 00000001\n00000005 00000001 00000001 00000000\n"))
 	check(t, err)
-	equal(t, got, Counters{"eth0.rx_packets": 10, "eth0.rx_errors": 1, "eth0.rx_dropped": 2, "eth0.rx_missed": 430,
-		"eth0.tx_packets": 20, "eth0.tx_dropped": 4, "eth0.pause_frames": 11, "backlog_dropped": 2, "state.refused": 18})
+	equal(t, sinceZero(t, got), Counters{"eth0.rx_packets": 10, "eth0.rx_errors": 1, "eth0.rx_dropped": 2, "eth0.rx_missed": 430,
+		"eth0.tx_packets": 20, "eth0.tx_dropped": 4, "eth0.pause_frames": 11, "eth0.pause_frames_sent": 6, "backlog_dropped": 2, "state.refused": 18})
 }
 
 func TestParseCounters(t *testing.T) {

@@ -1,5 +1,12 @@
 package device
 
+import (
+	"fmt"
+	"strings"
+
+	"twice/internal/packet/driver"
+)
+
 // ethtoolHelp defines run, which sorts ethtool's failures, and now, which
 // prints the last value of a name in one of its listings.
 const ethtoolHelp = `run() {
@@ -31,7 +38,9 @@ case $old in '' | 0 | n/a) old="rx $(now -l RX) tx $(now -l TX)" new="rx $value 
 	case "pause":
 		head += need("ethtool") + `[ -n "$(now -a RX)" ] || absent 'the driver lacks it'` + "\n"
 		save = `echo "run -A $link autoneg $(now -a Autonegotiate) rx $(now -a RX) tx $(now -a TX)"`
-		do = `run -A "$link" autoneg off rx "$value" tx "$value"`
+		// With negotiation some drivers succeed and change nothing. Others refuse to do without it.
+		do = `(run -A "$link" autoneg off rx "$value" tx "$value") 2>/dev/null || run -A "$link" rx "$value" tx "$value"
+[ "$(now -a RX) $(now -a TX)" = "$value $value" ] || absent 'the driver keeps what the link negotiates; set it at the other end too'`
 	case "moderation":
 		head += need("ethtool") + `usecs=$(now -c rx-usecs) adaptive=$(now -c 'Adaptive RX')
 case $usecs in '' | n/a) absent 'the driver lacks it' ;; esac
@@ -40,7 +49,7 @@ case $usecs in '' | n/a) absent 'the driver lacks it' ;; esac
 		save = `[ "$adaptive" != on ] && [ "$adaptive" != off ] || echo "run -C $link adaptive-rx off"
 echo "run -C $link rx-usecs $usecs"
 [ "$adaptive" != on ] || echo "run -C $link adaptive-rx on"`
-		do = `if [ "$value" = adaptive ]; then run -C "$link" adaptive-rx on; exit; fi
+		do = adaptsAt() + `if [ "$value" = adaptive ]; then run -C "$link" adaptive-rx on; exit; fi
 [ "$adaptive" != on ] || run -C "$link" adaptive-rx off
 [ "$value" != off ] || value=0
 run -C "$link" rx-usecs "$value"`
@@ -59,4 +68,17 @@ run -C "$link" rx-usecs "$value"`
 [ "$(now -k "$name")" = "$value" ] || absent 'the driver lacks it'`
 	}
 	return spelling{save: head + "cat <<'END'\n" + ethtoolHelp + "END\n" + save, do: head + do}
+}
+
+// adaptsAt is a script that turns "adaptive" into the interval that stands for it, where a driver has one.
+func adaptsAt() string {
+	script := `case $value/$(now -i driver) in` + "\n"
+	for _, d := range driver.Of(Linux) {
+		for name := range strings.FieldsSeq(d.Names) {
+			if d.AdaptsAt > 0 {
+				script += fmt.Sprintf("adaptive/%s) value=%d ;;\n", name, d.AdaptsAt)
+			}
+		}
+	}
+	return script + "esac\n"
 }

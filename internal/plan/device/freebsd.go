@@ -178,6 +178,11 @@ func (freeBSD) spellNIC(c Change) spelling {
 			const plain, cut = `old=$(sysctl -n "$name")`, `old=$(sysctl -n "$name" | sed 's/<.*//')`
 			return spelling{save: strings.Replace(s.save, plain, cut, 1), do: strings.Replace(s.do, plain, cut, 1)}
 		}
+		if driver == "mce" { // which has a switch for each direction
+			in := spellBSDSysctl(node+".rx_pauseframe_control", digit(c.Value == "on"), false)
+			out := spellBSDSysctl(node+".tx_pauseframe_control", digit(c.Value == "on"), false)
+			return spelling{save: "(" + in.save + ")\n" + out.save, do: "(" + in.do + ")\n" + out.do}
+		}
 		return spellBSDSysctl(node+".fc", value, false)
 	case c.Name == "moderation" && c.Value == "adaptive":
 		return spellBSDSysctl(node+".enable_aim", "1", false)

@@ -10,7 +10,6 @@ import (
 const (
 	RouteProtocol      = 213
 	ExtraRouteProtocol = 214
-	FilterPriority     = 29815
 )
 
 // RouteMetric is the metric that puts a route before any others to the same
@@ -118,14 +117,25 @@ fi`,
 ip -n "$jail" link set dev lo up
 for port in $ports; do ip link set dev "$port" netns "$jail"; done`}
 	case FastPath:
-		// The agent's own links die with it. The filters of a kernel before 6.6 don't.
 		return spelling{
-			save: assign("ports", strings.Join(c.Ports, " ")) + fmt.Sprintf(
-				`for port in $ports; do echo "tc filter del dev $port ingress pref %d 2>/dev/null || :"; done`, FilterPriority),
-			do: "absent 'it takes the agent, which does not run on this host'",
+			save: Unfiltering(c.Ports...).Save,
+			do:   "absent 'it takes the agent, which does not run on this host'",
 		}
 	}
 	return spelling{do: "absent 'Linux has no such change'"}
+}
+
+// Unfiltering changes nothing, but has the agent's programs taken off ports afterwards.
+// Before Linux 6.6 those are tc filters, which outlive an agent that is killed.
+func Unfiltering(ports ...string) Change {
+	const remove = `tc filter show dev "$port" ingress 2>/dev/null | sed -n 's/.* pref \([0-9]*\) .* twice_.*/\1/p' |
+	while read -r place; do tc filter del dev "$port" ingress pref "$place"; done`
+	save := assign("ports", strings.Join(ports, " "), "remove", remove) + `command -v tc >/dev/null || exit 0
+for port in $ports; do
+	echo "port=$port; $remove"
+	tc qdisc show dev "$port" 2>/dev/null | grep -Eq '^qdisc (clsact|ingress) ' || echo "tc qdisc del dev $port clsact 2>/dev/null || :"
+done`
+	return Change{Kind: Command, Name: "remember the tc filters of " + strings.Join(ports, " and "), Script: ":", Save: save}
 }
 
 // sparePorts stops before a port is taken from a bridge or a bond of the host's.

@@ -24,7 +24,18 @@ func (linux) check(d experiment.Device, firewall string) error {
 	return nil
 }
 
-func (linux) prepare(*plan) {}
+func (linux) prepare(p *plan) {
+	if !p.Disposable {
+		p.add(keepLRO)
+	}
+}
+
+// keepLRO changes nothing. Linux turns LRO off on a port that forwards or joins a bridge, and never on again.
+var keepLRO = Change{Kind: Command, Name: "remember which ports have LRO", Script: ":", Outside: true, Save: `command -v ethtool >/dev/null || exit 0
+for device in /sys/class/net/*/device; do
+	port=$(basename "${device%/*}")
+	! ethtool -k "$port" 2>/dev/null | grep -qx 'large-receive-offload: on' || echo "ethtool -K $(quote "$port") lro on"
+done`}
 
 func (linux) switchIPv6(p *plan, link string, on bool) {
 	c := linkSysctl("ipv6", link, "disable_ipv6", digit(!on))
@@ -80,29 +91,6 @@ func (linux) sysctl(name, value string) (Change, bool) {
 
 func (linux) setsInJail(string) bool { return true }
 
-func (linux) pin(string) (do, save string, outside bool) {
-	// Of a device's interrupts, only those of receive queues take a turn.
-	const head = `dev=/sys/class/net/$port/device
-[ -d "$dev/msi_irqs" ] || [ ! -d "$dev/../msi_irqs" ] || dev=$dev/..
-irqs=$(for irq in $(ls "$dev/msi_irqs" 2>/dev/null | sort -n); do
-	name=$(ls "/proc/irq/$irq" 2>/dev/null | grep -iE 'rx|comp|input|-[0-9]+$' | grep -v -e -tx- | head -n 1)
-	[ -z "$name" ] || echo "$irq"
-done)
-`
-	do = head + `every() { expand </sys/devices/system/cpu/online; }
-near() { if [ -r "$dev/local_cpulist" ]; then expand <"$dev/local_cpulist"; else every; fi; }
-bind() { echo "$2" >"/proc/irq/$1/smp_affinity_list" || absent "the kernel places interrupt $1 itself"; }
-if [ -n "$irqs" ] && grep -qsx irqbalance /proc/[0-9]*/comm; then
-	refuse 'irqbalance would move them again; stop it first'
-fi`
-	save = head + `for irq in $irqs; do
-	file=/proc/irq/$irq/smp_affinity_list
-	old=$(cat "$file")
-	echo "[ ! -e $file ] || [ \"\$(cat $file)\" = $old ] || echo $old >$file"
-done`
-	return do, save, false
-}
-
 // linuxJail names the jail after the namespace that its ports came from, since
 // hosts that are namespaces of one machine may share /run.
 const linuxJail = `jail=twice-$(readlink /proc/self/ns/net | tr -dc 0-9)` + "\n"
@@ -127,6 +115,6 @@ func (linux) hush(port string) Change {
 	return Change{
 		Kind: Command, Name: "keep the test's TCP frames from the host's own stack", Argv: []string{"nft", "-f", "-"}, Stdin: []byte(rules),
 		Save:   fmt.Sprintf(`echo "nft 'add table %s; delete table %[1]s'"`, table),
-		Remedy: "that takes nftables' family netdev; or run as root on Linux 6.6 or later, or send UDP",
+		Remedy: "that takes nftables' family netdev; or run as root on Linux 5.12 or later, or send UDP",
 	}
 }

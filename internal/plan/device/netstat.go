@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"twice/internal/base/shell"
-	"twice/internal/packet/ether"
+	"twice/internal/packet/driver"
 	"twice/internal/packet/guard"
 	"twice/internal/packet/queues"
 )
@@ -18,7 +18,7 @@ import (
 var mediaSpeed = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)(\d+(?:\.\d+)?)(G?)base`) })
 
 // ParseIfconfig reads the ifconfig of FreeBSD or OpenBSD.
-func ParseIfconfig(text string) map[string]Port {
+func ParseIfconfig(system, text string) map[string]Port {
 	ports, name := map[string]Port{}, ""
 	for line := range strings.Lines(text) {
 		f := strings.Fields(line)
@@ -27,9 +27,9 @@ func ParseIfconfig(text string) map[string]Port {
 		}
 		if strings.HasSuffix(f[0], ":") && strings.HasPrefix(f[1], "flags=") && strings.HasPrefix(line, f[0]) {
 			name = strings.TrimSuffix(f[0], ":")
-			driver, _ := splitUnit(name)
+			kind, _ := splitUnit(name)
 			up := hasFlag(f[1], "UP")
-			ports[name] = Port{MTU: int(number(after(f, "mtu"))), Up: up, Carrier: up, Driver: driver}
+			ports[name] = Port{MTU: int(number(after(f, "mtu"))), Up: up, Carrier: up, Driver: kind}
 			continue
 		}
 		port, ok := ports[name]
@@ -45,7 +45,7 @@ func ParseIfconfig(text string) map[string]Port {
 			port.Driver, port.Physical, port.Speed = f[1], false, 0
 		case f[0] == "status:":
 			port.Carrier = port.Up && f[1] == "active"
-		case hasMedia && !software(name) && !software(port.Driver) && !ether.Virtual(port.Driver):
+		case hasMedia && !software(name) && !software(port.Driver) && !driver.Named(system, port.Driver).Hypervisor:
 			port.Physical = true
 			// What was negotiated stands last, in brackets.
 			if all := mediaSpeed().FindAllStringSubmatch(media, -1); all != nil {
@@ -74,7 +74,9 @@ func (bsd) askPorts(q *query) string {
 	return "ifconfig"
 }
 
-func (bsd) readPorts(s map[string]string) map[string]Port { return ParseIfconfig(s["links"]) }
+func (bsd) readPorts(system string, s map[string]string) map[string]Port {
+	return ParseIfconfig(system, s["links"])
+}
 
 func (bsd) askCounters(q *query, _ []string, _ bool, f firewall) {
 	q.add("netstat", "netstat -ndi")
@@ -112,7 +114,7 @@ func (f freeBSD) readCounters(c Counters, s map[string]string, ports []string) {
 	f.bsd.readCounters(c, s, ports)
 	sysctls := queues.ParseSysctl(s["sysctl"])
 	for _, port := range ports {
-		c.AddDriver(port, port, sysctls)
+		c.AddSysctls(port, port, sysctls)
 	}
 	c.setNumber("backlog_dropped", sysctls["net.inet.ip.intr_queue_drops"])
 	c.addCPUTimes(sysctls["kern.cp_times"], sysctls["kern.clockrate"])
@@ -168,20 +170,14 @@ func ParseNetstat(text string) Counters {
 	return c
 }
 
-// AddDriver adds what a FreeBSD driver's sysctls tell about a port, which it knows as unit.
-func (c Counters) AddDriver(port, unit string, sysctls map[string]string) {
-	c.addQueues(port, queues.FromSysctl(unit, sysctls))
-	node := deviceNode(unit) + "."
-	for _, name := range []string{"mac_stats.xoff_txd", "mac_stats.xoff_recvd", "mac.xoff_txd", "mac.xoff_recvd",
-		"stats.rx_pause", "stats.tx_pause"} {
-		if text, ok := sysctls[node+name]; ok {
-			c[port+PauseFrames] += number(text)
-		}
-	}
-	// em and igb give netstat their missed frames as errors.
-	if text, ok := sysctls[node+"mac_stats.missed_packets"]; ok {
-		c[port+RxMissed] += number(text)
-	}
+// AddSysctls adds what a FreeBSD driver tells about a port, which it knows as unit.
+// The port's RxMissed is the kernel's count until then.
+func (c Counters) AddSysctls(port, unit string, sysctls map[string]string) {
+	stats := queues.Stats(unit, sysctls)
+	stats[driver.Dropped] = c[port+RxMissed]
+	delete(c, port+RxMissed)
+	name, _ := splitUnit(unit)
+	c.AddDriver(port, driver.Named(FreeBSD, name), stats, queues.FromSysctl(stats))
 }
 
 func (c Counters) addCPUTimes(times, clockrate string) {

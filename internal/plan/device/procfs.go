@@ -1,12 +1,15 @@
 package device
 
 import (
+	"cmp"
+	"math"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
 
 	"twice/internal/base/shell"
-	"twice/internal/packet/ether"
+	"twice/internal/packet/driver"
 	"twice/internal/packet/queues"
 )
 
@@ -22,7 +25,7 @@ func (linux) askPorts(q *query) string {
 	return "ip"
 }
 
-func (linux) readPorts(s map[string]string) map[string]Port {
+func (linux) readPorts(_ string, s map[string]string) map[string]Port {
 	ports := map[string]Port{}
 	for line := range strings.Lines(s["links"]) {
 		f := strings.Fields(line)
@@ -36,7 +39,7 @@ func (linux) readPorts(s map[string]string) map[string]Port {
 	for line := range strings.Lines(s["devices"]) {
 		f := append(strings.Fields(line), "", "", "")
 		if port, ok := ports[f[0]]; ok {
-			if port.Driver, port.Physical = f[1], !ether.Virtual(f[1]); port.Physical {
+			if port.Driver, port.Physical = f[1], !driver.Named(Linux, f[1]).Hypervisor; port.Physical {
 				port.Speed = float64(number(f[2])) * 1e6
 			}
 			ports[f[0]] = port
@@ -50,10 +53,14 @@ func (linux) askCounters(q *query, ports []string, isDevice bool, _ firewall) {
 	q.add("dev", "cat /proc/net/dev")
 	q.add("softnet", "cat /proc/net/softnet_stat")
 	q.add("stat", "grep '^cpu' /proc/stat")
+	q.add("uptime", "cat /proc/uptime")
 	for _, port := range ports {
 		q.add("link "+port, shell.Join("ip", "-s", "-s", "link", "show", "dev", port))
 		q.add("qdisc "+port, shell.Join("tc", "-s", "qdisc", "show", "dev", port))
 		q.add("ethtool "+port, shell.Join("ethtool", "-S", port))
+		q.add("hash "+port, shell.Join("ethtool", "-x", port))
+		q.add("queues "+port, shell.Join("ls", "/sys/class/net/"+port+"/queues"))
+		q.add("driver "+port, shell.Join("ethtool", "-i", port)+" || "+shell.Join("readlink", "/sys/class/net/"+port+"/device/driver"))
 	}
 	if isDevice { // whose steps may have started the tracker too
 		tracker{}.askState(q)
@@ -70,17 +77,24 @@ func (linux) readCounters(c Counters, s map[string]string, ports []string) {
 		for key, i := range map[string]int{RxPackets: 1, RxErrors: 2, RxDropped: 3, TxPackets: 9, TxDropped: 11} {
 			c.setNumber(port+key, f[i])
 		}
-		// That file adds missed frames to the dropped ones. ip keeps them apart.
-		if rx := receiveColumns(s["link "+port]); rx["missed"] != "" {
-			c.setNumber(port+RxDropped, rx["dropped"])
-			c[port+RxMissed] = number(rx["missed"]) + number(rx["fifo"])
-		}
 		c.addQdisc(port, s["qdisc "+port])
-		c.AddEthtool(port, queues.ParseEthtool(s["ethtool "+port]))
+		c.addLinuxDriver(port, s)
 	}
 	c.AddSoftnet(s["softnet"])
-	c.AddProcStat(s["stat"])
+	c.AddProcStat(s["stat"], s["uptime"])
 	tracker{}.readState(c, s)
+}
+
+func (c Counters) addLinuxDriver(port string, s map[string]string) {
+	stats := queues.ParseEthtool(s["ethtool "+port])
+	// /proc/net/dev adds missed frames to the dropped ones. ip keeps them apart.
+	if rx := receiveColumns(s["link "+port]); rx["missed"] != "" {
+		c.setNumber(port+RxDropped, rx["dropped"])
+		stats[driver.Dropped], stats[driver.Missed], stats[driver.Fifo] = number(rx["dropped"]), number(rx["missed"]), number(rx["fifo"])
+	}
+	name := cmp.Or(pairs(s["driver "+port], ":")["driver"], path.Base(strings.TrimSpace(s["driver "+port])))
+	inUse := queues.InUse(queues.FromEthtool(stats), strings.Count(s["queues "+port], "rx-"), queues.ParseHashTable(s["hash "+port]))
+	c.AddDriver(port, driver.Named(Linux, name), stats, inUse)
 }
 
 // receiveColumns reads the RX tables of 'ip -s -s link', whose columns vary by version.
@@ -130,8 +144,8 @@ func (c Counters) add32(key, text string, base int) {
 	}
 }
 
-// AddProcStat reads /proc/stat.
-func (c Counters) AddProcStat(text string) {
+// AddProcStat reads /proc/stat and /proc/uptime.
+func (c Counters) AddProcStat(text, uptime string) {
 	const tick = 10 // milliseconds
 	for line := range strings.Lines(text) {
 		if !strings.HasPrefix(line, "cpu") {
@@ -145,6 +159,10 @@ func (c Counters) AddProcStat(text string) {
 		cpu, busy := "cpu."+f[0][3:], ms(1)+ms(2)+ms(3)+ms(6)+ms(7)
 		c[cpu+".busy"], c[cpu+".softirq"], c[cpu+".steal"] = busy, ms(7), ms(8)
 		c[cpu+".total"] = busy + ms(4) + ms(5) + ms(8)
+	}
+	first, _, _ := strings.Cut(strings.TrimSpace(uptime), " ")
+	if seconds, err := strconv.ParseFloat(first, 64); err == nil {
+		c[cpuElapsed] = uint64(math.Round(1000 * seconds))
 	}
 }
 

@@ -59,7 +59,7 @@ func PortsScript(system string) string {
 // ParsePorts reads the output of PortsScript.
 func ParsePorts(system string, output []byte) (map[string]Port, error) {
 	sys := systemNamed(system)
-	ports := sys.readPorts(sections(output))
+	ports := sys.readPorts(system, sections(output))
 	if len(ports) == 0 { // every host has a loopback
 		return nil, fmt.Errorf("no ports are listed, so %s", toolNamed(sys.askPorts(&query{})).Lacking())
 	}

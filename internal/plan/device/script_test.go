@@ -163,6 +163,7 @@ func TestBSDCommands(t *testing.T) {
 					NIC:    experiment.NIC{Ring: 4096, LRO: new(false), GRO: new(false), Pause: new(false)}})
 				check(t, err)
 				changes = append(changes, more...)
+				changes = append(changes, Pins(s.System, []string{"ix0", "ix1"}, Pinning{Cores: s.Device.Cores})...)
 			}
 			notes, undo := box.apply(s.System, changes)
 			made := box.read("log")
@@ -201,7 +202,10 @@ func TestEveryScriptIsValidSh(t *testing.T) {
 				TSO: new(true), LRO: new(true), GRO: new(true), Pause: new(true), Moderation: "adaptive"}})
 			check(t, err)
 			changes = append(changes, more...)
+			changes = append(changes, Pins(system, []string{port}, Pinning{Asked: "remote"})...)
 		}
+		proof := Proof{System: system, Trial: "a", Role: "dut", Ports: []string{"it's0"}, Sysctls: []string{"vm.swappiness"}}
+		fmt.Fprintln(&all, proof.Before()+"\n"+proof.After()+"\n"+BootedScript(system)+"\n"+ManagersScript(proof.Ports))
 		for _, c := range append(changes, keepRouters) {
 			s := spell(systemNamed(system), c)
 			fmt.Fprintf(&all, "(\n:\n%s\n)\n(\n%s\n)\n", s.save, s.do)

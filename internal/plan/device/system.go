@@ -50,6 +50,9 @@ type planner interface {
 	pin(port string) (do, save string, outside bool)
 	hush(port string) Change
 	boot(settings map[string]string) ([]Change, error)
+	// askBooted returns a script that prints the settings in force, and notBooted says why one isn't among them.
+	askBooted() string
+	notBooted(name, value, booted string) string
 }
 
 // speller writes changes in sh.
@@ -67,10 +70,14 @@ type reader interface {
 	routes() string
 	// askPorts also returns the program that it needs.
 	askPorts(q *query) (tool string)
-	readPorts(s map[string]string) map[string]Port
+	readPorts(system string, s map[string]string) map[string]Port
 	// askCounters gets no firewall for a host that is not the device, and may get none for the device.
 	askCounters(q *query, ports []string, isDevice bool, f firewall)
 	readCounters(c Counters, s map[string]string, ports []string)
+	// look returns a script that prints a line for each setting that a trial must leave as it is,
+	// and dump one that saves the firewalls in the working folder, each as its own tool would load it.
+	look(sysctls []string) string
+	dump() string
 	askFacts(q *query)
 	readFacts(facts, s map[string]string)
 }

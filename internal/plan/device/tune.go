@@ -2,7 +2,6 @@ package device
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -16,7 +15,7 @@ import (
 // maxValue bounds the value of a sysctl or a boot setting.
 const maxValue = 4096
 
-// Tune returns the changes for a host's sysctl and nic tables. Apply them
+// Tune returns the changes for a host's sysctl and nic tables, but for Pins. Apply them
 // after those of Plan or Tester, whose settings the user's then override.
 func Tune(system string, ports []string, t experiment.Tuning) ([]Change, error) {
 	if len(t.Sysctl) == 0 && t.NIC == (experiment.NIC{}) {
@@ -76,12 +75,8 @@ func tuneNIC(s system, port string, nic experiment.NIC) ([]Change, error) {
 		}
 		set("moderation", m)
 	}
-	// Last, since a driver may ask for new interrupts after any of the above.
-	if cpus := nic.CPUs; cpus != "" {
-		if cpus != "local" && cpus != "remote" && !cpuList(cpus) {
-			return nil, fault.Inputf(`nic.cpus is %q: give a list such as "2-5", "local" or "remote"`, cpus)
-		}
-		changes = append(changes, pin(s, port, cpus))
+	if cpus := nic.CPUs; cpus != "" && cpus != "local" && cpus != "remote" && !cpuList(cpus) {
+		return nil, fault.Inputf(`nic.cpus is %q: give a list such as "2-5", "local" or "remote"`, cpus)
 	}
 	return changes, nil
 }
@@ -108,48 +103,11 @@ func cpuList(list string) bool {
 	return true
 }
 
-// cores gives each port a queue for each core, and each queue its core. A
-// count that can't be set is an error, since the case is about that count.
+// cores gives each port a queue for each core. A count that
+// can't be set is an error, since the case is about that count.
 func (p *plan) cores(ports []string) {
-	var cpus []string
-	for _, cpu := range p.CPUs[:min(len(p.CPUs), p.Device.Cores)] {
-		cpus = append(cpus, strconv.Itoa(cpu))
-	}
-	if cpus == nil {
-		cpus = []string{fmt.Sprint("0-", p.Device.Cores-1)}
-	}
 	for _, port := range ports {
 		p.add(Change{Kind: NIC, Link: port, Name: "queues", Value: strconv.Itoa(p.Device.Cores), Reveals: true,
 			Remedy: "dut.cores needs ports with a queue for each core"})
-		p.add(pin(p.system, port, strings.Join(cpus, ",")))
 	}
-}
-
-// expandCPUs defines a function that prints a list such as 0-2,8 one CPU a line.
-const expandCPUs = `expand() { tr -d ' ' | tr , '\n' | awk -F- 'NF { for (i = $1; i <= $NF; i++) print i }'; }
-`
-
-// deal follows a system's script, which lists $irqs and defines every, near and bind.
-const deal = `
-[ -n "$irqs" ] || absent 'the port has no interrupts of its own'
-case $want in
-local) cpus=$(near) ;;
-remote) cpus=$(every | grep -vxF "$(near)" || :) ;;
-*) cpus=$(echo "$want" | expand) ;;
-esac
-[ -n "$cpus" ] || absent "the host has no CPUs that are $want to the port"
-for cpu in $cpus; do every | grep -qx "$cpu" || refuse "the host has no CPU $cpu"; done
-set --
-for irq in $irqs; do
-	[ $# -gt 0 ] || set -- $cpus
-	bind "$irq" "$1"
-	shift
-done`
-
-// pin deals a port's interrupts out to CPUs in turn.
-func pin(s system, port, cpus string) Change {
-	head := assign("port", port, "want", cpus) + expandCPUs
-	do, save, outside := s.pin(port)
-	return Change{Kind: Command, Name: fmt.Sprintf("pin the interrupts of %s to CPUs %s", port, cpus), Optional: true,
-		Script: head + do + deal, Save: head + save, Outside: outside}
 }

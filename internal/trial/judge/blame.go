@@ -10,6 +10,8 @@ func (e *Evidence) Blame() results.Limit {
 	lost := pass.Offered - pass.Received
 	meant := l.Offered - l.Received - lost
 	switch {
+	case e.sinkPaused():
+		return results.LimitSink
 	case 2*(device-meant) > lost && !e.Wire():
 		return results.LimitDUT
 	case 2*sink > lost:

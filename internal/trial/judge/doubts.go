@@ -63,9 +63,12 @@ func (e *Evidence) Doubts() (doubts results.Doubts) {
 	if _, sink, _ := losses(l); sink > 0 {
 		doubts.Raise(results.SinkDrops, "the sink lost %d frames itself", sink)
 	}
-	if n := l.Unexplained; n > l.Slack() {
+	switch n := l.Unexplained; {
+	case n > l.Slack() && e.behindClosedBox():
+		doubts.Raise(results.TestersUnproved, "%d of %d frames were lost in the device or by a tester: %s", n, l.Offered, e.unproved())
+	case n > l.Slack():
 		doubts.Raise(results.UnexplainedLoss, "no counter explains the loss of %d of %d frames", n, l.Offered)
-	} else if -n > l.Slack() {
+	case -n > l.Slack():
 		doubts.Raise(results.UnexplainedLoss, "the counters show %d frames more than the %d offered", -n, l.Offered)
 	}
 	if s := e.State; s.Refused > 0 || s.Limit > 0 && s.Entries >= s.Limit {

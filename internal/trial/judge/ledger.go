@@ -3,6 +3,7 @@
 package judge
 
 import (
+	"cmp"
 	"maps"
 	"regexp"
 	"slices"
@@ -92,6 +93,31 @@ type Port struct {
 	// Virtual is set on a veth or tap, where a frame that the far end had no
 	// room for counts as dropped by the sender.
 	Virtual bool
+	// Loose is set where Dropped may also have frames for which the stack had no use.
+	Loose bool
+	// Blind says why a tester's port may lose frames uncounted, or is "".
+	Blind string
+	// Pauses is how often a sink's port asked its link to wait.
+	Pauses int64
+}
+
+// Beside adds another port that stands in the same place, or nil.
+func (p *Port) Beside(other *Port) *Port {
+	if other == nil {
+		return p
+	}
+	return &Port{
+		Packets: p.Packets + other.Packets, Dropped: p.Dropped + other.Dropped, Pauses: p.Pauses + other.Pauses,
+		Virtual: p.Virtual || other.Virtual, Loose: p.Loose || other.Loose, Blind: cmp.Or(p.Blind, other.Blind),
+	}
+}
+
+// lost returns those of the dropped frames that can be among the missing ones.
+func (p *Port) lost(missing, foreign int64) int64 {
+	if p.Loose {
+		return min(p.Dropped-foreign, missing)
+	}
+	return p.Dropped
 }
 
 // CPU is how long threads ran, and waited for their CPU.
@@ -166,10 +192,10 @@ func (e *Evidence) Ledger() results.Ledger {
 	}
 	drop(Sink, e.SinkDrops)
 	if last.In != nil && !last.Device {
-		drop(Sink, last.In.Dropped)
+		drop(Sink, last.In.lost(l.Unexplained, e.Foreign))
 	}
 	if dut.In != nil {
-		drop(DUTIngress, dut.In.Dropped)
+		drop(DUTIngress, dut.In.lost(l.Unexplained, 0))
 		left, known := all.Received+e.SinkDrops, last.Device
 		if dut.Out != nil {
 			drop(DUTEgress, dut.Out.Dropped)
@@ -190,7 +216,7 @@ func (e *Evidence) Ledger() results.Ledger {
 	case e.Wire():
 	case peers && dut.Out != nil:
 		drop(Peer, l.Unexplained)
-	case dut.In == nil && !peers && e.testersAgree(all, sender, last.In):
+	case e.behindClosedBox() && e.unproved() == "":
 		drop(DUT, l.Unexplained)
 	}
 	return l
@@ -207,18 +233,6 @@ var (
 func countsLoss(name string) bool {
 	words := strings.ToLower(wordEdge.ReplaceAllString(name, "$1 $2"))
 	return lossWord.MatchString(words) && !notOfFrames.MatchString(words)
-}
-
-// testersAgree reports whether the testers' own ports confirm that the frames
-// left the source and never came to the sink, which convicts a closed device.
-func (e *Evidence) testersAgree(all Stream, sender, receiver *Port) bool {
-	const slack = 0.001
-	if sender == nil || receiver == nil {
-		return false
-	}
-	sent := sender.Packets + sender.Dropped
-	uncounted := receiver.Packets - all.Received - all.Duplicates - e.Foreign - e.Late - e.SinkDrops
-	return float64(all.Offered-sent) <= slack*float64(all.Offered) && float64(uncounted) <= slack*float64(all.Offered)
 }
 
 // StreamRecords gives each of several streams its own ledger.

@@ -73,7 +73,7 @@ func (e *Evidence) Limit() results.Limit {
 	switch {
 	case pass.Offered == 0 || share(max(l.Unexplained, -l.Unexplained)) > overload:
 		return results.LimitUnknown
-	case share(sink) > testerLoss:
+	case share(sink) > testerLoss, e.sinkPaused() && share(device-e.Meant()) > overload:
 		return results.LimitSink
 	case share(others) > overload:
 		return results.LimitPeer

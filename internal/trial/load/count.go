@@ -109,7 +109,7 @@ func (o *offering) addProbes(load *Load, after reading) {
 		if sent := o.sent[o.probeSender(p)]; sent != nil && p.Probes > 0 {
 			times := make([]clock.Time, p.Probes) // 0 for one that was never sent
 			copy(times, sent[i].Probes)
-			load.Sent = append(load.Sent, times...)
+			load.Sent, load.Departures = append(load.Sent, times...), sent[i].Departures
 		}
 	}
 	for _, counts := range after.sinks {

@@ -1,13 +1,11 @@
 package load
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -17,6 +15,7 @@ import (
 	"twice/internal/lab/host"
 	"twice/internal/lab/netconf"
 	"twice/internal/lab/traffic"
+	"twice/internal/packet/driver"
 	"twice/internal/packet/sink"
 	"twice/internal/plan/device"
 	"twice/internal/plan/path"
@@ -29,6 +28,7 @@ type reading struct {
 	hosts  map[string]device.Counters
 	users  map[string]device.Counters // from the lab's counters commands
 	device *judge.CPU
+	cores  map[int]time.Duration // of the device's threads
 }
 
 // slowState reports whether the device's table is better left out of readings that only wait for the end of a load.
@@ -47,6 +47,9 @@ func (t *Traffic) read(ctx context.Context, ids []uint16, state bool) (reading, 
 		} else if !errors.Is(err, errors.ErrUnsupported) {
 			t.Notes = append(t.Notes, "Twice can't see how busy the device's core is: "+err.Error())
 		}
+	}
+	if rig, ok := t.Rig.(lab.Threaded); ok {
+		r.cores, _ = rig.CoreTimes() // whose faults DeviceTime has met
 	}
 	err := lab.All(t.Nodes, func(n *lab.Node) (err error) {
 		var counts sink.Counts
@@ -91,7 +94,16 @@ func (t *Traffic) counters(ctx context.Context, n *lab.Node, state bool) (device
 			d.Firewall = "none"
 		}
 	}
-	return netconf.Count(ctx, n.Host, n.Spec.Ports(), d)
+	counters, err := netconf.Count(ctx, n.Host, n.Spec.Ports(), d)
+	rig, cabled := t.Rig.(lab.Cabled)
+	if err != nil || !cabled {
+		return counters, err
+	}
+	missed, err := rig.Missed(n.Spec.Name)
+	for port, frames := range missed {
+		counters[port+device.RxMissed+" hypervisor"] = frames
+	}
+	return counters, err
 }
 
 func usersCounters(ctx context.Context, n *lab.Node) (device.Counters, error) {
@@ -166,52 +178,6 @@ func (t *Traffic) addCounters(load *Load, streams []path.Stream, before, after r
 	return nil
 }
 
-// hops places each port's counters by where the port stands in the traffic.
-func (t *Traffic) hops(streams []path.Stream, change map[string]device.Counters, received int64) []judge.Hop {
-	seen := map[string]bool{}
-	add := func(place **judge.Port, h *path.Hop, port, packets string, drops ...string) {
-		counters, key := change[h.Name], h.Name+" "+port+packets
-		n, known := counters[port+packets]
-		if seen[key] || !known {
-			return
-		}
-		seen[key], *place = true, cmp.Or(*place, &judge.Port{})
-		p := *place
-		p.Packets += int64(n)
-		p.Virtual = !t.physical(h, port) && !traffic.OwnsPort(h.Host)
-		for _, name := range drops {
-			p.Dropped += int64(counters[port+name])
-		}
-	}
-	senders, dut, receivers := judge.Hop{}, judge.Hop{Device: true}, judge.Hop{}
-	for _, s := range streams {
-		add(&senders.Out, s.Sender, s.Sender.Port, device.TxPackets, device.TxDropped)
-		add(&receivers.In, s.Receiver, s.Receiver.Port, device.RxPackets, device.RxMissed)
-		if t.Device != nil {
-			in, out := s.Through(t.Device)
-			add(&dut.In, t.Device, in, device.RxPackets, device.RxMissed)
-			if s.Receiver != t.Device {
-				add(&dut.Out, t.Device, out, device.TxPackets, device.TxDropped, device.QdiscDropped)
-			}
-		}
-	}
-	// On the way back it is the peer whose port counts what the device had no room for.
-	if t.Peer != nil && slices.ContainsFunc(streams, func(s path.Stream) bool { return s.Back }) && dut.In != nil {
-		dut.In.Dropped += int64(change[t.Peer.Name][t.Peer.In+device.TxDropped])
-	}
-	// A forwarder in user space may have taken the ports from the kernel.
-	if dut.In != nil && dut.In.Packets < received/2 {
-		dut.In, dut.Out = nil, nil
-	}
-	switch t.Device {
-	case nil:
-		return []judge.Hop{senders, receivers}
-	case t.Receiver:
-		return []judge.Hop{senders, dut}
-	}
-	return slices.Concat([]judge.Hop{senders, dut}, make([]judge.Hop, len(t.Peers())), []judge.Hop{receivers})
-}
-
 // bypassed reports whether frames crossed the device without its threads, as they
 // do once a step has turned GRO off. No thread forwards a frame in so little time.
 func bypassed(e *judge.Evidence) bool {
@@ -223,19 +189,13 @@ func bypassed(e *judge.Evidence) bool {
 func (t *Traffic) addDevice(e *judge.Evidence, counters device.Counters) {
 	// Over veth the device runs on the sender's core, unless it has a queue of its own to overflow.
 	dut, source, sent := t.Device, t.Nodes.Named(t.Streams[0].Sender.Name), e.Hops[0].Out
-	overVeth := !t.Own && source.Ports[source.Spec.Port].Driver == "veth" && sent != nil && sent.Dropped == 0
+	overVeth := !t.Own && source.Ports[source.Spec.Port].Driver == driver.Veth && sent != nil && sent.Dropped == 0
 	e.SharedCore = t.Info.SharedCore || overVeth || bypassed(e)
 	e.State = judge.State{
 		Entries: int64(counters[device.StateEntries]), Limit: int64(counters[device.StateLimit]), Clashed: int64(counters[device.StateClashed]),
 	}
 	e.State.Refused = max(0, int64(counters[device.StateRefused])-e.State.Clashed) // Linux counts a clash as both
-	for q := 0; ; q++ {
-		n, ok := counters[dut.In+device.RxQueue+strconv.Itoa(q)]
-		if !ok {
-			break
-		}
-		e.Queues = append(e.Queues, n)
-	}
+	e.Queues = counters.Queues(dut.In)
 	var stolen, total uint64
 	for name := range counters {
 		var cpu int

@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -53,6 +54,10 @@ type Load struct {
 	// arrivals in order. Arrival.Seq indexes Sent.
 	Sent     []clock.Time
 	Arrivals []sink.Arrival
+	// Departures is of the last slice with probes.
+	Departures generator.Departures
+	// CPU has the share of the time for which each of the device's cores worked, or is nil.
+	CPU map[int]float64
 	// ByHost has the change in each host's counters.
 	ByHost map[string]map[string]uint64
 }
@@ -245,10 +250,13 @@ func (o *offering) drain(ctx context.Context) error {
 	if o.plan[0].Brief {
 		patience = 5 * pause
 	}
-	if err := clock.Sleep(ctx, o.plan[len(o.plan)-1].Linger); err != nil {
+	// A driver that is slow to publish its counters would give them to the next load.
+	linger := max(o.plan[len(o.plan)-1].Linger, o.refresh()*11/10)
+	if err := clock.Sleep(ctx, linger); err != nil {
 		return err
 	}
 	deadline := time.Now().Add(longestDrain)
+	var first *reading // as each costs the device some work
 	changed, received, held := time.Now(), int64(-1), int64(0)
 	for wait := time.Duration(0); ; wait = min(max(pause, 2*wait), patience/4) {
 		if err := clock.Sleep(ctx, wait); err != nil {
@@ -257,6 +265,10 @@ func (o *offering) drain(ctx context.Context) error {
 		after, err := o.recount(ctx, !o.slowState())
 		if err != nil {
 			return err
+		}
+		first = cmp.Or(first, &after)
+		if o.Info.Namespaces { // whose threads do nothing for a reading
+			first = &after
 		}
 		// A device that works in batches may send for a while before anything arrives.
 		l := o.load.Ledger()
@@ -275,6 +287,7 @@ func (o *offering) drain(ctx context.Context) error {
 			return err
 		}
 	}
+	o.load.CPU = o.cpuUse(*first)
 	return lab.All(slices.Collect(maps.Keys(o.sinks)), func(host string) error {
 		counts, err := o.sinks[host].Read(ctx, o.ids, true)
 		for k, s := range o.Streams {

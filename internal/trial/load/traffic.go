@@ -102,6 +102,7 @@ func Open(ctx context.Context, site Site) (t *Traffic, err error) {
 	if err := t.forgetAfterwards(ctx); err != nil {
 		return nil, err
 	}
+	t.noteUnknownDrivers()
 	t.id = rand.Uint32() | 1
 	return t, lab.All(site.Nodes, func(n *lab.Node) error {
 		if err := t.openSink(ctx, n); err != nil {
@@ -157,6 +158,11 @@ func (t *Traffic) openSink(ctx context.Context, n *lab.Node) error {
 	if s.Receiver != t.Device && (!t.Own || t.Case.Device.Mode != experiment.Route) {
 		config.Learn, config.LearnVLAN = relearn, s.VLANOut
 	}
+	if info := n.Host.Info(); info.System == device.Linux && !info.Disposable && !n.Spec.Outside() {
+		if _, err := netconf.Apply(ctx, n.Host, []device.Change{device.Unfiltering(config.Port)}, n.Log); err != nil {
+			return err
+		}
+	}
 	k, err := traffic.OpenSink(ctx, n, config)
 	if err != nil {
 		return err
@@ -190,7 +196,7 @@ func (t *Traffic) expected(receiver *path.Hop) (all []frame.Expected) {
 
 func (t *Traffic) openSource(ctx context.Context, n *lab.Node) error {
 	config := generator.Config{
-		Port: n.Spec.Port, CPUs: n.Spec.CPUs, Trial: t.id,
+		Port: n.Spec.Port, CPUs: n.Spec.CPUs, Trial: t.id, Probes: t.Kind.Probes,
 		// A search learns from a load at "max" what the generator can do.
 		Ease:           t.Info.Namespaces && t.Kind.Steady,
 		AnyDestination: t.AnyDestination, DefaultRouteOK: t.DefaultRouteOK,

@@ -92,7 +92,8 @@ func (burst) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, e
 	if len(rates) > 0 {
 		rate = min(s.top, stats.Median(rates))
 	}
-	slow := s.ceiling != results.LimitGenerator && rate < 0.95*s.top
+	paced, excess := s.ceiling != results.LimitGenerator, search.Excess(rate, s.top, drain)
+	slow := paced && excess > 0.05
 	switch {
 	case len(lossy) == len(lengths):
 		s.Limit = blame(lossy)
@@ -124,7 +125,7 @@ func (burst) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, e
 	s.keep(steady, []offered{steady})
 	var planned, met gaps
 	planned.add(s.ceiling == results.LimitRate, belowLineRate)
-	met.add(slow, "the generator's frames were not back to back")
+	met.add(paced && excess > 0.01, "the generator's frames were not back to back")
 	met.add(s.Limit != results.LimitDUT && s.Limit != results.LimitLink, fmt.Sprintf("the limit is %s, not the device or the link", s.Limit))
 	s.conform(planned, met, fmt.Sprintf("back-to-back frames of %s, the mean of %d searches in each trial", s.protocols(), len(lengths)))
 	return s.Result, nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -227,6 +228,18 @@ func (r *Result) addBesideRate(l *load.Load) {
 	r.add(results.Bits.Of(l.Bits))
 	if l.LineRate > 0 {
 		r.add(results.LineRate.Of(l.LineRate))
+	}
+	r.addCPU(l)
+}
+
+func (r *Result) addCPU(l *load.Load) {
+	var total float64
+	for _, core := range slices.Sorted(maps.Keys(l.CPU)) {
+		r.Cores = append(r.Cores, results.Core{Number: core, Percent: 100 * l.CPU[core]})
+		total += 100 * l.CPU[core]
+	}
+	if l.CPU != nil {
+		r.add(results.CPU.Of(total))
 	}
 }
 

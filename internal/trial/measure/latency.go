@@ -13,6 +13,7 @@ import (
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/host"
+	"twice/internal/packet/generator"
 	"twice/internal/plan/path"
 	"twice/internal/results"
 	"twice/internal/trial/judge"
@@ -108,9 +109,13 @@ func (latency) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result,
 
 	probed := s.loads[first:]
 	s.describe(d, clockError, probed)
+	departures := s.describeDepartures(time.Duration(d.percentile(50)), probed)
 	met.add(slices.ContainsFunc(probed, func(o offered) bool { return o.Behind }), "the generator fell behind")
+	met.add(!departures.Exact, "the delays may include a wait in the generator's own port, whose card did not stamp the probes")
+	met.add(s.Doubts.Has(results.ClockError), "the two clocks differ too much")
+	s.addCPU(s.last().Load)
 	s.keep(s.last(), probed)
-	s.conform(planned, met, fmt.Sprintf("latency of %s, with %d repeats in each trial and software timestamps", s.protocols(), len(probed)))
+	s.conform(planned, met, fmt.Sprintf("mean latency of %s, with %d repeats in each trial", s.protocols(), len(probed)))
 	var table strings.Builder
 	_, err := d.PercentilesPrint(&table, 5, 1000)
 	s.Files["latency.hgrm"] = table.String()
@@ -119,7 +124,11 @@ func (latency) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result,
 
 // describe records the probes' metrics, curve and doubts.
 func (s *series) describe(d *delays, clockError time.Duration, probed []offered) {
-	s.metric("latency", results.Nanos, d.percentile(50), results.Lower)
+	typical := d.percentile(50)
+	if s.Measure.RFC2544 { // section 26.2
+		typical = d.Mean()
+	}
+	s.metric("latency", results.Nanos, typical, results.Lower)
 	for _, p := range []float64{50, 90, 99, 99.9} {
 		s.metric(fmt.Sprint("p", p), results.Nanos, d.percentile(p), results.Lower)
 	}
@@ -156,6 +165,26 @@ func (s *series) describe(d *delays, clockError time.Duration, probed []offered)
 	if d.TotalCount() < fewProbes {
 		s.Doubts.Raise(results.FewProbes, "only %d probes arrived, too few for the highest percentiles", d.TotalCount())
 	}
+}
+
+// describeDepartures says where the delays begin, and returns that for the load in which it is least sure.
+func (s *series) describeDepartures(median time.Duration, probed []offered) (worst generator.Departures) {
+	for i, o := range probed {
+		if d := o.Departures; i == 0 || !d.Exact && (worst.Exact || d.Queued > worst.Queued) {
+			worst = d
+		}
+	}
+	s.Facts["departure"] = fmt.Sprintf("stamped by %s, with no queue of the generator's behind that", worst.By)
+	if !worst.Exact {
+		s.Facts["departure"] = fmt.Sprintf("stamped by %s, before any wait in the port's ring", worst.By)
+	}
+	// A card that keeps up with its link still reports what it has sent about this late.
+	const moderation = 200 * time.Microsecond
+	if worst.Queued > median/10 && (!worst.Spaced || worst.Queued > moderation) {
+		s.Doubts.Raise(results.GeneratorQueue, "up to %v of the median delay of %v may be a wait in the generator's own port",
+			min(worst.Queued, median).Round(time.Microsecond), median.Round(time.Microsecond))
+	}
+	return worst
 }
 
 // clocks is how the clocks of source and sink stood to each other at one time.

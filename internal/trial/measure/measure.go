@@ -61,6 +61,7 @@ type Result struct {
 	ByStream []results.Stream
 	Slices   []results.Slice
 	Curves   []results.Curve
+	Cores    []results.Core
 	Counters map[string]map[string]uint64
 	Facts    map[string]string
 	Notes    []string

@@ -17,6 +17,8 @@ import (
 	"twice/internal/lab/netconf"
 	"twice/internal/lab/traffic"
 	"twice/internal/plan/device"
+	"twice/internal/plan/path"
+	"twice/internal/trial"
 )
 
 // refuse turns the reason why a case can't run into a skip, or else an error.
@@ -195,6 +197,9 @@ func (r *Runner) Survey(ctx context.Context) (err error) {
 			r.speed = n.Speed()
 		}
 	}
+	if err := r.findManagers(ctx, r.Path(&sample), rig); err != nil {
+		return err
+	}
 	answers := map[string]error{}
 	return r.checkEach(cases, func(c *experiment.Case) error {
 		if err := r.checkCase(c); err != nil {
@@ -216,6 +221,22 @@ func (r *Runner) Survey(ctx context.Context) (err error) {
 		}
 		return nil
 	})
+}
+
+func (r *Runner) findManagers(ctx context.Context, p *path.Path, rig lab.Rig) error {
+	for _, n := range rig.Nodes() {
+		if n.Host == nil {
+			continue
+		}
+		managers, err := trial.Managers(ctx, p, n)
+		if err != nil {
+			return err
+		}
+		for _, m := range managers {
+			r.Warnings = append(r.Warnings, fmt.Sprintf("On host %s, %s. Remedy: %s", n.Spec.Name, m.Harm(), m.Remedy()))
+		}
+	}
+	return nil
 }
 
 // tools lists the programs that a case needs on a host.

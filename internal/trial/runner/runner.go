@@ -53,6 +53,8 @@ type Runner struct {
 	Folder *results.Folder
 	// Measure is the experiment's, with the lab's defaults filled in.
 	Measure experiment.Measure
+	// Warnings has what Survey found amiss with the hosts.
+	Warnings []string
 
 	info    lab.Info
 	kind    measure.Kind

@@ -1,5 +1,7 @@
 package search
 
+import "math"
+
 // BurstLoads bounds the bursts of one search, retries included.
 const BurstLoads = attempts * 48
 
@@ -35,4 +37,18 @@ func Burst(guess, most int64, send func(frames int64) (Outcome, error)) (longest
 		}
 		step = min(4*step, 3*frames)
 	}
+}
+
+// Excess returns the share by which a burst that left at one rate is longer than the longest at
+// a higher one, or by which it was slower if that is more. A device that forwards while
+// the burst arrives buffers only the difference, so near its rate a small lag adds much.
+func Excess(rate, wanted, forwarded float64) float64 {
+	slower := max(0, 1-rate/wanted)
+	switch {
+	case forwarded >= 0.995*wanted: // then no burst is too long
+		return slower
+	case forwarded >= rate:
+		return math.Inf(1)
+	}
+	return max(slower, rate/(rate-forwarded)/(wanted/(wanted-forwarded))-1)
 }

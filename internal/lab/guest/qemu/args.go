@@ -126,3 +126,9 @@ func Accelerator(args []string) string {
 	}
 	return ""
 }
+
+// CPUs is where on the controller a guest runs.
+type CPUs struct {
+	Guest []int // dealt out to the guest's CPUs in turn
+	IO    []int // for QEMU's other threads, which move the frames
+}

@@ -13,12 +13,6 @@ import (
 	"twice/internal/base/sched"
 )
 
-// CPUs is where on the controller a guest runs.
-type CPUs struct {
-	Guest []int // dealt out to the guest's CPUs in turn
-	IO    []int // for QEMU's other threads, which move the frames
-}
-
 func (m *Machine) pin() error {
 	threads, err := sched.Threads(m.Pid)
 	for _, thread := range threads {

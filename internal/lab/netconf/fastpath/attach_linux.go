@@ -3,15 +3,14 @@ package fastpath
 import (
 	"errors"
 	"fmt"
-	"slices"
+
+	"twice/internal/packet/port"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/rlimit"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
-
-	"twice/internal/plan/device"
 )
 
 // Forwarder is the program, attached.
@@ -40,57 +39,29 @@ func Attach(hook Hook, names []string) (_ *Forwarder, err error) {
 }
 
 func (f *Forwarder) attach(hook Hook, prog *ebpf.Program, name string) error {
-	port, err := netlink.LinkByName(name)
+	at, err := netlink.LinkByName(name)
 	if err != nil {
 		return err
 	}
-	index := port.Attrs().Index
-	var attached link.Link
-	if hook == XDP {
-		attached, err = link.AttachXDP(link.XDPOptions{Program: prog, Interface: index, Flags: link.XDPDriverMode})
-	} else {
-		attached, err = link.AttachTCX(link.TCXOptions{Program: prog, Interface: index, Attach: ebpf.AttachTCXIngress})
-		if errors.Is(err, ebpf.ErrNotSupported) {
-			return f.filter(prog, index)
+	if hook == TC {
+		detach, err := port.AttachIngress(at.Attrs().Index, "twice_forward", prog)
+		if err == nil {
+			f.detach = append(f.detach, detach)
 		}
+		return err
 	}
+	attached, err := link.AttachXDP(link.XDPOptions{Program: prog, Interface: at.Attrs().Index, Flags: link.XDPDriverMode})
 	if err == nil {
 		f.detach = append(f.detach, attached.Close)
 	}
 	return err
 }
 
-// filter attaches to tc as kernels before 6.6 do.
-func (f *Forwarder) filter(prog *ebpf.Program, index int) error {
-	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE) // stays with this namespace
-	if err != nil {
-		return err
-	}
-	f.detach = append(f.detach, func() error { handle.Close(); return nil })
-	qdisc := &netlink.GenericQdisc{QdiscType: "clsact",
-		QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT}}
-	if err := handle.QdiscAdd(qdisc); err == nil {
-		f.detach = append(f.detach, func() error { return handle.QdiscDel(qdisc) })
-	} else if !errors.Is(err, unix.EEXIST) {
-		return err
-	}
-	filter := &netlink.BpfFilter{Fd: prog.FD(), Name: "twice_forward", DirectAction: true, FilterAttrs: netlink.FilterAttrs{
-		LinkIndex: index, Parent: netlink.HANDLE_MIN_INGRESS, Handle: 1, Protocol: unix.ETH_P_ALL, Priority: device.FilterPriority}}
-	if err := handle.FilterAdd(filter); err != nil {
-		return err
-	}
-	f.detach = append(f.detach, func() error { return handle.FilterDel(filter) })
-	return nil
-}
-
-// Close detaches the program. What is gone already is no failure.
-func (f *Forwarder) Close() error {
-	var failures []error
-	for _, detach := range slices.Backward(f.detach) {
-		if err := detach(); !errors.Is(err, unix.ENODEV) && !errors.Is(err, unix.ENOENT) {
-			failures = append(failures, err)
-		}
+// Close detaches the program.
+func (f *Forwarder) Close() (err error) {
+	for _, detach := range f.detach {
+		err = errors.Join(err, detach())
 	}
 	f.detach = nil
-	return errors.Join(failures...)
+	return err
 }

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"twice/internal/packet/ethtool"
+	"twice/internal/packet/port"
 	"twice/internal/testenv"
 )
 
@@ -113,8 +114,8 @@ func TestForwardsAsARouterWould(t *testing.T) {
 				return nil, err
 			}
 			defer prog.Close()
-			f := new(Forwarder)
-			return f, f.filter(prog, index)
+			detach, err := port.AttachFilter(index, "twice_forward", prog)
+			return &Forwarder{[]func() error{detach}}, err
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

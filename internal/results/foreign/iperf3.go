@@ -18,6 +18,9 @@ type Iperf3 struct {
 	Sent, Received *Transfer
 	Back           *Iperf3 // the other direction of a --bidir test
 	Error          string  // iperf3's own message
+	// Unreached says that the JSON shows no contact between client and server.
+	// Error can't tell that, as its words differ between versions.
+	Unreached bool
 }
 
 // Transfer is the traffic of a stretch of time. A nil figure was not reported.
@@ -43,7 +46,7 @@ func (t *Transfer) LossPercent() (float64, bool) {
 // ParseIperf3 returns the tests in iperf3's text, --json or --json-stream
 // output. It returns none, and no error, if the text is not iperf3's.
 func ParseIperf3(text []byte) ([]*Iperf3, error) {
-	for _, key := range []string{`"test_start"`, `"bits_per_second"`, `"connected"`} {
+	for _, key := range []string{`"test_start"`, `"bits_per_second"`, `"connected"`, `{"event":"error"`} {
 		if bytes.Contains(text, []byte(key)) {
 			return parseIperf3JSON(text)
 		}

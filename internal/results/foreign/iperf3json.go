@@ -2,12 +2,14 @@ package foreign
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 )
 
 type iperfSum struct {
 	Start, End    float64
+	Bytes         *float64
 	BitsPerSecond *float64 `json:"bits_per_second"`
 	Retransmits   *float64
 	Packets       *float64
@@ -16,26 +18,65 @@ type iperfSum struct {
 	Omitted       bool
 }
 
+// iperfRepeats has every value of one key. Under --bidir, iperf 3.7 to 3.10
+// write each sum's key twice, with the way back second.
+type iperfRepeats []*iperfSum
+
+func (r *iperfRepeats) UnmarshalJSON(text []byte) error {
+	var sum *iperfSum
+	err := json.Unmarshal(text, &sum)
+	*r = append(*r, sum)
+	return err
+}
+
+func (r iperfRepeats) at(i int) *iperfSum {
+	if i >= len(r) {
+		return nil
+	}
+	return r[i]
+}
+
 type iperfSums struct {
-	Sum          *iperfSum
-	Sent         *iperfSum `json:"sum_sent"`
-	Received     *iperfSum `json:"sum_received"`
-	Back         *iperfSum `json:"sum_bidir_reverse"`
-	BackSent     *iperfSum `json:"sum_sent_bidir_reverse"`
-	BackReceived *iperfSum `json:"sum_received_bidir_reverse"`
+	Streams      []struct{}
+	Sum          iperfRepeats
+	Sent         iperfRepeats `json:"sum_sent"`
+	Received     iperfRepeats `json:"sum_received"`
+	Back         *iperfSum    `json:"sum_bidir_reverse"`
+	BackSent     *iperfSum    `json:"sum_sent_bidir_reverse"`
+	BackReceived *iperfSum    `json:"sum_received_bidir_reverse"`
+}
+
+func (s iperfSums) direction(back bool) (sum, sent, received *iperfSum) {
+	if back {
+		return cmp.Or(s.Back, s.Sum.at(1)), cmp.Or(s.BackSent, s.Sent.at(1)), cmp.Or(s.BackReceived, s.Received.at(1))
+	}
+	return s.Sum.at(0), s.Sent.at(0), s.Received.at(0)
+}
+
+type iperfStart struct {
+	ConnectingTo *struct{} `json:"connecting_to"`
+	Accepted     *struct{} `json:"accepted_connection"`
+	Cookie       string
+	Test         struct {
+		Protocol string
+		Streams  int     `json:"num_streams"`
+		Payload  float64 `json:"blksize"`
+		Omit     float64
+		Reverse  int
+	} `json:"test_start"`
 }
 
 type iperfDocument struct {
-	Start *struct {
-		ConnectingTo *struct{}                 `json:"connecting_to"`
-		TestStart    struct{ Protocol string } `json:"test_start"`
-	}
+	Start     *iperfStart
 	Intervals []iperfSums
 	End       iperfSums
 	Error     string
+	Server    *iperfDocument `json:"server_output_json"` // with --get-server-output
 	// A line of --json-stream has these alone.
 	Event string
 	Data  json.RawMessage
+	// Whether it was made from events, and their last has been read.
+	streamed, ended bool
 }
 
 func parseIperf3JSON(text []byte) ([]*Iperf3, error) {
@@ -43,6 +84,7 @@ func parseIperf3JSON(text []byte) ([]*Iperf3, error) {
 	for at := 0; at < len(text); {
 		line, _, _ := bytes.Cut(text[at:], []byte("\n"))
 		if trimmed := bytes.TrimSpace(line); len(trimmed) == 0 || trimmed[0] != '{' && string(trimmed) != "[" && !bytes.HasPrefix(trimmed, []byte("[{")) {
+			lastDocument(docs).takeError(trimmed)
 			at += len(line) + 1 // a warning, or a shell's prompt
 			continue
 		}
@@ -61,14 +103,42 @@ func parseIperf3JSON(text []byte) ([]*Iperf3, error) {
 		if doc == nil || doc.Start == nil && doc.Error == "" {
 			continue
 		}
-		run := doc.direction(func(s iperfSums) (_, _, _ *iperfSum) { return s.Sum, s.Sent, s.Received })
-		back := doc.direction(func(s iperfSums) (_, _, _ *iperfSum) { return s.Back, s.BackSent, s.BackReceived })
-		if back.Total() != nil {
+		run := doc.direction(false)
+		if back := doc.direction(true); back.Total() != nil {
 			run.Back = back
+		}
+		if n := doc.start().Test.Streams; run.Back == nil && n > 0 && len(doc.End.Streams) == 2*n {
+			return nil, errors.New("this --bidir test has one direction's totals only, as after jq or another program has merged its repeated keys; give the output as iperf3 wrote it")
 		}
 		runs = append(runs, run)
 	}
 	return runs, nil
+}
+
+func lastDocument(docs []*iperfDocument) *iperfDocument {
+	if len(docs) == 0 {
+		return nil
+	}
+	return docs[len(docs)-1]
+}
+
+// start is blank where the test failed before it had one.
+func (d *iperfDocument) start() iperfStart {
+	if d == nil || d.Start == nil {
+		return iperfStart{}
+	}
+	return *d.Start
+}
+
+// takeError reads a line that follows the JSON. A client of iperf 3.9 writes
+// its error there, on stderr, and none in the JSON.
+func (d *iperfDocument) takeError(line []byte) {
+	if d == nil || d.Error != "" || d.start().Accepted != nil {
+		return
+	}
+	if text, ok := bytes.CutPrefix(line, []byte("iperf3: error - ")); ok {
+		d.Error = string(text)
+	}
 }
 
 // decodeIperf3 adds the next value to docs: a test, a list of tests, or an
@@ -80,14 +150,24 @@ func decodeIperf3(dec *json.Decoder, docs []*iperfDocument, list bool) ([]*iperf
 		return append(docs, more...), err
 	}
 	doc := new(iperfDocument)
-	if err := dec.Decode(doc); err != nil || doc.Event == "" {
-		return append(docs, doc), err
+	if err := dec.Decode(doc); err != nil {
+		return nil, err
 	}
-	if doc.Event == "start" || len(docs) == 0 || docs[len(docs)-1] == nil {
-		docs = append(docs, new(iperfDocument))
+	last := lastDocument(docs)
+	if doc.Event == "" {
+		// --json-stream-full-output gives the test again after its events.
+		if last != nil && last.ended && last.start().Cookie == doc.start().Cookie {
+			docs = docs[:len(docs)-1]
+		}
+		return append(docs, doc), nil
+	}
+	// A test that finds no server has no start.
+	if doc.Event == "start" || last == nil || !last.streamed || last.ended {
+		last = &iperfDocument{streamed: true}
+		docs = append(docs, last)
 	}
 	var into any
-	switch last := docs[len(docs)-1]; doc.Event {
+	switch doc.Event {
 	case "start":
 		into = &last.Start
 	case "interval":
@@ -95,6 +175,9 @@ func decodeIperf3(dec *json.Decoder, docs []*iperfDocument, list bool) ([]*iperf
 		into = &last.Intervals[len(last.Intervals)-1]
 	case "end":
 		into = &last.End
+		last.ended = true
+	case "server_output_json":
+		into = &last.Server
 	case "error":
 		into = &last.Error
 	default:
@@ -103,26 +186,102 @@ func decodeIperf3(dec *json.Decoder, docs []*iperfDocument, list bool) ([]*iperf
 	return docs, json.Unmarshal(doc.Data, into)
 }
 
-func (d *iperfDocument) direction(pick func(iperfSums) (sum, sent, received *iperfSum)) *Iperf3 {
-	run, client := &Iperf3{Error: d.Error}, false
-	if d.Start != nil {
-		run.UDP, client = d.Start.TestStart.Protocol == "UDP", d.Start.ConnectingTo != nil
-	}
+func (d *iperfDocument) direction(back bool) *Iperf3 {
+	start := d.start()
+	client := start.ConnectingTo != nil
+	run := &Iperf3{UDP: start.Test.Protocol == "UDP", Error: d.Error}
+	run.Unreached = !client && start.Accepted == nil && start.Test.Protocol == ""
 	for _, in := range d.Intervals {
-		sum, _, _ := pick(in)
+		sum, _, _ := in.direction(back)
 		if t := sum.transfer(); t != nil && !sum.Omitted && t.End > t.Start {
 			run.Intervals = append(run.Intervals, *t)
 		}
 	}
-	sum, sent, received := pick(d.End)
+	_, sent, received := d.End.direction(back)
 	run.Sent, run.Received = sent.transfer(), received.transfer()
-	if t := sum.transfer(); t != nil && run.Total() == nil {
-		run.oldUDP(*t, client)
-	} else if run.Sent != nil {
+	if run.UDP {
+		d.mendUDP(run, back)
+	}
+	if run.Sent != nil {
 		run.Sent.Lost, run.Sent.JitterMs = nil, nil
 	}
 	run.dropBlanks(client)
 	return run
+}
+
+// mendUDP makes up for two faults of UDP's totals. Before iperf 3.11 there is
+// one total, with the sender's rate. Before 3.14, the loss that a client hears
+// from its server includes that of the omitted seconds.
+func (d *iperfDocument) mendUDP(run *Iperf3, back bool) {
+	start := d.start()
+	client := start.ConnectingTo != nil
+	toClient := back || start.Test.Reverse != 0
+	sum, _, received := d.End.direction(back)
+	overcounted := client && !toClient && start.Test.Omit > 0
+
+	// The receiver's own report is nil on a sending server, and on a client that did not ask for it.
+	receiver := d.Server
+	if client == toClient {
+		receiver = d
+	}
+
+	if only := sum.transfer(); only != nil && run.Total() == nil {
+		run.oldUDP(*only, client)
+		switch rate, counted := receiver.arrivedRate(back, sum); {
+		case counted:
+			run.Received.BitsPerSecond = rate
+		case receiver == d: // without intervals, the estimate stands
+		case !client, d.Error != "", overcounted && only.Lost != nil && *only.Lost > 0:
+			run.Sent, run.Received = only, nil // nothing tells what arrived
+		}
+	} else if overcounted && run.Received != nil {
+		run.Received.Lost = received.missing(start.Test.Payload)
+	}
+
+	if receiver == nil || receiver == d || run.Received == nil {
+		return
+	}
+	if own := receiver.direction(back).Received; own != nil {
+		run.Received.Packets, run.Received.Lost = own.Packets, own.Lost
+	}
+}
+
+// arrivedRate works out a receiver's bit rate from its intervals.
+func (d *iperfDocument) arrivedRate(back bool, sent *iperfSum) (rate float64, counted bool) {
+	if d == nil {
+		return 0, false
+	}
+	var arrived, seconds float64
+	for _, in := range d.Intervals {
+		sum, _, _ := in.direction(back)
+		if sum == nil || sum.Bytes == nil {
+			return 0, false
+		}
+		if !sum.Omitted {
+			arrived += *sum.Bytes
+			seconds = sum.End
+		}
+	}
+	// The two ends start tens of milliseconds apart. Where both count every
+	// byte, the sender's time is the one in which the bytes moved.
+	switch {
+	case d.start().Test.Omit > 0 || sent.Bytes == nil || *sent.Bytes <= 0:
+		rate = 8 * arrived / seconds
+	case back: // iperf3 gives the server's time as End, but divides by the client's
+		rate = 8 * arrived / sent.End
+	default:
+		rate = *sent.BitsPerSecond * arrived / *sent.Bytes
+	}
+	return rate, seconds > 0 && rate >= 0 && rate <= maxValue
+}
+
+// missing bounds a receiver's loss by the datagrams that its bytes leave unexplained.
+func (s *iperfSum) missing(payload float64) *float64 {
+	if s.Lost == nil || s.Packets == nil || s.Bytes == nil || payload < 1 {
+		return nil
+	}
+	arrived := *s.Bytes / payload
+	return new(min(*s.Lost, max(*s.Packets-arrived, 0)))
 }
 
 func (s *iperfSum) transfer() *Transfer {

@@ -195,7 +195,7 @@ func iperf3Run(s *source, test *foreign.Iperf3) *run {
 	if total.JitterMs != nil {
 		r.metric("jitter", results.Nanos, *total.JitterMs*1e6, results.Lower)
 	}
-	if test.UDP && loss < 0.1 {
+	if known && loss < 0.1 {
 		r.Limit = results.LimitRate // it carried what -b asked for
 	}
 	if test.Received == nil {

@@ -13,6 +13,7 @@ import (
 	"twice/internal/base/shell"
 	"twice/internal/experiment"
 	"twice/internal/lab"
+	"twice/internal/lab/host"
 	"twice/internal/packet/ether"
 	"twice/internal/plan/device"
 	"twice/internal/plan/path"
@@ -58,7 +59,9 @@ func (k netperf) Measure(ctx context.Context, t *Subject, at clock.Time) (*Resul
 		return nil, err
 	}
 	server, client := k.commands(s)
-	o, err := s.run(ctx, at, server, client, "could not establish the control connection")
+	o, err := s.run(ctx, at, server, client, func(o host.Outcome) bool {
+		return strings.Contains(string(o.Stdout)+o.Tail, "could not establish the control connection")
+	})
 	if err != nil {
 		return nil, err
 	}

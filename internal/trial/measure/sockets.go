@@ -6,7 +6,6 @@ import (
 	"math"
 	"net/netip"
 	"strconv"
-	"strings"
 	"time"
 
 	"twice/internal/base/clock"
@@ -113,8 +112,9 @@ func (s *sockets) payload() int {
 
 func (s *sockets) port(usual int) string { return strconv.Itoa(cmp.Or(int(s.DstPort[0]), usual)) }
 
-// run starts the server, and then the client, again while the server is not yet listening.
-func (s *sockets) run(ctx context.Context, at clock.Time, server, client string, notYet ...string) (host.Outcome, error) {
+// run starts the server, and then the client, again while notYet finds that
+// the server may not have been listening.
+func (s *sockets) run(ctx context.Context, at clock.Time, server, client string, notYet func(host.Outcome) bool) (host.Outcome, error) {
 	t := s.trial
 	_, err := s.server.Host.Run(ctx, host.Batch{Commands: []host.Command{{Script: server, Background: true}}, Log: s.server.Log})
 	if err != nil {
@@ -128,11 +128,7 @@ func (s *sockets) run(ctx context.Context, at clock.Time, server, client string,
 			s.deviceRan = after - before
 		}
 		s.Seconds = o.Took.Seconds()
-		refused := false
-		for _, text := range notYet {
-			refused = refused || strings.Contains(string(o.Stdout)+o.Tail, text)
-		}
-		if err != nil || !refused || time.Now().After(deadline) {
+		if err != nil || !notYet(o) || time.Now().After(deadline) {
 			return o, err
 		}
 		if err := clock.Sleep(ctx, 20*time.Millisecond); err != nil {

@@ -13,10 +13,13 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"golang.org/x/sys/cpu"
+
 	"twice/internal/base/fault"
 	"twice/internal/base/shell"
 	"twice/internal/experiment"
 	"twice/internal/lab/host/agent"
+	"twice/internal/testenv"
 	"twice/internal/testenv/fuzz"
 )
 
@@ -60,6 +63,65 @@ func TestForeignHostGetsTheAgentFromDistOrItsPathOrNone(t *testing.T) {
 	spec, _ = foreign(t, "OpenBSD")
 	if notes := dial(t, spec).Notes(); len(notes) == 0 || !strings.Contains(notes[0], "bad system call") {
 		t.Errorf("an agent that can't run gave the notes %q", notes)
+	}
+}
+
+// router has a few tools of BusyBox, and programs that start with header.
+func router(t *testing.T, machine, header string) *experiment.Host {
+	spec := onlyBusybox(t)
+	spec.NoAgent = false
+	bin := strings.TrimPrefix(spec.Exec[1], "PATH=")
+	check(t, os.Remove(bin+"/uname"))
+	check(t, os.WriteFile(bin+"/header", []byte(header), 0o644))
+	script(t, bin+"/uname", "[ $1 = -s ] && echo Linux || echo "+machine)
+	script(t, bin+"/dd", "exec "+shell.Quote(testenv.Tool(t, "busybox"))+` dd "$@" <`+shell.Quote(bin+"/header"))
+	script(t, bin+"/od", "exit 127")
+	// Debian's BusyBox would prefer its own tools to these.
+	check(t, os.Remove(bin+"/sh"))
+	check(t, os.Symlink("/bin/sh", bin+"/sh"))
+	return spec
+}
+
+func TestSmallRouterGetsTheBuildThatItCanRun(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const little, big = "\x7fELF\x01\x01\x01", "\x7fELF\x01\x02\x01"
+	for _, c := range []struct{ machine, header, note string }{
+		{"mips", "", "could not read its byte order"},
+		{"armv7b", big, "no dist/twice-linux-armbe "},
+	} {
+		if notes := dial(t, router(t, c.machine, c.header)).Notes(); len(notes) == 0 || !strings.Contains(notes[0], c.note) {
+			t.Errorf("%s with %q gave the notes %q", c.machine, c.header, notes)
+		}
+	}
+
+	check(t, os.Mkdir("dist", 0o777))
+	for _, build := range []string{"arm", "mips", "mipsle"} {
+		script(t, "dist/twice-linux-"+build, "export BUILD="+build+"\n"+self(t))
+	}
+	for _, c := range []struct{ machine, header, build string }{
+		{"mips", big, "mips"},
+		{"mips", little, "mipsle"},
+		{"mips64", big, "mips"},
+		{"mips64", little, "mipsle"},
+		{"armv5tel", little, "arm"},
+		{"armv7l", little, "arm"},
+		{"armv8l", little, "arm"},
+	} {
+		h := dial(t, router(t, c.machine, c.header))
+		if got := must(Output(t.Context(), h, "printf %s $BUILD"))(t); string(got) != c.build {
+			t.Errorf("%s with %q got the build %q, and the notes %q", c.machine, c.header, got, h.Notes())
+		}
+	}
+}
+
+func TestBusyboxFindsTheByteOrder(t *testing.T) {
+	want := "mipsel\n"
+	if cpu.IsBigEndian {
+		want = "mipseb\n"
+	}
+	cmd := exec.Command(testenv.Tool(t, "busybox"), "sh", "-c", functions+"\nuname() { echo mips; }; twice_machine")
+	if got := must(cmd.Output())(t); string(got) != want {
+		t.Errorf("got %q", got)
 	}
 }
 

@@ -64,6 +64,9 @@ func binaryPaths(platform string) (paths []string) {
 		filepath.Join(beside, "..", "dist", name), filepath.Join("dist", name))
 }
 
+// narrower has the 32-bit builds for the 64-bit kernels that 'make dist' leaves out.
+var narrower = map[string]string{"linux-mips64": "linux-mips", "linux-mips64le": "linux-mipsle"}
+
 // findPlace prints the first private folder that has the agent or can run one.
 const findPlace = `twice_place=
 for twice_dir in "$twice_state" "${HOME:-/root}/.cache/twice"; do
@@ -95,8 +98,16 @@ func (d Dialer) findAgent(ctx context.Context, s *session) (path, whyNot string,
 		return "", "the lab file says agent = false", nil
 	}
 	platform := s.facts.system + "-" + s.facts.arch
+	candidates := binaryPaths(platform)
+	if narrow, ok := narrower[platform]; ok {
+		platform = narrow
+		candidates = append(candidates, binaryPaths(narrow)...)
+	}
 	whyNot = fmt.Sprintf("there is no dist/twice-%s from 'make dist'", platform)
-	for _, candidate := range binaryPaths(platform) {
+	if s.facts.arch == someMIPS {
+		whyNot = "dd could not read its byte order from /bin/sh"
+	}
+	for _, candidate := range candidates {
 		b, err := openBinary(candidate)
 		if err != nil {
 			return "", "", err

@@ -135,6 +135,9 @@ func refusal(spec *experiment.Host, err error) error {
 	return fmt.Errorf("%w as %s: %w", ErrUnreachable, spec.SSH, err)
 }
 
+// someMIPS is the architecture of a host that could not tell its byte order.
+const someMIPS = "mips?"
+
 // parseFacts reads what twice_hello says: groups, system, machine and boot id.
 func parseFacts(line string) facts {
 	words := append(strings.Fields(strings.ReplaceAll(line, "/", "_")), "", "", "", "")
@@ -146,8 +149,16 @@ func parseFacts(line string) facts {
 		f.arch = "arm64"
 	case arch == "i386", arch == "i586", arch == "i686":
 		f.arch = "386"
+	case strings.HasPrefix(arch, "armv") && strings.HasSuffix(arch, "b"):
+		f.arch = "armbe"
 	case strings.HasPrefix(arch, "armv"):
 		f.arch = "arm"
+	case arch == "mipseb", arch == "mips64eb":
+		f.arch = strings.TrimSuffix(arch, "eb")
+	case arch == "mipsel", arch == "mips64el":
+		f.arch = strings.TrimSuffix(arch, "el") + "le"
+	case arch == "mips", arch == "mips64":
+		f.arch = someMIPS
 	case arch == "loongarch64":
 		f.arch = "loong64"
 	}

@@ -26,6 +26,20 @@ twice_boot_id() {
 	[ -n "$twice_id" ] && echo "$(uname -n)-$twice_id"
 }
 
+# () Prints what uname -m does, and after MIPS the byte order, which that leaves out.
+# The sixth byte of any program gives it. OpenWrt has no od to show that byte.
+twice_machine() {
+	twice_name=$(uname -m)
+	case $twice_name in mips | mips64)
+		case $(dd bs=1 skip=5 count=1 </bin/sh 2>/dev/null) in
+		"$(printf '\001')") twice_name=${twice_name}el ;;
+		"$(printf '\002')") twice_name=${twice_name}eb ;;
+		esac
+		;;
+	esac
+	echo "$twice_name"
+}
+
 # () Finds a way to make process groups, and says what the host is.
 twice_hello() {
 	twice_groups=yes twice_setsid=
@@ -37,7 +51,7 @@ twice_hello() {
 		sh -c 'kill -0 -$$' 2>/dev/null || twice_groups=no
 	fi
 	twice_boot=$(twice_boot_id 2>/dev/null)
-	twice_say $twice_groups "$(uname -s)" "$(uname -m)" "$twice_boot"
+	twice_say $twice_groups "$(uname -s)" "$(twice_machine)" "$twice_boot"
 }
 
 # (folder: path) Makes a folder that no one else can write, or fails.

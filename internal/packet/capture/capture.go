@@ -56,7 +56,7 @@ func Read(path string) (*Mix, error) {
 	}
 	g := gatherer{Mix: Mix{Path: path}, hosts: map[[2]netip.Addr]uint32{}, began: map[conversation]bool{}, random: rand.New(rand.NewPCG(1, 1))}
 	for {
-		data, info, link, err := next()
+		data, info, link, err := next.guarded()
 		if err == io.EOF && info.CaptureLength == 0 {
 			return g.finish()
 		}
@@ -71,6 +71,16 @@ func Read(path string) (*Mix, error) {
 }
 
 type reader func() ([]byte, gopacket.CaptureInfo, layers.LinkType, error)
+
+// guarded survives the library's panic at a number of 2³¹ or more, which a 32-bit int makes negative.
+func (next reader) guarded() (data []byte, info gopacket.CaptureInfo, link layers.LinkType, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("its header is damaged (%v)", cause)
+		}
+	}()
+	return next()
+}
 
 func open(f *os.File) (reader, error) {
 	if r, err := pcapgo.NewReader(f); err == nil {

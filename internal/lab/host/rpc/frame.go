@@ -31,7 +31,7 @@ func encodeFrame(kind byte, v any) ([]byte, error) {
 		return nil, err
 	}
 	if len(payload) > MaxMessage {
-		return nil, tooLarge(len(payload))
+		return nil, tooLarge(int64(len(payload)))
 	}
 	return appendFrame(nil, kind, payload), nil
 }
@@ -45,14 +45,14 @@ func readFrame(r io.Reader, buf *bytes.Buffer) (kind byte, err error) {
 	}
 	size := binary.BigEndian.Uint32(head[1:])
 	if size > MaxMessage {
-		return 0, tooLarge(int(size))
+		return 0, tooLarge(int64(size))
 	}
 	buf.Reset()
 	_, err = io.CopyN(buf, r, int64(size))
 	return head[0], err
 }
 
-func tooLarge(size int) error {
+func tooLarge(size int64) error {
 	return fmt.Errorf("a message of %d bytes is over the limit of %d MiB", size, MaxMessage>>20)
 }
 

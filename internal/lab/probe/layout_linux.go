@@ -10,6 +10,8 @@ import (
 // layout is where this kernel keeps the fields that the programs read.
 type layout struct {
 	skbDev, skbIif, devName, devNet, netInode int32
+	// pointer is the kernel's size of one, which a 32-bit agent need not share.
+	pointer int32
 }
 
 // readKernelTypes also returns the names of the drop reasons, or nil on a
@@ -22,6 +24,7 @@ func readKernelTypes() (l layout, reasons map[uint32]string, err error) {
 	for field, into := range map[string]*int32{
 		"sk_buff.dev": &l.skbDev, "sk_buff.skb_iif": &l.skbIif,
 		"net_device.name": &l.devName, "net_device.nd_net.net": &l.devNet, "net.ns.inum": &l.netInode,
+		"list_head.prev": &l.pointer, // it follows one pointer
 	} {
 		path := strings.Split(field, ".")
 		types, _ := spec.AnyTypesByName(path[0]) // none is reported below

@@ -84,6 +84,14 @@ func field(dst, base asm.Register, offset int32, size asm.Size) asm.Instructions
 	return append(fetch(asm.FnProbeReadKernel, base, offset, int32(size.Sizeof())), asm.LoadMem(dst, asm.RFP, scratchAt, size))
 }
 
+// follow is field for a pointer.
+func (l layout) follow(dst, base asm.Register, offset int32) asm.Instructions {
+	if l.pointer == 4 {
+		return field(dst, base, offset, asm.Word)
+	}
+	return field(dst, base, offset, asm.DWord)
+}
+
 // inDevice ends the program unless the packet is in the device's namespace:
 // tracepoints fire for the whole kernel. It leaves the net_device in R9.
 func (p programs) inDevice() asm.Instructions {
@@ -92,8 +100,8 @@ func (p programs) inDevice() asm.Instructions {
 		leave = asm.JEq
 	}
 	return slices.Concat(
-		field(asm.R9, asm.R7, p.skbDev, asm.DWord),
-		field(asm.R0, asm.R9, p.devNet, asm.DWord),
+		p.follow(asm.R9, asm.R7, p.skbDev),
+		p.follow(asm.R0, asm.R9, p.devNet),
 		field(asm.R0, asm.R0, p.netInode, asm.Word),
 		asm.Instructions{leave.Imm32(asm.R0, int32(p.namespace), "exit")})
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/elastic/go-perf"
+	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 
 	"twice/internal/base/clock"
@@ -54,6 +55,10 @@ func attributes(name string) (*perf.Attr, error) {
 
 // openSampler samples every period events or, with no period, frequency times a second.
 func openSampler(name string, cpus []int, period, frequency uint64) (*sampler, error) {
+	// The options are C's bit fields, which the library packs from the low end only.
+	if cpu.IsBigEndian {
+		return nil, errors.New("the agent can't sample on a big-endian processor")
+	}
 	attr, err := attributes(name)
 	if err != nil {
 		return nil, err

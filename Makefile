@@ -5,10 +5,13 @@ RELEASE := $(shell sed -n 's/^var Version = "\(.*\)"/\1/p' internal/base/version
 COMMIT := $(shell git rev-parse --short HEAD 2>/dev/null)
 VERSION := $(RELEASE)$(if $(COMMIT),+$(COMMIT))
 LDFLAGS := -s -w -X twice/internal/base/version.Version=$(VERSION)
-PLATFORMS := linux-amd64 linux-arm64 freebsd-amd64 freebsd-arm64 openbsd-amd64 darwin-amd64 darwin-arm64
+PLATFORMS := linux-amd64 linux-arm64 linux-arm linux-mips linux-mipsle
+PLATFORMS += freebsd-amd64 freebsd-arm64 openbsd-amd64 darwin-amd64 darwin-arm64
+# Many small routers have no floating-point unit.
+SOFT_FLOAT := GOARM=5 GOMIPS=softfloat
 PREFIX ?= /usr/local
 
-.PHONY: build demo test test-long lint fuzz bench dist install clean
+.PHONY: build demo test test-long test-small lint fuzz bench dist install clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/twice ./cmd/twice
@@ -32,12 +35,26 @@ test:
 	@.ci/packages test
 	.ci/labtest ./cmd/... ./internal/...
 	.ci/labtest -p 2 -skip '$(LONG)' $(SHARING)
-	.ci/labtest -p 1 -skip '$(LONG)' $(filter-out $(SHARING),$(shell go list ./test/...))
+	.ci/labtest -p 1 -skip '$(LONG)' $(filter-out $(SHARING) twice/test/small,$(shell go list ./test/...))
 	@echo "The longest tests were left out; 'make test-long' runs them."
 
-test-long:
+test-long: test-small
 	@.ci/packages test
 	go test -p 1 -run '$(LONG)' ./test/...
+
+# What an agent is made of, as built for small routers, under QEMU's user emulation.
+# lab/host itself is missing: its tests start their own binary, which the kernel can't run.
+PORTABLE := base/... packet/... plan/device lab/host/agent lab/host/bundle lab/host/rpc
+PORTABLE += lab/netconf/... lab/probe lab/trace lab/traffic/...
+test-small:
+	@.ci/packages small
+	@for pair in arm:qemu-arm mips:qemu-mips mipsle:qemu-mipsel; do \
+		arch=$${pair%:*} qemu=$${pair#*:}; \
+		command -v $$qemu >/dev/null || { echo "The tests for $$arch are left out: they need $$qemu."; [ -z "$$CI" ] && continue; exit 1; }; \
+		echo "test linux-$$arch"; \
+		$(SOFT_FLOAT) GOARCH=$$arch TWICE_TEST_EMULATOR=$$qemu go test -exec $$qemu $(addprefix ./internal/,$(PORTABLE)) || exit 1; \
+	done
+	go test -v ./test/small
 
 # OpenBSD stands for all other systems, and is checked only where they have files of their own.
 # Much there is unused, as nothing is sent.
@@ -67,7 +84,7 @@ dist:
 	rm -rf dist
 	@for platform in $(PLATFORMS); do \
 		echo "dist/twice-$$platform"; \
-		GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -ldflags '$(LDFLAGS)' -o dist/twice-$$platform ./cmd/twice || exit 1; \
+		$(SOFT_FLOAT) GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -ldflags '$(LDFLAGS)' -o dist/twice-$$platform ./cmd/twice || exit 1; \
 	done
 	go run -ldflags '$(LDFLAGS)' ./cmd/dist dist
 	@for arch in amd64 arm64; do \

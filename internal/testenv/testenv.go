@@ -19,9 +19,18 @@ func Missing(t testing.TB, what string) {
 	t.Skipf("needs %s", what)
 }
 
+// Native skips the test under the emulator of 'make test-small', for a flaw that the emulator has.
+func Native(t testing.TB, flaw string) {
+	t.Helper()
+	if emulator := os.Getenv("TWICE_TEST_EMULATOR"); emulator != "" {
+		t.Skipf("%s %s", emulator, flaw)
+	}
+}
+
 // Root requires root on Linux.
 func Root(t testing.TB) {
 	t.Helper()
+	Native(t, "passes on only some of root's system calls")
 	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
 		Missing(t, "root on Linux")
 	}

@@ -60,6 +60,7 @@ func TestAgreesWithTheProgram(t *testing.T) {
 
 // At one of these depths the stack moves in the middle of a call.
 func TestAnswersAtEveryDepthOfStack(t *testing.T) {
+	testenv.Native(t, "does not pass on ethtool's calls")
 	tool := open(t)
 	var descend func(depth int) int
 	descend = func(depth int) int {

@@ -26,6 +26,7 @@ LONG_TESTS := ADiskIsRebooted HostWideSettingsAreRestored EveryTunnelOfTheStudy 
 LONG_TESTS += StepThatPrintsAGigabyte AGigabyteOfOutput SixtyFourPlayers LossBesideATRexThatStalls DPDKPktgenToOwnSink
 LONG_TESTS += TheTreeReaches Images$$ OverSSH$$ LatencyBetweenTwoHosts LatencyAtTheThroughput StateTableFull
 LONG_TESTS += ADeviceThatAlwaysLoses ConnectionsOutlastAPause ShortSoak KilledAtRandomMoments AnInterruptedTune
+LONG_TESTS += GuestsTestOnEachDriver TheLocalLabSetsHostWide ASlowSinkIsNever ALinkMayTake AGuestsOwnRing ProcessorUseAgrees GuestsAloneMeasure
 LONG := ^Test($(shell echo '$(LONG_TESTS)' | tr ' ' '|'))
 
 # A guest boots on one core, and the ssh labs mostly wait, so those share the machine.
@@ -40,7 +41,8 @@ test:
 
 test-long: test-small
 	@.ci/packages test
-	go test -p 1 -run '$(LONG)' ./test/...
+	@.ci/kernels generic
+	go test -p 1 -timeout 30m -run '$(LONG)' ./test/...
 
 # What an agent is made of, as built for small routers, under QEMU's user emulation.
 # lab/host itself is missing: its tests start their own binary, which the kernel can't run.

@@ -182,6 +182,20 @@ func TestLatencyOfAQueue(t *testing.T) {
 	}
 }
 
+func TestAWireIsNoSlowerAtTheGeneratorsFullRate(t *testing.T) {
+	var low float64
+	desk.Insist(t, func() []*summary.Case {
+		s := measure(t, "", `dut.mode = "wire"
+traffic.rate = ["20kpps", "100Mpps"]
+measure = { kind = "latency", duration = "400ms" }`)
+		low = *s.Cases[0].Median
+		return s.Cases[1:]
+	}, func(c *summary.Case) string {
+		t.Logf("%.0f ns at 20 kpps, and %.0f ns at %.0f pps", low, *c.Median, desk.Median(t, c, "load"))
+		return desk.Unless(*c.Median <= 2*low, "%.0f ns, and %.0f ns at a low rate", *c.Median, low)
+	})
+}
+
 func TestLatencyAtTheThroughput(t *testing.T) {
 	c := measure(t, "", limiter(2000, 100)+`measure = { kind = "latency", duration = "200ms" }`).Cases[0]
 	near(t, "the load", desk.Median(t, c, "load"), 2250, 0.2)

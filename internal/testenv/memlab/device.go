@@ -106,7 +106,7 @@ func (m *machine) offer(slice generator.Slice, start clock.Time) generator.Sent 
 	for i := range slice.Probes {
 		sent.Probes = append(sent.Probes, start.Add(slice.Duration*time.Duration(i)/time.Duration(slice.Probes)))
 	}
-	sent.Departures = generator.Departures{By: generator.ByKernel, Exact: !m.rig.lab.Ringed}
+	sent.Departures = generator.Departures{By: generator.ByKernel, Exact: true}
 	return sent
 }
 

@@ -27,7 +27,6 @@ type Lab struct {
 	Refuse     func(*experiment.Case) error
 	Live       int // 0 is 1
 	SharedCore bool
-	Ringed     bool   // the generator can't tell how long probes wait in its port
 	Seed       uint64 // of the devices' noise
 
 	mu     sync.Mutex

@@ -109,10 +109,8 @@ func (latency) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result,
 
 	probed := s.loads[first:]
 	s.describe(d, clockError, probed)
-	departures := s.describeDepartures(time.Duration(d.percentile(50)), probed)
-	met.add(slices.ContainsFunc(probed, func(o offered) bool { return o.Behind }), "the generator fell behind")
-	met.add(!departures.Exact, "the delays may include a wait in the generator's own port, whose card did not stamp the probes")
-	met.add(s.Doubts.Has(results.ClockError), "the two clocks differ too much")
+	s.describeDepartures(time.Duration(d.percentile(50)), probed)
+	met = append(met, s.timingGaps(probed)...)
 	s.addCPU(s.last().Load)
 	s.keep(s.last(), probed)
 	s.conform(planned, met, fmt.Sprintf("mean latency of %s, with %d repeats in each trial", s.protocols(), len(probed)))
@@ -167,8 +165,18 @@ func (s *series) describe(d *delays, clockError time.Duration, probed []offered)
 	}
 }
 
-// describeDepartures says where the delays begin, and returns that for the load in which it is least sure.
-func (s *series) describeDepartures(median time.Duration, probed []offered) (worst generator.Departures) {
+// timingGaps is what keeps the delays from being those of RFC 2544's section 26.2.
+func (s *series) timingGaps(probed []offered) (met gaps) {
+	met.add(slices.ContainsFunc(probed, func(o offered) bool { return o.Behind }), "the generator fell behind")
+	met.add(slices.ContainsFunc(probed, func(o offered) bool { return !o.Departures.Exact }),
+		"the delays may include a wait in the generator's own port, whose card did not stamp the probes")
+	met.add(s.Doubts.Has(results.ClockError), "the two clocks differ too much")
+	return met
+}
+
+// describeDepartures says where the delays begin, for the load in which that is least sure.
+func (s *series) describeDepartures(median time.Duration, probed []offered) {
+	var worst generator.Departures
 	for i, o := range probed {
 		if d := o.Departures; i == 0 || !d.Exact && (worst.Exact || d.Queued > worst.Queued) {
 			worst = d
@@ -184,7 +192,6 @@ func (s *series) describeDepartures(median time.Duration, probed []offered) (wor
 		s.Doubts.Raise(results.GeneratorQueue, "up to %v of the median delay of %v may be a wait in the generator's own port",
 			min(worst.Queued, median).Round(time.Microsecond), median.Round(time.Microsecond))
 	}
-	return worst
 }
 
 // clocks is how the clocks of source and sink stood to each other at one time.

@@ -118,3 +118,29 @@ func TestConformance(t *testing.T) {
 		}
 	}
 }
+
+func TestLatencyConformsOnlyWhereItIsTheDevices(t *testing.T) {
+	const median = time.Millisecond
+	for name, c := range map[string]struct {
+		generator.Departures
+		twoClocks, doubted, conforms bool
+	}{
+		"stamped as it left":       {Departures: generator.Departures{Exact: true}, conforms: true},
+		"on two clocks":            {Departures: generator.Departures{Exact: true}, twoClocks: true},
+		"behind a short queue":     {Departures: generator.Departures{Queued: median / 20}},
+		"behind a long queue":      {Departures: generator.Departures{Queued: median / 2}, doubted: true},
+		"on a card that keeps up":  {Departures: generator.Departures{Queued: median / 8, Spaced: true}},
+		"on one that falls behind": {Departures: generator.Departures{Queued: median / 2, Spaced: true}, doubted: true},
+	} {
+		s := series{Result: newResult()}
+		if c.twoClocks {
+			s.Doubts.Raise(results.ClockError, "they differ")
+		}
+		probed := []offered{{Load: new(load.Load)}, {Load: new(load.Load)}}
+		probed[0].Departures, probed[1].Departures = generator.Departures{Exact: true}, c.Departures
+		s.describeDepartures(median, probed)
+		if gaps := s.timingGaps(probed); (len(gaps) == 0) != c.conforms || s.Doubts.Has(results.GeneratorQueue) != c.doubted {
+			t.Errorf("%s: %q, %v", name, gaps, s.Doubts)
+		}
+	}
+}

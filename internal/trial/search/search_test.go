@@ -287,3 +287,18 @@ func TestCapacityFindsAnyTable(t *testing.T) {
 		}
 	}
 }
+
+// A device with a buffer of b frames takes b/(1 - forwarded/rate) of them in a burst.
+func TestASlowerBurstIsLongerByItsExcess(t *testing.T) {
+	for _, c := range []struct{ rate, forwarded, want float64 }{
+		{100, 90, 0},
+		{95, 90, 0.9}, // 19 buffers, not 10
+		{95, 10, 0.05},
+		{95, 100, 0.05},
+		{85, 90, math.Inf(1)},
+	} {
+		if got := Excess(c.rate, 100, c.forwarded); got != c.want && math.Abs(got-c.want) > 1e-9 {
+			t.Errorf("%+v: %g", c, got)
+		}
+	}
+}

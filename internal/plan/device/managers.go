@@ -27,7 +27,8 @@ const FindManagers = `runs() {
 	return 1
 }
 for port; do
-	index=$(cat "/sys/class/net/$port/ifindex" 2>/dev/null) || continue
+	index=$(ip -o link show dev "$port" 2>/dev/null) || continue
+	index=${index%%:*}
 	state=$(LC_ALL=C nmcli -g GENERAL.STATE device show "$port" 2>/dev/null) || state=
 	case $state in
 	*unmanaged*) ;;

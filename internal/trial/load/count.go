@@ -19,47 +19,77 @@ func (o *offering) count(after reading) (*Load, error) {
 			load.Drain = max(load.Drain, s.drain())
 		}
 	}
-	// With a queue of its own for a stream, a slice has a time for each. So the rates are summed.
-	measured, rates := make([]results.Slice, len(o.plan)), make([]float64, len(o.plan))
-	for k, s := range o.Streams {
-		times, backlog := o.times(spans, k)
-		counts := judge.Stream{Name: s.Name, Drop: s.Drop}
-		var frames, bytes, seconds float64
-		for i, p := range o.plan {
-			offered, intended := o.offered(i, k)
-			got := after.sinks[s.Receiver.Name].Slices[i][k]
-			counts.Offered += offered
-			counts.Intended += intended
-			counts.Received += int64(got.Frames)
-			counts.Duplicates += int64(got.Duplicates)
-			if p.LeadIn {
-				continue
-			}
-			frames, bytes, seconds = frames+float64(got.Frames), bytes+float64(got.Bytes), seconds+times[i]
-			if m := &measured[i]; !s.Drop {
-				m.Offered, m.Received, m.Seconds = m.Offered+offered, m.Received+int64(got.Frames), max(m.Seconds, times[i])
-				rates[i] += results.Slice{Received: int64(got.Frames), Seconds: times[i]}.Rate()
-			}
-		}
-		if seconds > 0 {
-			if counts.Rate = frames / seconds; !s.Drop {
-				load.Bits += 8 * bytes / seconds
-			}
-		}
-		load.Streams, load.Backlog = append(load.Streams, counts), load.Backlog || backlog && !s.Drop
+	sums := make([]sliceSum, len(o.plan))
+	for k := range o.Streams {
+		o.addStream(load, k, spans, after, sums)
 	}
-	for i, m := range measured {
-		if rates[i] > 0 {
-			m.Seconds = float64(m.Received) / rates[i]
+	for i, sum := range sums {
+		if o.plan[i].LeadIn || sum.Offered == 0 && o.spent(i) {
+			continue
 		}
-		if m.At = spans[i].start.Sub(load.Start).Round(time.Microsecond).Seconds(); !o.plan[i].LeadIn && (m.Offered > 0 || !o.spent(i)) {
-			m.Seconds = math.Round(m.Seconds*1e9) / 1e9
-			load.Slices = append(load.Slices, m)
-		}
+		load.Slices = append(load.Slices, sum.at(spans[i].start.Sub(load.Start)))
 	}
 	o.addGenerators(load)
 	o.addProbes(load, after)
 	return load, o.addCounters(load, o.Streams, o.before, after)
+}
+
+// sliceSum is the passing streams' frames in one slice. Where a stream has a queue
+// of its own it also has a time of its own, so their rates are summed too.
+type sliceSum struct {
+	results.Slice
+	rate float64
+}
+
+func (s *sliceSum) add(stream results.Slice) {
+	s.Offered += stream.Offered
+	s.Received += stream.Received
+	s.Seconds = max(s.Seconds, stream.Seconds)
+	s.rate += stream.Rate()
+}
+
+// at returns the slice as it is recorded, given its start within the load.
+func (s sliceSum) at(start time.Duration) results.Slice {
+	if s.rate > 0 {
+		s.Seconds = float64(s.Received) / s.rate
+	}
+	s.Seconds = math.Round(s.Seconds*1e9) / 1e9
+	s.At = start.Round(time.Microsecond).Seconds()
+	return s.Slice
+}
+
+// addStream adds the kth stream to the load, and to the sums of its slices.
+func (o *offering) addStream(load *Load, k int, spans []span, after reading, sums []sliceSum) {
+	s := o.Streams[k]
+	times, backlog := o.times(spans, k)
+	counts := judge.Stream{Name: s.Name, Drop: s.Drop}
+	var frames, bytes, seconds float64
+	for i, p := range o.plan {
+		offered, intended := o.offered(i, k)
+		got := after.sinks[s.Receiver.Name].Slices[i][k]
+		counts.Offered += offered
+		counts.Intended += intended
+		counts.Received += int64(got.Frames)
+		counts.Duplicates += int64(got.Duplicates)
+		if p.LeadIn {
+			continue
+		}
+		took := max(times[i], o.leastTime(i, k, got.Frames))
+		frames += float64(got.Frames)
+		bytes += float64(got.Bytes)
+		seconds += took
+		if !s.Drop {
+			sums[i].add(results.Slice{Offered: offered, Received: int64(got.Frames), Seconds: took})
+		}
+	}
+	if seconds > 0 {
+		counts.Rate = frames / seconds
+	}
+	if seconds > 0 && !s.Drop {
+		load.Bits += 8 * bytes / seconds
+	}
+	load.Streams = append(load.Streams, counts)
+	load.Backlog = load.Backlog || backlog && !s.Drop
 }
 
 // offered returns a stream's frames in a slice, and those that its rate asked for.

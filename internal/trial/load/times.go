@@ -56,6 +56,19 @@ func (o *offering) times(spans []span, stream int) (seconds []float64, backlog b
 	return seconds, false
 }
 
+// leastTime returns the seconds that a paced stream's received frames take at its rate.
+// A generator that wakes late for a slice makes up for it, and still ends on time.
+// Its own span is then too short for those frames, and the stream would read too fast.
+func (o *offering) leastTime(slice, stream int, received uint64) float64 {
+	p := o.plan[slice]
+	scheduled := !p.Follows && p.Count == 0 && !o.Streams[stream].Sender.Outside()
+	if !scheduled || p.Rates[stream] <= 0 {
+		return 0
+	}
+	// A slice holds a whole number of frames, so it may be one short of its rate.
+	return min(p.Duration.Seconds(), float64(received+1)/p.Rates[stream])
+}
+
 // standingQueue reports whether a stream's frames waited long in most slices. A hiccup delays only one.
 func standingQueue(spans []span, stream int) bool {
 	const long = 5 * time.Millisecond

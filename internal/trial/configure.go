@@ -38,7 +38,7 @@ func (t *Trial) apply(ctx context.Context, n *lab.Node, changes []device.Change)
 func (t *Trial) setBoot(ctx context.Context) error {
 	return lab.All(t.Nodes, func(n *lab.Node) error {
 		settings := t.Case.Tuning[n.Spec.Name].Boot
-		if len(settings) == 0 || n.Host.Info().Disposable { // which was started with them
+		if len(settings) == 0 || n.Host.Info().Disposable { // a guest was started with them
 			return nil
 		}
 		changes, err := device.Boot(n.Host.Info().System, settings)
@@ -49,7 +49,7 @@ func (t *Trial) setBoot(ctx context.Context) error {
 	})
 }
 
-// checkBoot makes sure that those are in force, or two cases would be one.
+// checkBoot makes sure that the boot settings are in force. Otherwise two cases would measure the same.
 func (t *Trial) checkBoot(ctx context.Context) error {
 	return lab.All(t.Nodes, func(n *lab.Node) error {
 		settings, system := t.Case.Tuning[n.Spec.Name].Boot, n.Host.Info().System
@@ -75,9 +75,11 @@ func (t *Trial) configure(ctx context.Context, last bool) error {
 	}
 	var due lab.Nodes
 	for _, n := range t.Nodes {
-		if err := missingPort(n); err != nil && last {
+		err := missingPort(n)
+		if err != nil && last {
 			return err
-		} else if err == nil && !slices.Contains(t.configured, n) {
+		}
+		if err == nil && !slices.Contains(t.configured, n) {
 			due = append(due, n)
 		}
 	}
@@ -87,14 +89,18 @@ func (t *Trial) configure(ctx context.Context, last bool) error {
 	t.configured = append(t.configured, due...)
 	rig, enclosed := t.Rig.(lab.Enclosed)
 	hostWide := func(c device.Change) bool { return enclosed && c.User && c.Outside }
-	var machines []device.Change
+	var machines []device.Change // for the machine around the hosts
 	err := lab.All(due, func(n *lab.Node) error {
 		changes, err := t.changes(n)
 		if err != nil {
 			return err
 		}
 		t.mu.Lock()
-		machines = append(machines, slices.DeleteFunc(slices.Clone(changes), func(c device.Change) bool { return !hostWide(c) })...)
+		for _, c := range changes {
+			if hostWide(c) {
+				machines = append(machines, c)
+			}
+		}
 		t.mu.Unlock()
 		if err := t.apply(ctx, n, slices.DeleteFunc(changes, hostWide)); err != nil {
 			return err
@@ -176,10 +182,20 @@ func (t *Trial) deviceChanges(info host.Info) ([]device.Change, error) {
 	listed, note := t.Listed()
 	t.note(note)
 	return device.Plan(device.Setup{
-		System: info.System, Listed: listed, Answered: len(t.Answers) > 0 || t.Case.Has(experiment.Established), Fills: t.Kind.Fills,
-		Device: t.Case.Device, Rules: t.RuleFile,
-		In: t.Device.Before, Out: t.Device.After, MTU: t.MTU, Flows: t.Case.Flows(),
-		CPUs: t.Device.CPUs, Built: t.Own, Disposable: info.Disposable, Namespace: t.Info.Namespaces,
+		System:     info.System,
+		Device:     t.Case.Device,
+		Rules:      t.RuleFile,
+		In:         t.Device.Before,
+		Out:        t.Device.After,
+		MTU:        t.MTU,
+		Flows:      t.Case.Flows(),
+		Answered:   len(t.Answers) > 0 || t.Case.Has(experiment.Established),
+		Fills:      t.Kind.Fills,
+		Listed:     listed,
+		CPUs:       t.Device.CPUs,
+		Built:      t.Own,
+		Disposable: info.Disposable,
+		Namespace:  t.Info.Namespaces,
 	})
 }
 

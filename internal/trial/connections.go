@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/lists"
 	"twice/internal/base/wording"
 	"twice/internal/experiment"
 	"twice/internal/plan/path"
@@ -35,8 +36,8 @@ func (t *Trial) describeTraffic() {
 	var states, captures []string
 	for i, s := range t.Streams {
 		flows, most := wording.Thousands(int64(s.Flows)), wording.Thousands(int64(t.Traffic.Allowance(i)))
-		if s.Capture != nil && !slices.Contains(captures, s.Replays()) {
-			captures = append(captures, s.Replays())
+		if s.Capture != nil {
+			captures = lists.AppendNew(captures, s.Replays())
 		}
 		switch {
 		case s.Back || s.Drop || t.Kind.Opens:
@@ -49,22 +50,23 @@ func (t *Trial) describeTraffic() {
 				s.Name, wording.Thousands(int64(t.Traffic.Flows(i)))))
 		}
 	}
-	for name, parts := range map[string][]string{"connections": states, "capture": captures} {
-		if parts != nil {
-			t.Record.Facts[name] = strings.Join(parts, "; ")
-		}
+	if states != nil {
+		t.Record.Facts["connections"] = strings.Join(states, "; ")
+	}
+	if captures != nil {
+		t.Record.Facts["capture"] = strings.Join(captures, "; ")
 	}
 }
 
-// doubtState raises never-established, unless the user chose the traffic's state for
-// what it is, and says where new connections may not be that.
+// doubtState warns of new connections whose table Twice can't empty, and of rules
+// for established connections where no stream is ever answered.
 func (t *Trial) doubtState() {
 	foreign := t.Device != nil && (t.Case.Device.Mode == experiment.Custom || t.Nodes.Named(experiment.DUT) == nil)
 	if foreign && t.Case.Renews() && !t.Traffic.Renews() {
 		t.Record.Doubts.Raise(results.TableUnseen, "Twice sees no table of connections on the device, so it empties none; one that is there may fill up, or know flows that come again")
 	}
-	unreplied := func(s path.Stream) bool { return s.Drop || s.State == experiment.Unreplied }
-	if t.RuleFile == nil || slices.ContainsFunc(t.Streams, func(s path.Stream) bool { return !unreplied(s) }) {
+	stateChosen := func(s path.Stream) bool { return !s.Drop && s.State != experiment.Unreplied }
+	if t.RuleFile == nil || slices.ContainsFunc(t.Streams, stateChosen) {
 		return
 	}
 	if rule, found := t.RuleFile.Established(); found {
@@ -72,18 +74,16 @@ func (t *Trial) doubtState() {
 	}
 }
 
-// checkConnections goes in turn, as the trials share the cores.
-func checkConnections(ctx context.Context, live []*Trial) error {
-	for _, t := range live {
-		if t.Traffic == nil {
-			continue
-		}
-		lost, err := t.Traffic.Lost(ctx)
-		if t.fail(err); lost > 0 {
-			t.Record.Doubts.Raise(results.ConnectionsLost, "after the load, answers no longer crossed on %.3g%% of the connections", 100*lost)
-		}
+// checkConnections raises connections-lost where the load outlasted some.
+func checkConnections(ctx context.Context, t *Trial) error {
+	if t.Traffic == nil {
+		return nil
 	}
-	return nil
+	lost, err := t.Traffic.Lost(ctx)
+	if lost > 0 {
+		t.Record.Doubts.Raise(results.ConnectionsLost, "after the load, answers no longer crossed on %.3g%% of the connections", 100*lost)
+	}
+	return err
 }
 
 func ripen(ctx context.Context, t *Trial) error {

@@ -7,19 +7,12 @@ import (
 	"twice/internal/results"
 )
 
-// checkDelivery goes in turn, as the trials share the cores.
-func checkDelivery(ctx context.Context, live []*Trial) error {
-	for _, t := range live {
-		if len(t.loads) > 0 && !t.Outside() {
-			t.fail(t.recordDelivery(ctx))
-		}
-	}
-	return nil
-}
-
-// recordDelivery sums up what arrived of the measured loads. Where frames were
+// checkDelivery sums up what arrived of the measured loads. Where frames were
 // lost, a survey tells refusal from overload.
-func (t *Trial) recordDelivery(ctx context.Context) (err error) {
+func checkDelivery(ctx context.Context, t *Trial) (err error) {
+	if len(t.loads) == 0 || t.Outside() {
+		return nil
+	}
 	t.Record.Delivery = cmp.Or(t.Record.Delivery, &results.Delivery{Translation: results.Untranslated})
 	for i, s := range t.Streams {
 		if s.Drop {

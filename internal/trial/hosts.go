@@ -30,8 +30,11 @@ func (t *Trial) lookAround(ctx context.Context) error {
 		if info.Disposable {
 			return nil
 		}
-		if err := t.findManagers(ctx, n); err != nil || t.Own { // whose disks are thrown away
+		if err := t.findManagers(ctx, n); err != nil {
 			return err
+		}
+		if t.Own { // a guest's disk is thrown away, so there is nothing to restore
+			return nil
 		}
 		own := proof
 		own.System, own.Role, own.Lenient = info.System, n.Spec.Name, t.mayDiffer(n)
@@ -43,11 +46,13 @@ func (t *Trial) lookAround(ctx context.Context) error {
 	})
 }
 
-// mayDiffer holds for every role of a machine if it does for one. A restart undoes what steps leave behind.
+// mayDiffer reports whether a host may be left other than it was found: where the lab
+// allows that, or where it has steps and a restart undoes them. Roles on one machine share this.
 func (t *Trial) mayDiffer(n *lab.Node) bool {
 	var allowed, restarts, steps bool
+	id := n.Host.Info().BootID
 	for _, role := range t.Nodes {
-		if id := n.Host.Info().BootID; role == n || id != "" && id == role.Host.Info().BootID {
+		if role == n || id != "" && id == role.Host.Info().BootID {
 			allowed = allowed || role.Spec.MayDiffer
 			restarts = restarts || role.Spec.Restarts()
 			steps = steps || len(t.Case.Steps[role.Spec.Name]) > 0
@@ -58,7 +63,8 @@ func (t *Trial) mayDiffer(n *lab.Node) bool {
 
 // noteDifferences tells of a host that was allowed to differ, and does.
 func (t *Trial) noteDifferences(n *lab.Node) {
-	if _, err := os.Stat(filepath.Join(t.Dir, "files", n.Spec.Name, device.Differences)); err == nil && t.mayDiffer(n) {
+	_, err := os.Stat(filepath.Join(t.filesDir(n), device.Differences))
+	if err == nil && t.mayDiffer(n) {
 		t.note(fmt.Sprintf("A trial did not leave host %s as it found it; files/%[1]s/%s in that trial's folder says how.", n.Spec.Name, device.Differences))
 	}
 }

@@ -15,7 +15,7 @@ func (t *Trial) log(name string) *logFile {
 	return file
 }
 
-// logFile is a file that comes to be with its first byte.
+// logFile is a file that is made only when something is written to it.
 type logFile struct {
 	path string
 	mu   sync.Mutex

@@ -28,7 +28,7 @@ func (t *Trial) probe(ctx context.Context) (crossed []string, err error) {
 		err = t.establish(ctx)
 	}
 	if err == nil {
-		err = t.Traffic.Forget(ctx) // so that a new connection's probe is one
+		err = t.Traffic.Forget(ctx) // or the traced probe would not open a new connection
 	}
 	if err != nil {
 		return nil, err
@@ -41,7 +41,8 @@ func (t *Trial) probe(ctx context.Context) (crossed []string, err error) {
 	} else if len(t.Peers()) > 0 {
 		watch = load.Links
 	}
-	probe, err := t.trace(ctx, slices.IndexFunc(t.Streams, func(s path.Stream) bool { return !s.Drop }), watch)
+	passing := slices.IndexFunc(t.Streams, func(s path.Stream) bool { return !s.Drop })
+	probe, err := t.trace(ctx, passing, watch)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +74,8 @@ func (t *Trial) trace(ctx context.Context, stream int, watch load.Watch) (*fate.
 
 // doubtRules raises rules-not-reached. crossed has the links on which a probe was seen.
 func (t *Trial) doubtRules(crossed []string) {
-	if why, remedy := fate.Unreached(t.Path, t.RuleFile, crossed); why != "" && (t.Kind.Frames || t.Kind.Sockets) {
+	why, remedy := fate.Unreached(t.Path, t.RuleFile, crossed)
+	if why != "" && (t.Kind.Frames || t.Kind.Sockets) {
 		t.Record.Doubts.Raise(results.RulesNotReached, "%s", why).Remedy = remedy
 	}
 }

@@ -16,7 +16,7 @@ import (
 	"twice/internal/lab/host"
 )
 
-// begin opens the trial on each host. Traffic may keep one silent for longest.
+// begin opens the trial on each host. longest is how long a load may keep one from answering.
 func (t *Trial) begin(ctx context.Context, longest time.Duration) error {
 	return lab.All(t.Nodes, func(n *lab.Node) error {
 		env := maps.Clone(t.Case.Vars)
@@ -70,13 +70,15 @@ func (t *Trial) phase(ctx context.Context, phase experiment.Phase, at clock.Time
 func (t *Trial) stepError(n *lab.Node, phase experiment.Phase, outcomes []host.Outcome) error {
 	steps := t.Case.Steps[n.Spec.Name][phase]
 	for i, o := range outcomes[:min(len(outcomes), len(steps))] {
-		if o.Failure != "" && !steps[i].MayFail {
-			if needs := steps[i].Needs; needs != "" {
-				return fault.Unsupportedf("%s: host %s lacks %s; use a lab whose kernel and programs have it%s", steps[i].Place, n.Spec.Name, needs, quoted(o.Tail))
-			}
-			command, _, _ := strings.Cut(strings.TrimSpace(steps[i].Run), "\n")
-			return fault.Devicef("%s: the %s step %q failed on %s: %s%s", steps[i].Place, phase, command, n.Spec.Name, o.Failure, quoted(o.Tail))
+		step := steps[i]
+		if o.Failure == "" || step.MayFail {
+			continue
 		}
+		if step.Needs != "" {
+			return fault.Unsupportedf("%s: host %s lacks %s; use a lab whose kernel and programs have it%s", step.Place, n.Spec.Name, step.Needs, quoted(o.Tail))
+		}
+		command, _, _ := strings.Cut(strings.TrimSpace(step.Run), "\n")
+		return fault.Devicef("%s: the %s step %q failed on %s: %s%s", step.Place, phase, command, n.Spec.Name, o.Failure, quoted(o.Tail))
 	}
 	return nil
 }
@@ -95,7 +97,8 @@ func (t *Trial) awaitReady(ctx context.Context) error {
 	return lab.All(t.Nodes, func(n *lab.Node) error {
 		deadline := time.Now().Add(patience)
 		for pause := 20 * time.Millisecond; n.Spec.Ready != ""; pause = min(2*pause, time.Second) {
-			outcomes, err := n.Host.Run(ctx, host.Batch{Commands: []host.Command{{Script: n.Spec.Ready, Timeout: patience}}, Log: n.Log})
+			ready := host.Command{Script: n.Spec.Ready, Timeout: patience}
+			outcomes, err := n.Host.Run(ctx, host.Batch{Commands: []host.Command{ready}, Log: n.Log})
 			if err != nil || outcomes[0].Failure == "" {
 				return err
 			}

@@ -71,7 +71,7 @@ type Group struct {
 	Fatal func(*Trial) error
 }
 
-// Beside is a trial's traffic outside its kind's measurement.
+// Beside returns how long a trial has traffic apart from its measurement.
 func Beside(m experiment.Measure, p Prober) time.Duration {
 	if p == nil {
 		return m.Warmup
@@ -86,14 +86,18 @@ func (g Group) Run(ctx context.Context) error {
 		t.tearDown(ctx)
 		return nil
 	})
-	type stage func(context.Context, []*Trial) error
-	each := func(step func(context.Context, *Trial) error) stage {
-		return func(ctx context.Context, live []*Trial) error {
-			return lab.All(live, func(t *Trial) error { t.fail(step(ctx, t)); return nil })
-		}
+	stages := []stage{
+		sideBySide(g.setUp),
+		inTurn(warmUp),
+		g.runPhase,
+		inTurn(checkConnections),
+		inTurn(checkDelivery),
+		g.lookInto,
+		sideBySide(ripen),
+		sideBySide(collect),
 	}
 	live := slices.Clone(g.Trials)
-	for _, run := range []stage{each(g.setUp), warmUp, g.runPhase, checkConnections, checkDelivery, g.lookInto, each(ripen), each(collect)} {
+	for _, run := range stages {
 		err := run(ctx, live)
 		for _, t := range live {
 			t.fail(err)
@@ -109,6 +113,29 @@ func (g Group) Run(ctx context.Context) error {
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// A stage takes the live trials one step further. Its error fails them all.
+type stage func(ctx context.Context, live []*Trial) error
+
+// sideBySide makes a stage of a step that the trials can take at once.
+func sideBySide(step func(context.Context, *Trial) error) stage {
+	return func(ctx context.Context, live []*Trial) error {
+		return lab.All(live, func(t *Trial) error {
+			t.fail(step(ctx, t))
+			return nil
+		})
+	}
+}
+
+// inTurn makes a stage of a step that sends frames, for which the trials share the cores.
+func inTurn(step func(context.Context, *Trial) error) stage {
+	return func(ctx context.Context, live []*Trial) error {
+		for _, t := range live {
+			t.fail(step(ctx, t))
+		}
+		return nil
+	}
 }
 
 // fail keeps a trial's first error.
@@ -191,16 +218,11 @@ func (t *Trial) crossPath(ctx context.Context) (err error) {
 	return err
 }
 
-// warmUp goes in turn, as the trials share the cores.
-func warmUp(ctx context.Context, live []*Trial) error {
-	for _, t := range live {
-		if t.Traffic != nil {
-			warm, err := t.Traffic.WarmUp(ctx, t.Measure.Warmup)
-			t.Warm = warm
-			t.fail(err)
-		}
+func warmUp(ctx context.Context, t *Trial) (err error) {
+	if t.Traffic != nil {
+		t.Warm, err = t.Traffic.WarmUp(ctx, t.Measure.Warmup)
 	}
-	return nil
+	return err
 }
 
 // runPhase measures, and releases the run steps at the same moment.
@@ -230,10 +252,15 @@ func (g Group) measure(ctx context.Context, live []*Trial, at clock.Time) (err e
 	} else {
 		found, err = g.Kind.(measure.Sliced).MeasureInTurns(ctx, subjects, at)
 	}
-	for i := 0; err == nil && i < len(live); i++ {
-		err = live[i].keep(found[i])
+	if err != nil {
+		return err
 	}
-	return err
+	for i, t := range live {
+		if err := t.keep(found[i]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // keep makes a kind's result the trial's.
@@ -262,6 +289,9 @@ func (g Group) lookInto(ctx context.Context, live []*Trial) error {
 
 func collect(ctx context.Context, t *Trial) error { return t.phase(ctx, experiment.Collect, 0) }
 
+// filesDir is for what a host's steps leave in $TWICE_FILES.
+func (t *Trial) filesDir(n *lab.Node) string { return filepath.Join(t.Dir, "files", n.Spec.Name) }
+
 // tearDown resets every host and stops the rig, even after an interruption.
 func (t *Trial) tearDown(ctx context.Context) {
 	if t.Rig == nil {
@@ -272,7 +302,7 @@ func (t *Trial) tearDown(ctx context.Context) {
 	}
 	var failedStep error
 	lab.All(t.Nodes, func(n *lab.Node) error {
-		outcomes, err := n.Host.End(context.WithoutCancel(ctx), n.Log, filepath.Join(t.Dir, "files", n.Spec.Name))
+		outcomes, err := n.Host.End(context.WithoutCancel(ctx), n.Log, t.filesDir(n))
 		t.noteDifferences(n)
 		t.mu.Lock()
 		defer t.mu.Unlock()

@@ -1,7 +1,6 @@
 package fate
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -20,7 +19,8 @@ import (
 // Cause says what became of a probe that did not arrive, and which key would
 // mend that. It returns "" where what was seen tells no more than the ledger.
 func (p *Probe) Cause() string {
-	if _, entered := p.sighting(experiment.DUT, false); !entered && !p.tallied().dropped || p.Delivery() != nil {
+	_, entered := p.sighting(experiment.DUT, false)
+	if !entered && !p.tallied().dropped || p.Delivery() != nil {
 		return ""
 	}
 	what, remedy := p.explain(p.walk())
@@ -28,7 +28,10 @@ func (p *Probe) Cause() string {
 		return ""
 	}
 	in, _ := p.Stream.Through(p.Path.Device)
-	protocol := map[bool]string{false: "UDP", true: "TCP"}[p.Stream.TCP]
+	protocol := "UDP"
+	if p.Stream.TCP {
+		protocol = "TCP"
+	}
 	return fmt.Sprintf("A probe (%s from %s to %s) came in by %s, and %s\n%s.", protocol, p.Sent.Src, p.Sent.Dst, in, what, remedy)
 }
 
@@ -72,7 +75,7 @@ func (p *Probe) taken(w walk, own bool) (what, remedy string) {
 	remedy = "Set traffic.dst or traffic.dst_port to traffic that the device forwards"
 	for _, d := range w.accepted {
 		if d.hook == trace.Ingress && diverts.MatchString(d.place.Text) {
-			return fmt.Sprintf("the device took it for itself, by the rule at %s:%s", d.place, wording.Below(wording.Printable(d.place.Text))), remedy
+			return fmt.Sprintf("the device took it for itself, by the rule at %s:%s", d.place, below(d.place.Text)), remedy
 		}
 	}
 	if own {
@@ -99,13 +102,17 @@ func (d decision) words(routedTo string) string {
 	}
 	switch {
 	case d.place.Line > 0:
-		return fmt.Sprintf("%s at %s %s:%s", who, d.place, did, wording.Below(wording.Printable(d.place.Text)))
+		return fmt.Sprintf("%s at %s %s:%s", who, d.place, did, below(d.place.Text))
 	case d.Policy:
 		return fmt.Sprintf("%s in the table %s %s %s.", who, d.Chain.Family, d.Chain.Table, did)
 	}
 	return fmt.Sprintf("the rule with handle %d of the chain %s in the table %s %s %s.", d.Handle, d.Chain.Name, d.Chain.Family, d.Chain.Table, did)
 }
 
+// below sets a rule's text off below a message.
+func below(rule string) string { return wording.Below(wording.Printable(rule)) }
+
+// toPass is the remedy for a probe that the rules dropped.
 func (p *Probe) toPass() string {
 	if p.Stream.Reply {
 		return `The rules must let answers back in, as "ct state established accept" or "keep state" does. If they are not meant to, measure forwarding with traffic.state = "unreplied"`
@@ -202,7 +209,10 @@ func unseenFamily(p *path.Path, f *rulefile.File) (why, remedy string) {
 
 // interfaces lists those that a file names, as it writes them.
 func interfaces(f *rulefile.File) (names []string) {
-	for _, i := range cmp.Or(f, &rulefile.File{}).Interfaces {
+	if f == nil {
+		return nil
+	}
+	for _, i := range f.Interfaces {
 		if i.Wildcard {
 			i.Name += "*"
 		}

@@ -6,6 +6,7 @@ package fate
 import (
 	"slices"
 
+	"twice/internal/base/lists"
 	"twice/internal/experiment"
 	"twice/internal/lab/trace"
 	"twice/internal/packet/frame"
@@ -59,9 +60,7 @@ func (p *Probe) Delivery() *results.Delivery {
 // Links returns those of the device's that the probe crossed.
 func (p *Probe) Links() (links []string) {
 	for _, s := range p.Seen[experiment.DUT].Sightings {
-		if !slices.Contains(links, s.Link) {
-			links = append(links, s.Link)
-		}
+		links = lists.AppendNew(links, s.Link)
 	}
 	return links
 }

@@ -195,7 +195,7 @@ func (p *Probe) Rules() *results.Rules {
 	}
 	for _, s := range w.stretches {
 		for i := s.From; i < s.To; i++ {
-			r.Evaluated += min(1, book.Place(s.Chain, i).Line)
+			r.Evaluated += oneIf(book.Place(s.Chain, i).Line > 0)
 		}
 	}
 	return r
@@ -209,12 +209,18 @@ func RuleAt(place rulefile.Place) *results.Rule {
 	return &results.Rule{File: place.File, Line: place.Line, Text: place.Text}
 }
 
+func oneIf(holds bool) int {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
 // weightiest picks, of the base chains that all accepted a probe, the one that a
 // reader would call the firewall: at the forward hook, by a rule, after the most rules.
 func weightiest(accepted []decision) (best decision) {
 	weight := func(d decision) []int {
-		count := map[bool]int{true: 1}
-		return []int{count[d.place.Line > 0], count[d.hook == trace.Forward], count[!d.Policy], d.rules}
+		return []int{oneIf(d.place.Line > 0), oneIf(d.hook == trace.Forward), oneIf(!d.Policy), d.rules}
 	}
 	for _, d := range accepted {
 		if slices.Compare(weight(d), weight(best)) >= 0 {

@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"twice/internal/base/wording"
 	"twice/internal/lab/trace"
 	"twice/internal/plan/rulefile"
 	"twice/internal/plan/ruleset"
@@ -50,7 +49,10 @@ func action(t trace.Tally) string {
 // says more than the way out, unless that dropped it.
 func (t *tallied) decide(rule trace.Tally, place rulefile.Place) {
 	out := func(rule *trace.Tally) bool { return slices.Contains(strings.Fields(rule.Text), "out") }
-	if !t.dropped && (drops(rule) || t.decider == nil || place.Line > 0 && (t.place.Line == 0 || out(t.decider))) {
+	if t.dropped {
+		return
+	}
+	if drops(rule) || t.decider == nil || place.Line > 0 && (t.place.Line == 0 || out(t.decider)) {
 		t.decider, t.place, t.dropped = &rule, place, drops(rule)
 	}
 }
@@ -85,7 +87,8 @@ func (p *Probe) talliedIPFW() (t tallied) {
 			numbers = append(numbers, rule.Number)
 		}
 	}
-	places, skipTo, met := p.File.PlaceIPFW(numbers), 0, 0
+	places := p.File.PlaceIPFW(numbers)
+	var skipTo, met int
 	for _, rule := range p.Tallies {
 		var place rulefile.Place
 		if rule.Set < ruleset.Slot {
@@ -125,9 +128,9 @@ func (t tallied) rules() *results.Rules {
 func (t tallied) words() string {
 	switch {
 	case t.place.Line > 0:
-		return fmt.Sprintf("the rule at %s dropped it:%s", t.place, wording.Below(wording.Printable(t.place.Text)))
+		return fmt.Sprintf("the rule at %s dropped it:%s", t.place, below(t.place.Text))
 	case t.decider.Set >= ruleset.Slot && t.decider.Number >= 65534:
 		return "no rule allowed it, so ipfw's last rule dropped it."
 	}
-	return fmt.Sprintf("the firewall's rule number %d dropped it:%s", t.decider.Number, wording.Below(wording.Printable(t.decider.Text)))
+	return fmt.Sprintf("the firewall's rule number %d dropped it:%s", t.decider.Number, below(t.decider.Text))
 }

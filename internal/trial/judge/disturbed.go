@@ -35,7 +35,9 @@ func (e *Evidence) MarkDisturbed() (marked int) {
 	slices.SortFunc(order, func(a, b int) int { return cmp.Compare(lost(b), lost(a)) })
 	for _, i := range order {
 		if lost(i) <= 1.1*excuse && float64(marked+1) <= most*float64(len(rates)) {
-			e.Slices[i].Disturbed, excuse, marked = true, excuse-lost(i), marked+1
+			e.Slices[i].Disturbed = true
+			excuse -= lost(i)
+			marked++
 		}
 	}
 	return marked

@@ -11,6 +11,7 @@ import (
 	"twice/internal/results"
 )
 
+// ofLoad returns a time as a share of the load's.
 func (e *Evidence) ofLoad(d time.Duration) float64 {
 	return min(1, d.Seconds()/max(e.Busy.Seconds(), 1e-9))
 }
@@ -22,10 +23,14 @@ func (e *Evidence) OfferDoubts(tolerance float64) (doubts results.Doubts) {
 		paced := e.totals(func(s Stream) bool { return s.Intended > 0 })
 		doubts.Raise(results.GeneratorLimited, "the generator offered %.1f%% of the load that was asked for", 100*float64(paced.Offered)/paced.Intended)
 	}
+	var deviceWaited float64
+	if e.Device != nil {
+		deviceWaited = e.ofLoad(e.Device.Waited)
+	}
 	switch waited := e.ofLoad(e.Generator.Waited); {
-	// A shaper's timer is other work to the device's thread, and the rate hangs on neither.
-	case e.Device != nil && e.ofLoad(e.Device.Waited) > disturbance && (!e.Throttled || e.ofLoad(e.Device.Waited) > 0.5):
-		doubts.Raise(results.BusyCPU, "other work held the device's core for %.0f%% of the load", 100*e.ofLoad(e.Device.Waited))
+	// A shaper's timer counts as other work on the device's core, but does not change the rate.
+	case deviceWaited > disturbance && (!e.Throttled || deviceWaited > 0.5):
+		doubts.Raise(results.BusyCPU, "other work held the device's core for %.0f%% of the load", 100*deviceWaited)
 	case waited > 2*disturbance || e.SharedCore && waited > disturbance:
 		doubts.Raise(results.BusyCPU, "other work held the generator's core for %.0f%% of the load", 100*waited)
 	case e.Stolen > disturbance:

@@ -143,6 +143,8 @@ func (e *Evidence) totals(match func(Stream) bool) (sum Stream) {
 	return sum
 }
 
+func (e *Evidence) all() Stream { return e.totals(func(Stream) bool { return true }) }
+
 func passes(s Stream) bool { return !s.Drop }
 
 // Passing sums the counts of the streams that should pass.
@@ -165,7 +167,7 @@ func (e *Evidence) Discarded() float64 {
 
 // Ledger accounts for the frames of all streams.
 func (e *Evidence) Ledger() results.Ledger {
-	all := e.totals(func(Stream) bool { return true })
+	all := e.all()
 	l := results.Ledger{
 		Offered: all.Offered, Received: all.Received, Dropped: map[string]int64{},
 		Unexplained: all.Offered - all.Received, Foreign: e.Foreign, Late: e.Late, Counters: e.Counters,
@@ -200,7 +202,8 @@ func (e *Evidence) Ledger() results.Ledger {
 		if dut.Out != nil {
 			drop(DUTEgress, dut.Out.Dropped)
 			// A port counts joined frames as one, but all that arrived must have left.
-			left, known = max(left, dut.Out.Packets-e.Foreign-e.Late-all.Duplicates)+dut.Out.Dropped, true
+			left = max(left, dut.Out.Packets-e.Foreign-e.Late-all.Duplicates) + dut.Out.Dropped
+			known = true
 		}
 		if known {
 			// Frames that others sent to the device can't explain the loss of ours.

@@ -10,7 +10,7 @@ func (e *Evidence) behindClosedBox() bool {
 	if e.Wire() || e.device().In != nil || len(e.Hops) > 3 || sender == nil || receiver == nil {
 		return false
 	}
-	all := e.totals(func(Stream) bool { return true })
+	all := e.all()
 	unsent := all.Offered - sender.Packets - sender.Dropped
 	uncounted := receiver.Packets - all.Received - all.Duplicates - e.Foreign - e.Late - e.SinkDrops
 	return float64(max(unsent, uncounted)) <= slack*float64(all.Offered)

@@ -4,10 +4,8 @@ import (
 	"context"
 	"time"
 
-	"twice/internal/experiment"
 	"twice/internal/lab/traffic"
 	"twice/internal/packet/frame"
-	"twice/internal/packet/generator"
 	"twice/internal/plan/device"
 	"twice/internal/trial/judge"
 )
@@ -51,11 +49,11 @@ func (t *Traffic) NewBatch(ctx context.Context, n int) (*Batch, error) {
 		return nil, err
 	}
 	b, err := t.batch(ctx, 0, flows)
-	if dut := t.Nodes.Named(experiment.DUT); err == nil && dut != nil && t.Kind.Fills {
-		var counters device.Counters
-		counters, err = t.counters(ctx, dut, true)
-		b.Others = int(counters[device.StateEntries])
+	if err != nil || t.dut() == nil || !t.Kind.Fills {
+		return b, err
 	}
+	counters, err := t.counters(ctx, t.dut(), true)
+	b.Others = int(counters[device.StateEntries])
 	return b, err
 }
 
@@ -103,7 +101,7 @@ func (b *Batch) Shake(ctx context.Context) error {
 // Prove has the far side send once more on each connection.
 func (b *Batch) Prove(ctx context.Context) error { return b.pass(ctx, b.back, frame.Following) }
 
-// Whole lets a stray flow go, such as one whose port a rule happens to name.
+// Whole reports whether all the flows are open. A few may be missing, such as one whose port a rule happens to name.
 func (b *Batch) Whole() bool {
 	const strays = 0.002
 	full := b.Shortage == judge.NoEntries || b.Shortage == judge.NoPorts
@@ -146,10 +144,7 @@ func (b *Batch) pass(ctx context.Context, lane int, step frame.Step) error {
 
 func (b *Batch) send(ctx context.Context, lane int, step frame.Step, spans []frame.Span) (err error) {
 	t := b.t
-	rate := t.pace[lane]
-	if asked := t.Rates[b.stream]; !t.Own && asked != generator.Max {
-		rate = min(rate, asked)
-	}
+	rate := t.withinAsked(b.stream, t.pace[lane])
 	var plan []Slice
 	for i, span := range spans {
 		limit := 20*time.Second + time.Duration(2*float64(span.Count)/rate*float64(time.Second))
@@ -157,15 +152,15 @@ func (b *Batch) send(ctx context.Context, lane int, step frame.Step, spans []fra
 		s.Count, s.Follows = span.Count, i > 0
 		plan = append(plan, s)
 	}
-	carried := t.carried // of which a handshake says nothing
-	if b.Last, err = t.Offer(ctx, 0, plan...); err != nil {
+	if b.Last, err = t.offerAside(ctx, plan...); err != nil {
 		return err
 	}
-	if t.carried = carried; lane == b.stream {
+	if lane == b.stream {
 		b.Loads = append(b.Loads, b.Last)
 	}
 	got, shortage := b.Last.Streams[lane], b.Last.Shortage()
-	if slowed := shortage == judge.NoTime || shortage == judge.NoLeave; slowed && got.Received > 0 && 20*got.Received < 19*got.Offered {
+	tooFast := shortage == judge.NoTime || shortage == judge.NoLeave
+	if tooFast && got.Received > 0 && 20*got.Received < 19*got.Offered {
 		t.pace[lane] = max(0.8*got.Rate, slowestPace)
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"twice/internal/base/clock"
+	"twice/internal/base/lists"
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/host"
@@ -28,14 +29,14 @@ func (t *Traffic) Forget(ctx context.Context) error {
 		return nil
 	}
 	change := device.Forgetting(t.Case.Device, t.sourcesIn(experiment.New), t.Case.Has(experiment.Established))
-	_, err := netconf.Apply(ctx, t.Nodes.Named(experiment.DUT).Host, []device.Change{change}, nil)
+	_, err := netconf.Apply(ctx, t.dut().Host, []device.Change{change}, nil)
 	return err
 }
 
 func (t *Traffic) sourcesIn(states ...experiment.State) (sources []netip.Prefix) {
 	for _, s := range t.Streams {
-		if !s.Back && slices.Contains(states, s.State) && !slices.Contains(sources, s.Src) {
-			sources = append(sources, s.Src)
+		if !s.Back && slices.Contains(states, s.State) {
+			sources = lists.AppendNew(sources, s.Src)
 		}
 	}
 	return sources
@@ -43,11 +44,12 @@ func (t *Traffic) sourcesIn(states ...experiment.State) (sources []netip.Prefix)
 
 // forgetAfterwards has a device that outlives the trial drop its connections at the end.
 func (t *Traffic) forgetAfterwards(ctx context.Context) error {
-	dut, sources := t.Nodes.Named(experiment.DUT), t.sourcesIn(experiment.New, experiment.Established)
+	dut, sources := t.dut(), t.sourcesIn(experiment.New, experiment.Established)
 	if dut == nil || dut.Host.Info().Disposable || sources == nil {
 		return nil
 	}
-	return dut.Host.Journal(ctx, host.Undo{What: "the traffic's connections", Script: device.ForgetScript(dut.Host.Info().System, t.Case.Device, sources)})
+	script := device.ForgetScript(dut.Host.Info().System, t.Case.Device, sources)
+	return dut.Host.Journal(ctx, host.Undo{What: "the traffic's connections", Script: script})
 }
 
 // Allowance returns the most frames of a lane in one bout, or 0 for any number.
@@ -121,7 +123,8 @@ func renew(ctx context.Context, offerings []*offering) error {
 	var quiet clock.Time
 	for _, o := range offerings {
 		for _, sent := range o.sent {
-			quiet = max(quiet, sent[len(sent)-1].End.Add(min(o.drained*5/4+o.Info.Timing().Poll/4, time.Second)))
+			drain := min(o.drained*5/4+o.Info.Timing().Poll/4, time.Second)
+			quiet = max(quiet, sent[len(sent)-1].End.Add(drain))
 		}
 	}
 	if err := clock.SleepUntil(ctx, quiet); err != nil {

@@ -33,24 +33,31 @@ type reading struct {
 
 // slowState reports whether the device's table is better left out of readings that only wait for the end of a load.
 func (t *Traffic) slowState() bool {
-	dut := t.Nodes.Named(experiment.DUT)
+	dut := t.dut()
 	return dut != nil && netconf.SlowState(dut.Host, t.Case.Device)
 }
 
-func (t *Traffic) read(ctx context.Context, ids []uint16, state bool) (reading, error) {
-	r := reading{sinks: map[string]sink.Counts{}, hosts: map[string]device.Counters{}, users: map[string]device.Counters{}}
+// readDeviceTime fills in how long the device's threads have run, where the lab knows.
+func (t *Traffic) readDeviceTime(r *reading) {
 	if rig, ok := t.Rig.(lab.Scheduled); ok {
-		if ran, waited, err := rig.DeviceTime(); err == nil {
+		switch ran, waited, err := rig.DeviceTime(); {
+		case err == nil:
 			r.device = &judge.CPU{Ran: ran, Waited: waited}
-		} else if errors.Is(err, fs.ErrNotExist) { // its threads have ended
+		case errors.Is(err, fs.ErrNotExist): // its threads have ended
 			r.device = &judge.CPU{}
-		} else if !errors.Is(err, errors.ErrUnsupported) {
+		case !errors.Is(err, errors.ErrUnsupported):
 			t.Notes = append(t.Notes, "Twice can't see how busy the device's core is: "+err.Error())
 		}
 	}
 	if rig, ok := t.Rig.(lab.Threaded); ok {
-		r.cores, _ = rig.CoreTimes() // whose faults DeviceTime has met
+		r.cores, _ = rig.CoreTimes() // it fails only where DeviceTime has
 	}
+}
+
+// read takes a reading, with the sinks' counts of the slices ids. Without state it may leave out the device's table.
+func (t *Traffic) read(ctx context.Context, ids []uint16, state bool) (reading, error) {
+	r := reading{sinks: map[string]sink.Counts{}, hosts: map[string]device.Counters{}, users: map[string]device.Counters{}}
+	t.readDeviceTime(&r)
 	err := lab.All(t.Nodes, func(n *lab.Node) (err error) {
 		var counts sink.Counts
 		k := t.sinks[n.Spec.Name]
@@ -58,7 +65,8 @@ func (t *Traffic) read(ctx context.Context, ids []uint16, state bool) (reading, 
 			if counts, err = k.Read(ctx, ids, false); err != nil {
 				return err
 			}
-			if len(counts.Slices) != len(ids) || slices.ContainsFunc(counts.Slices, func(row []sink.Count) bool { return len(row) < len(t.lanes) }) {
+			short := func(row []sink.Count) bool { return len(row) < len(t.lanes) }
+			if len(counts.Slices) != len(ids) || slices.ContainsFunc(counts.Slices, short) {
 				return fmt.Errorf("host %s: the sink's counts don't match the slices that were sent", n.Spec.Name)
 			}
 		}
@@ -88,13 +96,7 @@ func (t *Traffic) counters(ctx context.Context, n *lab.Node, state bool) (device
 	if len(n.Spec.Ports()) == 0 {
 		return nil, nil
 	}
-	var d *experiment.Device
-	if n.Spec.Name == experiment.DUT {
-		if d = new(t.Case.Device); !state {
-			d.Firewall = "none"
-		}
-	}
-	counters, err := netconf.Count(ctx, n.Host, n.Spec.Ports(), d)
+	counters, err := netconf.Count(ctx, n.Host, n.Spec.Ports(), t.countedAs(n, state))
 	rig, cabled := t.Rig.(lab.Cabled)
 	if err != nil || !cabled {
 		return counters, err
@@ -104,6 +106,19 @@ func (t *Traffic) counters(ctx context.Context, n *lab.Node, state bool) (device
 		counters[port+device.RxMissed+" hypervisor"] = frames
 	}
 	return counters, err
+}
+
+// countedAs returns the device that a host is to netconf.Count, or nil for any other host.
+// Without state it has no firewall whose tools would be asked, but it still has its jail.
+func (t *Traffic) countedAs(n *lab.Node, state bool) *experiment.Device {
+	if n.Spec.Name != experiment.DUT {
+		return nil
+	}
+	d := t.Case.Device
+	if !state {
+		d.Firewall = "none"
+	}
+	return &d
 }
 
 func usersCounters(ctx context.Context, n *lab.Node) (device.Counters, error) {
@@ -169,7 +184,10 @@ func (t *Traffic) addCounters(load *Load, streams []path.Stream, before, after r
 		load.SinkDrops += int64(k.Drops - was.Drops)
 	}
 	if before.device != nil && after.device != nil {
-		load.Device = &judge.CPU{Ran: max(0, after.device.Ran-before.device.Ran), Waited: max(0, after.device.Waited-before.device.Waited)}
+		load.Device = &judge.CPU{
+			Ran:    max(0, after.device.Ran-before.device.Ran),
+			Waited: max(0, after.device.Waited-before.device.Waited),
+		}
 	}
 	load.Hops, load.LineRate = t.hops(streams, change, load.Passing().Received), t.LineRate()
 	if t.Device != nil {
@@ -192,26 +210,38 @@ func (t *Traffic) addDevice(e *judge.Evidence, counters device.Counters) {
 	overVeth := !t.Own && source.Ports[source.Spec.Port].Driver == driver.Veth && sent != nil && sent.Dropped == 0
 	e.SharedCore = t.Info.SharedCore || overVeth || bypassed(e)
 	e.State = judge.State{
-		Entries: int64(counters[device.StateEntries]), Limit: int64(counters[device.StateLimit]), Clashed: int64(counters[device.StateClashed]),
+		Entries: int64(counters[device.StateEntries]),
+		Limit:   int64(counters[device.StateLimit]),
+		Clashed: int64(counters[device.StateClashed]),
 	}
 	e.State.Refused = max(0, int64(counters[device.StateRefused])-e.State.Clashed) // Linux counts a clash as both
 	e.Queues = counters.Queues(dut.In)
-	var stolen, total uint64
-	for name := range counters {
-		var cpu int
-		if _, err := fmt.Sscanf(name, "cpu.%d.steal", &cpu); err == nil && (len(dut.CPUs) == 0 || slices.Contains(dut.CPUs, cpu)) {
-			stolen, total = stolen+counters[name], total+counters[fmt.Sprintf("cpu.%d.total", cpu)]
-		}
-	}
-	const fewest = 500 // ms; the kernel counts in ticks of ten
-	if total >= fewest {
-		e.Stolen = float64(stolen) / float64(total)
-	}
-	if n := t.Nodes.Named(dut.Name); n != nil {
+	e.Stolen = stolenShare(counters, dut.CPUs)
+	if n := t.dut(); n != nil {
 		if h, ok := n.Host.(host.Remote); ok && h.Silence() >= time.Second {
 			e.Silence = h.Silence()
 		}
 	}
+}
+
+// stolenShare returns what a hypervisor took of some CPUs' time, or of all if none is given.
+func stolenShare(counters device.Counters, cpus []int) float64 {
+	var stolen, total uint64
+	for name := range counters {
+		var cpu int
+		if _, err := fmt.Sscanf(name, "cpu.%d.steal", &cpu); err != nil {
+			continue
+		}
+		if len(cpus) == 0 || slices.Contains(cpus, cpu) {
+			stolen += counters[name]
+			total += counters[fmt.Sprintf("cpu.%d.total", cpu)]
+		}
+	}
+	const fewest = 500 // ms; the kernel counts in ticks of ten
+	if total < fewest {
+		return 0
+	}
+	return float64(stolen) / float64(total)
 }
 
 // Shaped reports whether a shaper held frames back. Where its timers keep the device's core

@@ -24,7 +24,7 @@ func (o *offering) cpuUse(after reading) map[int]float64 {
 }
 
 func (o *offering) worked(after reading) map[int]time.Duration {
-	dut := o.Nodes.Named(experiment.DUT)
+	dut := o.dut()
 	if o.Info.Namespaces || dut == nil {
 		worked := map[int]time.Duration{}
 		for core, ran := range after.cores {
@@ -39,7 +39,8 @@ func (o *offering) worked(after reading) map[int]time.Duration {
 		return nil
 	}
 	worked := change.Worked()
-	if slices.ContainsFunc(o.Nodes, func(n *lab.Node) bool { return n != dut && n.Host.Info().BootID == dut.Host.Info().BootID }) {
+	sameMachine := func(n *lab.Node) bool { return n != dut && n.Host.Info().BootID == dut.Host.Info().BootID }
+	if slices.ContainsFunc(o.Nodes, sameMachine) { // then the other cores do a tester's work
 		maps.DeleteFunc(worked, func(core int, _ time.Duration) bool { return !slices.Contains(dut.Spec.CPUs, core) })
 	}
 	return worked

@@ -42,7 +42,8 @@ func (u *Unopened) Error() string {
 // Establish opens and answers the flows of each established stream. Where the kind
 // does that itself, it tries a few.
 func (t *Traffic) Establish(ctx context.Context) error {
-	if flows := t.Case.Flows(); !t.Kind.Opens && flows > t.Room() && (t.Case.Has(experiment.Established) || t.Case.Renews()) {
+	connects := t.Case.Has(experiment.Established) || t.Case.Renews()
+	if flows := t.Case.Flows(); connects && !t.Kind.Opens && flows > t.Room() {
 		return fault.As(fault.Input, fault.Unsupportedf("%s: %s connections would fill the table of this whole machine, which holds %s; "+
 			"use at most %s, or a guest with --lab", t.Case.At("traffic.flows"), thousands(flows), thousands(int(t.Table.Limit)), thousands(t.Room())))
 	}
@@ -150,13 +151,14 @@ func (t *Traffic) Lost(ctx context.Context) (float64, error) {
 	return t.lost, err
 }
 
-// Ripen leaves the table as it would stay, for the user's steps to look at. Linux takes
+// Ripen brings the table to its lasting state, for the user's steps to look at. Linux takes
 // a UDP flow for assured only by a frame that comes two seconds after its first.
 func (t *Traffic) Ripen(ctx context.Context) error {
 	if t.Table.Entries == 0 || !slices.ContainsFunc(t.established, func(b *Batch) bool { return !t.Streams[b.stream].TCP }) {
 		return nil
 	}
-	for ripe := t.openedAt.Add(2020 * time.Millisecond); t.provedAt.Before(ripe) && t.lost == 0; {
+	ripe := t.openedAt.Add(2020 * time.Millisecond)
+	for t.provedAt.Before(ripe) && t.lost == 0 {
 		if err := clock.Sleep(ctx, min(time.Until(ripe), 500*time.Millisecond)); err != nil {
 			return err
 		}

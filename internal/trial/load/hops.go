@@ -92,15 +92,18 @@ func (t *Traffic) hops(streams []path.Stream, change map[string]device.Counters,
 		if way == device.TxPackets {
 			p = c.sent()
 		}
-		if key := [3]string{h.Name, port, way}; p != nil && !seen[key] {
-			if h == t.Device && way == device.TxPackets {
-				p.Dropped += c.of(device.QdiscDropped)
-			}
-			if t.Own { // whose cables count what a port doesn't
-				p.Blind = ""
-			}
-			seen[key], *place = true, p.Beside(*place)
+		key := [3]string{h.Name, port, way}
+		if p == nil || seen[key] {
+			return
 		}
+		seen[key] = true
+		if h == t.Device && way == device.TxPackets {
+			p.Dropped += c.of(device.QdiscDropped)
+		}
+		if t.Own { // the cables of Twice's own labs count what a port doesn't
+			p.Blind = ""
+		}
+		*place = p.Beside(*place)
 	}
 	senders, dut, receivers := judge.Hop{}, judge.Hop{Device: true}, judge.Hop{}
 	for _, s := range streams {

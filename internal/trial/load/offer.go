@@ -12,6 +12,7 @@ import (
 
 	"twice/internal/base/clock"
 	"twice/internal/base/fault"
+	"twice/internal/base/lists"
 	"twice/internal/lab"
 	"twice/internal/lab/traffic"
 	"twice/internal/packet/frame"
@@ -85,6 +86,14 @@ func (t *Traffic) Offer(ctx context.Context, at clock.Time, plan ...Slice) (*Loa
 	return loads[0], nil
 }
 
+// offerAside is Offer for a load that says nothing of how much the device carries.
+func (t *Traffic) offerAside(ctx context.Context, plan ...Slice) (*Load, error) {
+	carried := t.carried
+	load, err := t.Offer(ctx, 0, plan...)
+	t.carried = carried
+	return load, err
+}
+
 // InTurns is Offer for paths that take turns. The whole schedule is sent ahead,
 // and nothing is read until the last slice has ended.
 func InTurns(ctx context.Context, at clock.Time, paths []*Traffic, plans [][]Slice) ([]*Load, error) {
@@ -132,7 +141,7 @@ func InTurns(ctx context.Context, at clock.Time, paths []*Traffic, plans [][]Sli
 	return loads, nil
 }
 
-// sendBout sends the slices that were planned from a time on, of a load that begins at another.
+// sendBout sends the present bout. The load begins at the time at, and the bout so long after it as from.
 func sendBout(ctx context.Context, offerings []*offering, at clock.Time, from time.Duration) error {
 	if err := renew(ctx, offerings); err != nil {
 		return err
@@ -162,8 +171,8 @@ func sendBout(ctx context.Context, offerings []*offering, at clock.Time, from ti
 // senders returns the hosts that send in any of the slices.
 func (o *offering) senders() (hosts []string) {
 	for k, s := range o.Streams {
-		if slices.ContainsFunc(o.plan, func(p Slice) bool { return p.Rates[k] != 0 }) && !slices.Contains(hosts, s.Sender.Name) {
-			hosts = append(hosts, s.Sender.Name)
+		if slices.ContainsFunc(o.plan, func(p Slice) bool { return p.Rates[k] != 0 }) {
+			hosts = lists.AppendNew(hosts, s.Sender.Name)
 		}
 	}
 	return hosts
@@ -256,18 +265,19 @@ func (o *offering) drain(ctx context.Context) error {
 		return err
 	}
 	deadline := time.Now().Add(longestDrain)
-	var first *reading // as each costs the device some work
+	slowState := o.slowState()
+	var first *reading // for the processor's use, as each reading adds to that
 	changed, received, held := time.Now(), int64(-1), int64(0)
 	for wait := time.Duration(0); ; wait = min(max(pause, 2*wait), patience/4) {
 		if err := clock.Sleep(ctx, wait); err != nil {
 			return err
 		}
-		after, err := o.recount(ctx, !o.slowState())
+		after, err := o.recount(ctx, !slowState)
 		if err != nil {
 			return err
 		}
 		first = cmp.Or(first, &after)
-		if o.Info.Namespaces { // whose threads do nothing for a reading
+		if o.Info.Namespaces { // there a reading costs the device's threads nothing, so the last is best
 			first = &after
 		}
 		// A device that works in batches may send for a while before anything arrives.
@@ -278,16 +288,22 @@ func (o *offering) drain(ctx context.Context) error {
 		}
 		// What the device holds looks like what it dropped, so loss there needs a second look.
 		inside := l.Offered-l.Received-l.Dropped[judge.DUTIngress] > 0
-		if l.Unexplained == 0 && (!inside || still && time.Since(changed) >= 3*pause) || time.Since(changed) > patience || time.Now().After(deadline) {
+		settled := l.Unexplained == 0 && (!inside || still && time.Since(changed) >= 3*pause)
+		if settled || time.Since(changed) > patience || time.Now().After(deadline) {
 			break
 		}
 	}
-	if o.slowState() {
+	if slowState {
 		if _, err := o.recount(ctx, true); err != nil {
 			return err
 		}
 	}
 	o.load.CPU = o.cpuUse(*first)
+	return o.addShapes(ctx)
+}
+
+// addShapes fetches what the sinks found in the frames that they kept.
+func (o *offering) addShapes(ctx context.Context) error {
 	return lab.All(slices.Collect(maps.Keys(o.sinks)), func(host string) error {
 		counts, err := o.sinks[host].Read(ctx, o.ids, true)
 		for k, s := range o.Streams {

@@ -61,7 +61,7 @@ func (t *Traffic) Probe(ctx context.Context) error {
 	crossed := make([]bool, len(t.Streams))
 	for count := uint64(probeFrames); ; count = min(4*count, 4096) {
 		slice := Slice{Duration: 200 * time.Millisecond, Rates: rates, Count: count, Brief: true}
-		if t.Case.Has(experiment.Established) { // of which none is yet
+		if t.Case.Has(experiment.Established) { // no connection is open yet
 			slice.step = frame.Opening
 		}
 		load, err := t.Offer(ctx, 0, slice)
@@ -112,10 +112,15 @@ func (t *Traffic) WarmUp(ctx context.Context, d time.Duration) (Warm, error) {
 		warm.Drain = max(min(warm.Drain, again.Drain), min(load.RingTime(), again.RingTime()))
 		warm.Held = warm.Held || again.Held() || warm.Drain > 10*least
 	}
-	for i := 0; err == nil && plan.HoldsState(t.Case) && i < len(t.Streams); i++ {
-		err = t.passFlows(ctx, i, load.Streams[i])
+	if !plan.HoldsState(t.Case) {
+		return warm, nil
 	}
-	return warm, err
+	for i := range t.Streams {
+		if err := t.passFlows(ctx, i, load.Streams[i]); err != nil {
+			return warm, err
+		}
+	}
+	return warm, nil
 }
 
 // passFlows sends each flow of a stream once, unless the warm-up got so far.
@@ -123,7 +128,8 @@ func (t *Traffic) WarmUp(ctx context.Context, d time.Duration) (Warm, error) {
 func (t *Traffic) passFlows(ctx context.Context, stream int, got judge.Stream) error {
 	const longest, passes = 5 * time.Minute, 3
 	flows, lossless := int64(t.Flows(stream)), got.Received >= got.Offered
-	if got.Drop || t.Streams[stream].State != experiment.Unreplied || got.Received >= 10*flows || lossless && got.Received >= flows {
+	covered := got.Received >= 10*flows || lossless && got.Received >= flows
+	if covered || got.Drop || t.Streams[stream].State != experiment.Unreplied {
 		return nil
 	}
 	rates := make([]float64, len(t.Streams))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"twice/internal/packet/generator"
 	"twice/internal/results"
 )
 
@@ -19,10 +18,7 @@ const (
 // frames only at its ingress, a glance comes first.
 func (t *Traffic) Survey(ctx context.Context, stream int, glance bool) (results.Survey, error) {
 	const slowest, fastest = 4_000, 100_000
-	rate := min(max(t.carried/4, slowest), fastest)
-	if asked := t.Rates[stream]; !t.Own && asked != generator.Max {
-		rate = min(rate, asked)
-	}
+	rate := t.withinAsked(stream, min(max(t.carried/4, slowest), fastest))
 	if glance {
 		if s, err := t.gently(ctx, stream, rate, glanceFrames); err != nil || s.Refused == 0 {
 			return s, err
@@ -62,9 +58,7 @@ func (t *Traffic) gently(ctx context.Context, stream int, rate, most float64) (r
 	if flows := uint64(t.Flows(stream)); flows > slice.Count {
 		slice.Skip = 2*flows/slice.Count - 1
 	}
-	carried := t.carried // of which so gentle a load says nothing
-	load, err := t.Offer(ctx, 0, slice)
-	t.carried = carried
+	load, err := t.offerAside(ctx, slice)
 	if err != nil {
 		return results.Survey{}, err
 	}

@@ -43,10 +43,11 @@ func (t *Traffic) Trace(ctx context.Context, stream int, watch Watch) (_ *fate.P
 		return n != receiver && (watch == Arrival || !canTrace(n) || n.Spec.In == "")
 	})
 	// Loads have odd ids, so the sinks count these frames apart.
-	id, first := t.id-1, fate.Probe{Path: t.Path, Stream: s, File: t.RuleFile}
+	id := t.id - 1
+	first := fate.Probe{Path: t.Path, Stream: s, File: t.RuleFile}
 	defer func() {
 		err = errors.Join(err, lab.All(watchers, func(n *lab.Node) error {
-			_, err := trace.Stop.Call(ctx, n.Host.(host.Served).Conn(), struct{}{})
+			_, err := trace.Stop.Call(ctx, agentOf(n).Conn(), struct{}{})
 			return err
 		}))
 	}()
@@ -55,16 +56,13 @@ func (t *Traffic) Trace(ctx context.Context, stream int, watch Watch) (_ *fate.P
 		if rules {
 			in, _ := s.Through(t.Device)
 			on, off := trace.Mark(in, id)
-			if _, err := netconf.Apply(ctx, n.Host, []device.Change{on}, n.Log); err != nil {
+			if err := apply(ctx, n, on); err != nil {
 				return nil, err
 			}
-			defer func() {
-				_, offErr := netconf.Apply(ctx, n.Host, []device.Change{off}, n.Log)
-				err = errors.Join(err, offErr)
-			}()
+			defer func() { err = errors.Join(err, apply(ctx, n, off)) }()
 		}
 		request := trace.Request{Trial: id, Rules: rules, Forget: watch == NAT && t.Own}
-		chains, err := trace.Start.Call(ctx, n.Host.(host.Served).Conn(), request)
+		chains, err := trace.Start.Call(ctx, agentOf(n).Conn(), request)
 		if err != nil {
 			return nil, err
 		}
@@ -85,9 +83,11 @@ func (t *Traffic) Trace(ctx context.Context, stream int, watch Watch) (_ *fate.P
 			after, err := tally()
 			return trace.Since(before, after), err
 		}
-		probe, bytes := first, t.sample(stream, id, flow, watch)
-		probe.Sent, probe.Seen = frame.HeaderOf(bytes), map[string]trace.Seen{}
-		if _, err := trace.Send.Call(ctx, sender.Host.(host.Served).Conn(), trace.Probe{Port: sender.Spec.Port, Frame: bytes}); err != nil {
+		sent := trace.Probe{Port: sender.Spec.Port, Frame: t.sample(stream, id, flow, watch)}
+		probe := first
+		probe.Sent = frame.HeaderOf(sent.Frame)
+		probe.Seen = map[string]trace.Seen{}
+		if _, err := trace.Send.Call(ctx, agentOf(sender).Conn(), sent); err != nil {
 			return nil, err
 		}
 		if err := follow(ctx, &probe, watchers, moved, deadline); err != nil || probe.Delivery() != nil {
@@ -100,20 +100,26 @@ func (t *Traffic) Trace(ctx context.Context, stream int, watch Watch) (_ *fate.P
 	return &first, nil
 }
 
-// tallier returns what reads the counters of the user's rules, which is nothing unless they are pf's or ipfw's.
-func (t *Traffic) tallier(ctx context.Context, watch Watch, p *fate.Probe) (func() ([]trace.Tally, error), error) {
-	dut, language := t.Nodes.Named(experiment.DUT), rulefile.Language(t.Case.Device.Firewall)
+// tallyReader reads the counters of the user's rules.
+type tallyReader func() ([]trace.Tally, error)
+
+// tallier returns the reader for the case's rules, which finds none unless they are pf's or ipfw's.
+func (t *Traffic) tallier(ctx context.Context, watch Watch, p *fate.Probe) (tallyReader, error) {
+	dut, language := t.dut(), rulefile.Language(t.Case.Device.Firewall)
 	if watch < Rules || dut == nil || t.RuleFile == nil || t.RuleFile.Language != language || !language.BSD() {
 		return func() ([]trace.Tally, error) { return nil, nil }, nil
 	}
+	system := dut.Host.Info().System
 	if language == rulefile.PF {
-		printed, err := netconf.Filter(ctx, dut.Host, device.AtPorts(dut.Host.Info().System, trace.ExpandPF), t.RuleFile.Marked())
-		if p.Expanded = string(printed); err != nil {
+		printed, err := netconf.Filter(ctx, dut.Host, device.AtPorts(system, trace.ExpandPF), t.RuleFile.Marked())
+		if err != nil {
 			return nil, err
 		}
+		p.Expanded = string(printed)
 	}
+	script := device.AtPorts(system, trace.TallyScripts[language])
 	return func() ([]trace.Tally, error) {
-		listing, err := netconf.Output(ctx, dut.Host, device.AtPorts(dut.Host.Info().System, trace.TallyScripts[language]))
+		listing, err := netconf.Output(ctx, dut.Host, script)
 		return trace.ParseTallies(language, string(listing)), err
 	}, nil
 }
@@ -130,20 +136,29 @@ func (t *Traffic) sample(lane int, id uint32, flow int, watch Watch) []byte {
 
 func canTrace(n *lab.Node) bool {
 	_, served := n.Host.(host.Served)
-	return served && slices.Contains([]string{device.Linux, device.FreeBSD}, n.Host.Info().System) && !n.Spec.Outside() && !traffic.OwnsPort(n.Spec)
+	if !served || n.Spec.Outside() || traffic.OwnsPort(n.Spec) {
+		return false
+	}
+	system := n.Host.Info().System
+	return system == device.Linux || system == device.FreeBSD
 }
+
+// agentOf is for a host that canTrace.
+func agentOf(n *lab.Node) host.Served { return n.Host.(host.Served) }
 
 // follow gathers what the hosts see of a probe, until it has ended. It then asks
 // once more, as an earlier host may have been read before the probe came by.
-func follow(ctx context.Context, p *fate.Probe, watchers lab.Nodes, moved func() ([]trace.Tally, error), deadline time.Time) (err error) {
+func follow(ctx context.Context, p *fate.Probe, watchers lab.Nodes, moved tallyReader, deadline time.Time) (err error) {
 	for pause, ended := time.Duration(0), false; ; pause = 2*pause + 200*time.Microsecond {
 		for _, n := range watchers {
-			more, err := trace.Read.Call(ctx, n.Host.(host.Served).Conn(), struct{}{})
+			more, err := trace.Read.Call(ctx, agentOf(n).Conn(), struct{}{})
 			if err != nil {
 				return err
 			}
 			seen := p.Seen[n.Spec.Name]
-			p.Seen[n.Spec.Name] = trace.Seen{Sightings: append(seen.Sightings, more.Sightings...), Steps: append(seen.Steps, more.Steps...)}
+			seen.Sightings = append(seen.Sightings, more.Sightings...)
+			seen.Steps = append(seen.Steps, more.Steps...)
+			p.Seen[n.Spec.Name] = seen
 		}
 		if p.Tallies, err = moved(); ended || err != nil {
 			return err

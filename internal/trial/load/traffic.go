@@ -73,10 +73,10 @@ type Traffic struct {
 
 	established        []*Batch
 	openedAt, provedAt time.Time
-	lost               float64       // the share of them that a load did not keep
-	proving            time.Duration // that an answer on each of those takes
+	lost               float64       // the share of the established connections that a load did not keep
+	proving            time.Duration // how long an answer on each of them takes
 	example            frame.Flow    // one whose answer did not come back, as the far side got it
-	nextFlow           int           // of a NewBatch
+	nextFlow           int           // the first of the next NewBatch
 
 	mu        sync.Mutex
 	sources   map[string]traffic.Source // by host
@@ -115,6 +115,23 @@ func Open(ctx context.Context, site Site) (t *Traffic, err error) {
 // Flows returns after how many frames a stream's flows come again.
 func (t *Traffic) Flows(stream int) int { return t.frames[stream].Flows }
 
+// dut returns the device's host, or nil where there is none or Twice has no way in.
+func (t *Traffic) dut() *lab.Node { return t.Nodes.Named(experiment.DUT) }
+
+// apply makes one change on a host.
+func apply(ctx context.Context, n *lab.Node, c device.Change) error {
+	_, err := netconf.Apply(ctx, n.Host, []device.Change{c}, n.Log)
+	return err
+}
+
+// withinAsked holds a rate to the stream's own on hosts that are not Twice's.
+func (t *Traffic) withinAsked(stream int, rate float64) float64 {
+	if t.Own || t.Rates[stream] == generator.Max {
+		return rate
+	}
+	return min(rate, t.Rates[stream])
+}
+
 func (t *Traffic) physical(h *path.Hop, port string) bool {
 	n := t.Nodes.Named(h.Name)
 	return n != nil && n.Ports[port].Physical
@@ -147,10 +164,13 @@ func (t *Traffic) openSink(ctx context.Context, n *lab.Node) error {
 	}
 	connects := false
 	for lane, other := range t.lanes {
-		if other.Receiver == s.Receiver && other.Answered(t.Kind) {
+		if other.Receiver != s.Receiver {
+			continue
+		}
+		if other.Answered(t.Kind) {
 			config.Noted = append(config.Noted, lane)
 		}
-		connects = connects || other.Receiver == s.Receiver && other.TCP && other.State != experiment.Unreplied
+		connects = connects || other.TCP && other.State != experiment.Unreplied
 	}
 	if t.Kind.Probes {
 		config.Probes = MaxProbes
@@ -159,7 +179,7 @@ func (t *Traffic) openSink(ctx context.Context, n *lab.Node) error {
 		config.Learn, config.LearnVLAN = relearn, s.VLANOut
 	}
 	if info := n.Host.Info(); info.System == device.Linux && !info.Disposable && !n.Spec.Outside() {
-		if _, err := netconf.Apply(ctx, n.Host, []device.Change{device.Unfiltering(config.Port)}, n.Log); err != nil {
+		if err := apply(ctx, n, device.Unfiltering(config.Port)); err != nil {
 			return err
 		}
 	}
@@ -168,7 +188,7 @@ func (t *Traffic) openSink(ctx context.Context, n *lab.Node) error {
 		return err
 	}
 	if connects && !k.Mode().Consumes && (!t.Own || s.Receiver.Addressed()) {
-		if _, err := netconf.Apply(ctx, n.Host, []device.Change{device.Hushing(n.Host.Info().System, config.Port)}, n.Log); err != nil {
+		if err := apply(ctx, n, device.Hushing(n.Host.Info().System, config.Port)); err != nil {
 			return err
 		}
 	}

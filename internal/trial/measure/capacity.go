@@ -64,7 +64,9 @@ func (capacity) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result
 	f.addState(f.last().Load)
 	f.keep(f.last(), nil)
 	// To run out is what this kind is for.
-	f.Doubts = slices.DeleteFunc(f.Doubts, func(d results.Doubt) bool { return d.Code == results.StateTableFull || d.Code == results.NATFull })
+	f.Doubts = slices.DeleteFunc(f.Doubts, func(d results.Doubt) bool {
+		return d.Code == results.StateTableFull || d.Code == results.NATFull
+	})
 	f.Files["loads.csv"] = "opened,held,ran_out\n" + f.table.String()
 	return f.Result, nil
 }

@@ -89,7 +89,8 @@ func reach(t *Subject, name string) (*lab.Node, error) {
 
 // capture runs a script, and keeps its stdout as well as logging it.
 func capture(ctx context.Context, n *lab.Node, at clock.Time, script string, limit time.Duration) (host.Outcome, error) {
-	outcomes, err := n.Host.Run(ctx, host.Batch{Commands: []host.Command{{Script: script, Capture: true, Timeout: limit}}, At: at, Log: n.Log})
+	command := host.Command{Script: script, Capture: true, Timeout: limit}
+	outcomes, err := n.Host.Run(ctx, host.Batch{Commands: []host.Command{command}, At: at, Log: n.Log})
 	if err != nil || len(outcomes) == 0 {
 		return host.Outcome{}, cmp.Or(err, context.Cause(ctx), fmt.Errorf("host %s did not run the command", n.Spec.Name))
 	}

@@ -50,7 +50,8 @@ func (connections) Measure(ctx context.Context, t *Subject, at clock.Time) (*Res
 	goal := s.fitLoads(goals(s.Measure)[0])
 	// A pause of 2 ms overruns a usual limiter, and no pause makes a load pass. So fewer good loads will do.
 	goal.Exceed = 0.7
-	s.unit, s.offer = results.ConnRate, func(rate float64, d time.Duration) (search.Outcome, error) { return s.connectCalmly(goal, rate, d) }
+	s.unit = results.ConnRate
+	s.offer = func(rate float64, d time.Duration) (search.Outcome, error) { return s.connectCalmly(goal, rate, d) }
 	all, err := s.search([]search.Goal{goal})
 	if err != nil {
 		return nil, err
@@ -73,13 +74,9 @@ func (connections) Measure(ctx context.Context, t *Subject, at clock.Time) (*Res
 	if err != nil {
 		return nil, err
 	}
-	upper := f.Upper
-	if upper == 0 || f.Unreachable {
-		upper = f.Lower
-	}
 	s.metric("connections", results.ConnRate, f.Conditional, results.Higher)
 	s.metric("lower-bound", results.ConnRate, f.Lower, results.Higher)
-	s.metric("upper-bound", results.ConnRate, upper, results.Higher)
+	s.metric("upper-bound", results.ConnRate, f.upperBound(), results.Higher)
 	s.metric("confirming-loss", results.Percent, 100*confirming.Loss(), "")
 	s.keep(confirming, f.deciding)
 	s.Facts["goal"] = fmt.Sprintf("at most %s failed in two or more of five loads of %v, each into an empty table and proved by the far side's answers",
@@ -149,7 +146,7 @@ func (s *series) connect(g search.Goal, rate float64, d time.Duration) (search.O
 // ranOut says what the device lacked at the upper bound, or returns "" if it was not the limit.
 func (s *series) ranOut(f found) (commonest judge.Shortage) {
 	votes := map[judge.Shortage]int{}
-	for _, o := range s.where(func(o offered) bool { return o.Outcome.Rate == f.Upper && !o.Behind && o.Loss() > f.Loss }) {
+	for _, o := range s.where(f.missedAtUpper) {
 		shortage := o.Shortage()
 		if shortage == "" {
 			shortage = judge.NoAnswers
@@ -158,7 +155,9 @@ func (s *series) ranOut(f found) (commonest judge.Shortage) {
 			commonest = shortage
 		}
 	}
-	if lostByOthers := commonest == judge.NoTime || commonest == judge.NoLeave; f.Unreachable || lostByOthers && f.limit != results.LimitDUT {
+	// These two are only inferred from the loss, which a tester may have caused.
+	inferred := commonest == judge.NoTime || commonest == judge.NoLeave
+	if f.Unreachable || inferred && f.limit != results.LimitDUT {
 		return ""
 	}
 	return commonest

@@ -77,9 +77,12 @@ func (k *forwarding) measure(ctx context.Context, entrants []*entrant) error {
 		return err
 	}
 	together := slices.DeleteFunc(slices.Clone(entrants), remembers)
-	for again := len(together) > 0; again; again = len(together) > 1 && k.repeat(together) {
+	for len(together) > 0 {
 		if err := takeTurns(ctx, together, 0); err != nil {
 			return err
+		}
+		if len(together) == 1 || !k.repeat(together) {
+			break
 		}
 	}
 	// A sounding may be faster than the user's rate, so it comes last where it can.
@@ -114,8 +117,13 @@ func (k *forwarding) sound(ctx context.Context, entrants []*entrant, suspect fun
 
 func (e *entrant) keep() {
 	l := e.load
-	e.Loads, e.Ledger, e.ByStream, e.Limit = []*load.Load{l}, new(l.Ledger()), l.StreamRecords(), l.Limit()
-	e.Doubts, e.Slices, e.Counters = append(l.Doubts(), e.Doubts...), l.Slices, l.ByHost
+	e.Loads = []*load.Load{l}
+	e.Ledger = new(l.Ledger())
+	e.ByStream = l.StreamRecords()
+	e.Limit = l.Limit()
+	e.Doubts = append(l.Doubts(), e.Doubts...)
+	e.Slices = l.Slices
+	e.Counters = l.ByHost
 	// Elsewhere, overload can't be told from intent.
 	if share := l.Discarded(); e.Info.Namespaces && share > 0.005 {
 		e.Doubts.Raise(results.DeviceDiscards,
@@ -143,7 +151,8 @@ func takeTurns(ctx context.Context, entrants []*entrant, at clock.Time) error {
 		drains, paths = append(drains, e.Warm.Drain), append(paths, e.Traffic)
 	}
 	first, plans := entrants[0], make([][]load.Slice, len(entrants))
-	for _, turn := range plan.Turns(plan.Random(^first.Seed, first.Round), drains, first.Measure.Duration, cmp.Or(first.Measure.Slice, defaultSlice)) {
+	random := plan.Random(^first.Seed, first.Round)
+	for _, turn := range plan.Turns(random, drains, first.Measure.Duration, cmp.Or(first.Measure.Slice, defaultSlice)) {
 		cutUp := entrants[turn.Case].cut
 		if entrants[turn.Case].Outside() {
 			cutUp = cutByClock

@@ -221,6 +221,7 @@ func skew(before, after clocks) func(clock.Time) time.Duration {
 		if before.err == 0 {
 			return -before.offset
 		}
-		return time.Duration(float64(after.offset-before.offset) * float64(at.Sub(before.at)) / float64(after.at.Sub(before.at)))
+		drift := float64(after.offset - before.offset)
+		return time.Duration(drift * float64(at.Sub(before.at)) / float64(after.at.Sub(before.at)))
 	}
 }

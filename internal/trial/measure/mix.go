@@ -30,7 +30,8 @@ func unpaced(s experiment.Stream) bool { return !s.Drop && s.Rate.Unit == ether.
 func newMix(streams []path.Stream, rates []float64, speed float64) mix {
 	m := mix{ceiling: results.LimitRate}
 	// By direction: the share of the link that streams with a rate take, and those that share the rest.
-	taken, sharing, heaviest := map[bool]float64{}, map[bool][]path.Stream{}, 0.0
+	taken, sharing := map[bool]float64{}, map[bool][]path.Stream{}
+	var heaviest float64
 	for i, s := range streams {
 		if unpaced(s.Stream) {
 			sharing[s.Back], heaviest = append(sharing[s.Back], s), max(heaviest, s.Weight)

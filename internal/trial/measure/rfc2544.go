@@ -1,10 +1,11 @@
 package measure
 
 import (
-	"slices"
+	"fmt"
 	"strings"
 	"time"
 
+	"twice/internal/base/lists"
 	"twice/internal/experiment"
 	"twice/internal/results"
 )
@@ -73,10 +74,11 @@ func (s *series) conform(planned, met gaps, how string) {
 func (s *series) protocols() string {
 	var names []string
 	for _, stream := range s.Streams {
-		name := map[bool]string{false: "UDP", true: "TCP SYN"}[stream.TCP] + map[int]string{4: " over IPv4", 6: " over IPv6"}[stream.IP]
-		if !slices.Contains(names, name) {
-			names = append(names, name)
+		protocol := "UDP"
+		if stream.TCP {
+			protocol = "TCP SYN"
 		}
+		names = lists.AppendNew(names, fmt.Sprintf("%s over IPv%d", protocol, stream.IP))
 	}
 	return strings.Join(names, " and ")
 }

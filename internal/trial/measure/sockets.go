@@ -106,8 +106,14 @@ func (s *sockets) frameSize() int {
 
 // payload is what such a frame carries. TCP's header has timestamps, as is usual.
 func (s *sockets) payload() int {
-	headers := ether.Header + ether.FCS + map[int]int{4: 20, 6: 40}[s.IP] + map[bool]int{false: 8, true: 32}[s.TCP]
-	return max(1, s.frameSize()-headers)
+	network, transport := 20, 8
+	if s.IP == 6 {
+		network = 40
+	}
+	if s.TCP {
+		transport = 32
+	}
+	return max(1, s.frameSize()-ether.Header-network-transport-ether.FCS)
 }
 
 func (s *sockets) port(usual int) string { return strconv.Itoa(cmp.Or(int(s.DstPort[0]), usual)) }

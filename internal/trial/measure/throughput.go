@@ -57,6 +57,19 @@ type found struct {
 	deciding []offered
 }
 
+// missedAtUpper reports whether a load is one of those that made the upper bound.
+func (f found) missedAtUpper(o offered) bool {
+	return o.Outcome.Rate == f.Upper && !o.Behind && o.Loss() > f.Loss
+}
+
+// upperBound is the lower one where all that is known is "at least".
+func (f found) upperBound() float64 {
+	if f.Upper == 0 || f.Unreachable {
+		return f.Lower
+	}
+	return f.Upper
+}
+
 func (s *series) search(goals []search.Goal) ([]found, error) {
 	const fewest = 20 // frames in a load
 	full := goals[0].Final
@@ -75,7 +88,7 @@ func (s *series) search(goals []search.Goal) ([]found, error) {
 		case b.Unreachable:
 			f.limit = s.slowGenerator()
 		default:
-			f.limit = blame(s.where(func(o offered) bool { return o.Outcome.Rate == b.Upper && !o.Behind && o.Loss() > f.Loss }))
+			f.limit = blame(s.where(f.missedAtUpper))
 		}
 		list = append(list, f)
 	}
@@ -98,11 +111,9 @@ func (s *series) doubtSearch(f found) {
 	passed := s.where(func(o offered) bool {
 		return o.Outcome.Rate > 1.1*f.Upper && o.Duration >= f.Final && !o.Behind && o.Loss() <= f.Loss
 	})
-	// Twice's own generator gives up what a stall cost it.
-	afterBursts := s.where(func(o offered) bool {
-		return s.Outside() && o.Outcome.Rate == f.Upper && !o.Behind && o.Loss() > f.Loss && o.Stalled > 0
-	})
-	if len(afterBursts) > 0 {
+	// An outside generator makes up for a stall with a burst. Twice's own gives those frames up.
+	afterBurst := func(o offered) bool { return f.missedAtUpper(o) && o.Stalled > 0 }
+	if s.Outside() && slices.ContainsFunc(s.loads, afterBurst) {
 		d := s.Doubts.Raise(results.Stall, "the generator stalled at %s, and the burst that makes up for it may be why that rate missed the goal", s.rate(f.Upper))
 		d.Remedy = "give the generator cores of its own, or tolerate some loss in measure.loss"
 	}
@@ -131,9 +142,11 @@ func (s *series) confirm(f found) (offered, error) {
 		return s.where(func(o offered) bool { return o.Outcome.Rate == f.Lower && !o.Behind && o.Duration >= f.Final })[0], nil
 	}
 	for range confirmations {
-		if o, err := s.offer(f.Lower, f.Final); err != nil {
+		o, err := s.offer(f.Lower, f.Final)
+		if err != nil {
 			return offered{}, err
-		} else if !o.Behind {
+		}
+		if !o.Behind {
 			break
 		}
 	}
@@ -163,18 +176,15 @@ func (throughput) Measure(ctx context.Context, t *Subject, at clock.Time) (*Resu
 	}
 	curve := results.Curve{Name: "throughput", XLabel: "tolerated loss", XUnit: results.Percent, YUnit: results.PPS}
 	for i, f := range all {
-		suffix, upper := "@"+percent(f.Loss), f.Upper
+		suffix := "@" + percent(f.Loss)
 		if i == 0 {
 			suffix = ""
 		} else if f.limit != results.LimitDUT && first.limit == results.LimitDUT && !s.Doubts.Has(results.OpenBound) {
 			s.Doubts.Raise(results.OpenBound, "the limit of the goal %s is %s, not the device", percent(f.Loss), f.limit)
 		}
-		if upper == 0 || f.Unreachable { // all that is known is "at least"
-			upper = f.Lower
-		}
 		s.metric("throughput"+suffix, results.PPS, f.Conditional, results.Higher)
 		s.metric("lower-bound"+suffix, results.PPS, f.Lower, results.Higher)
-		s.metric("upper-bound"+suffix, results.PPS, upper, results.Higher)
+		s.metric("upper-bound"+suffix, results.PPS, f.upperBound(), results.Higher)
 		curve.Points = append(curve.Points, [2]float64{100 * f.Loss, f.Conditional})
 	}
 	s.metric("confirming-loss", results.Percent, 100*confirming.Loss(), "")
@@ -187,8 +197,11 @@ func (throughput) Measure(ctx context.Context, t *Subject, at clock.Time) (*Resu
 		s.Curves = []results.Curve{curve}
 	}
 	s.keep(confirming, first.deciding)
-	s.Facts["goal"] = fmt.Sprintf("at most %s lost in %s of %v", percent(first.Loss),
-		map[bool]string{false: "most of five loads", true: "every load"}[first.Exceed == 0], first.Final)
+	deciding := "most of five loads"
+	if first.Exceed == 0 {
+		deciding = "every load"
+	}
+	s.Facts["goal"] = fmt.Sprintf("at most %s lost in %s of %v", percent(first.Loss), deciding, first.Final)
 	planned, met := s.searchGaps(first)
 	s.conform(planned, met, "throughput of "+s.protocols())
 	return s.Result, s.doubtMemory(first.Conditional * (1 - first.Loss))

@@ -136,7 +136,8 @@ func (s Throughput) next(g Goal, w *walk, h history) (float64, time.Duration) {
 			return b.Upper, loads[len(loads)-1].Duration
 		}
 		refuted := slices.ContainsFunc(h.at[b.Upper], g.full)
-		if refuted && !w.misled && slices.ContainsFunc(h.at[b.Upper], func(o Outcome) bool { return !g.full(o) && !o.Behind && g.good(o) }) {
+		passedShort := func(o Outcome) bool { return !g.full(o) && !o.Behind && g.good(o) }
+		if refuted && !w.misled && slices.ContainsFunc(h.at[b.Upper], passedShort) {
 			w.misled = true
 			return s.next(g, w, h)
 		}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"twice/internal/base/lists"
 	"twice/internal/experiment"
 	"twice/internal/plan/device"
 )
@@ -38,7 +39,8 @@ func Alone(c *experiment.Case) bool {
 	}
 	for _, phases := range c.Steps {
 		for phase, steps := range phases {
-			if slices.ContainsFunc(steps, func(s experiment.Step) bool { return phase == experiment.Run || s.Background || reachesOut(s.Run) }) {
+			disturbs := func(s experiment.Step) bool { return phase == experiment.Run || s.Background || reachesOut(s.Run) }
+			if slices.ContainsFunc(steps, disturbs) {
 				return true
 			}
 		}
@@ -54,8 +56,8 @@ var (
 // reachesOut recognizes the usual ways in which a step changes the whole
 // machine. Cases that were live together would all get the last one's setting.
 func reachesOut(script string) bool {
-	return machineWide.MatchString(script) ||
-		slices.ContainsFunc(sysctlWrite.FindAllStringSubmatch(script, -1), func(m []string) bool { return device.HostWide(m[1] + m[2]) })
+	hostWide := func(m []string) bool { return device.HostWide(m[1] + m[2]) }
+	return machineWide.MatchString(script) || slices.ContainsFunc(sysctlWrite.FindAllStringSubmatch(script, -1), hostWide)
 }
 
 // MayRemember reports whether the user has set the path up in a way that may
@@ -103,15 +105,13 @@ func ByImage(r *rand.Rand, cases []*experiment.Case, installed string) [][]*expe
 
 // partition splits cases by key, in order of first appearance.
 func partition(cases []*experiment.Case, key func(*experiment.Case) string) [][]*experiment.Case {
-	var parts [][]*experiment.Case
-	index := map[string]int{}
+	var groups lists.Groups[string, *experiment.Case]
 	for _, c := range cases {
-		i, ok := index[key(c)]
-		if !ok {
-			i, index[key(c)] = len(parts), len(parts)
-			parts = append(parts, nil)
-		}
-		parts[i] = append(parts[i], c)
+		groups.Add(key(c), c)
+	}
+	var parts [][]*experiment.Case
+	for _, k := range groups.Keys {
+		parts = append(parts, groups.Of[k])
 	}
 	return parts
 }

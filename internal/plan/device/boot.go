@@ -70,7 +70,8 @@ func (linux) askBooted() string { return "cat /proc/cmdline" }
 
 func (linux) notBooted(name, value, cmdline string) string {
 	// Dashes and underscores are alike to the kernel, the last word of a name wins, and what follows -- is init's.
-	plain, found := func(word string) string { return strings.ReplaceAll(word, "-", "_") }, "false"
+	plain := func(word string) string { return strings.ReplaceAll(word, "-", "_") }
+	found := "false"
 	kernels, _, _ := strings.Cut(cmdline, " -- ")
 	for word := range strings.FieldsSeq(kernels) {
 		if key, given, _ := strings.Cut(word, "="); plain(key) == plain(name) {

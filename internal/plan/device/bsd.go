@@ -6,7 +6,7 @@ import (
 	"twice/internal/base/fault"
 )
 
-// bsd is what the BSDs have in common, and the lack of what only some have.
+// bsd is what the BSDs have in common. Where only one of them has a feature, its method here does nothing.
 type bsd struct{}
 
 func (bsd) prepare(*plan)                  {}
@@ -17,7 +17,10 @@ func (bsd) rename(_, _ string) string      { return "" }
 func (bsd) findJail() string               { return "enter=\n" }
 
 func (bsd) forward(p *plan, family int) {
-	root := map[int]string{4: "net.inet.ip.", 6: "net.inet6.ip6."}[family]
+	root := "net.inet.ip."
+	if family == 6 {
+		root = "net.inet6.ip6."
+	}
 	p.set(root+"forwarding", "1")
 	p.set(root+"redirect", "0")
 }

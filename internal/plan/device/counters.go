@@ -154,7 +154,7 @@ func (c Counters) Queues(port string) (packets []uint64) {
 // cpuElapsed is the time of a reading, on Linux.
 const cpuElapsed = "cpu.elapsed"
 
-// Worked returns how long each CPU did so, given the change between two readings.
+// Worked returns how long each CPU was busy, given the change between two readings.
 func (c Counters) Worked() map[int]time.Duration {
 	worked := map[int]time.Duration{}
 	for key, busy := range c {
@@ -165,7 +165,8 @@ func (c Counters) Worked() map[int]time.Duration {
 		// Linux measures a CPU's idle time, but only samples the rest at its
 		// ticks, and those miss most of the short work between two sleeps.
 		if elapsed, ok := c[cpuElapsed]; ok {
-			rested := c[fmt.Sprintf("cpu.%d.total", cpu)] - min(busy, c[fmt.Sprintf("cpu.%d.total", cpu)])
+			total := c[fmt.Sprintf("cpu.%d.total", cpu)]
+			rested := total - min(busy, total)
 			busy = elapsed - min(rested, elapsed)
 		}
 		worked[cpu] = time.Duration(busy) * time.Millisecond

@@ -17,7 +17,7 @@ func FactsScript(system string) string {
 	q.add("build", "uname -v")
 	q.add("machine", "uname -m")
 	systemNamed(system).askFacts(&q)
-	return "export LC_ALL=C\n" + q.String() + ":\n"
+	return q.onHost()
 }
 
 // ParseFacts returns what identifies a host: system, release, kernel, build,
@@ -73,17 +73,24 @@ func (linux) readFacts(facts, s map[string]string) {
 			facts["virtualisation"] = cmp.Or(strings.TrimSpace(s["vendor"]), "guest")
 		}
 	}
-	flaws, states := pairs(s["vulnerabilities"], ":"), map[bool][]string{}
+	if flaws := pairs(s["vulnerabilities"], ":"); len(flaws) > 0 {
+		facts["mitigations"] = linuxMitigations(flaws)
+	}
+}
+
+// linuxMitigations sorts the flaws that affect the CPU by whether they are mitigated.
+func linuxMitigations(flaws map[string]string) string {
+	var on, off []string
 	for _, name := range slices.Sorted(maps.Keys(flaws)) {
-		if state := flaws[name]; !strings.Contains(state, "Not affected") || strings.HasPrefix(state, "Mitigation") {
-			on := strings.Contains(state, "Mitigation")
-			states[on] = append(states[on], name)
+		switch state := flaws[name]; {
+		case strings.Contains(state, "Not affected") && !strings.HasPrefix(state, "Mitigation"):
+		case strings.Contains(state, "Mitigation"):
+			on = append(on, name)
+		default:
+			off = append(off, name)
 		}
 	}
-	if len(flaws) > 0 {
-		facts["mitigations"] = "on: " + cmp.Or(strings.Join(states[true], ", "), "none") +
-			"; off: " + cmp.Or(strings.Join(states[false], ", "), "none")
-	}
+	return "on: " + cmp.Or(strings.Join(on, ", "), "none") + "; off: " + cmp.Or(strings.Join(off, ", "), "none")
 }
 
 var bsdMitigations = []string{"vm.pmap.pti", "hw.ibrs_active", "hw.mds_disable_state"}

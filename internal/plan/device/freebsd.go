@@ -25,8 +25,9 @@ func (freeBSD) prepare(p *plan) {
 // module loads one, which a jail can't do for itself. Unloading it again takes its hooks out of the path.
 func module(p *plan, file, name, before string) Change {
 	head := assign("file", file, "module", name) + `! kldstat -q -m "$module" || exit 0` + "\n"
-	if p.Namespace { // which would change the whole machine
-		return Change{Kind: Command, Name: "use the module " + file, Script: head + "absent " + shell.Quote("it is not loaded; load it with: "+loadLine(file))}
+	if p.Namespace { // loading it would change the whole machine
+		remedy := "it is not loaded; load it with: " + loadLine(file)
+		return Change{Kind: Command, Name: "use the module " + file, Script: head + "absent " + shell.Quote(remedy)}
 	}
 	return Change{Kind: Command, Name: "load the module " + file, Outside: true, Reveals: true,
 		Remedy: "the kernel needs it built in, or as a module",
@@ -58,7 +59,8 @@ func (f freeBSD) forward(p *plan, family int) {
 func finishChecksums(port string) Change {
 	const onlyVtnet = `ifconfig "$link" | grep -Eq '^vtnet|description: ` + formerly + `vtnet' || exit 0` + "\n"
 	c := Change{Kind: Command, Name: "have the hypervisor finish the checksums for " + port, Link: port, Value: "off", Quiet: true}
-	s, head := spellOptions(c, "RXCSUM=rxcsum LRO=lro"), assign("link", port)+onlyVtnet
+	head := assign("link", port) + onlyVtnet
+	s := spellOptions(c, "RXCSUM=rxcsum LRO=lro")
 	c.Save, c.Script = head+s.save, head+s.do
 	return c
 }
@@ -95,9 +97,9 @@ bind() { cpuset -l "$2" -x "$1"; }`
 
 // rename keeps the old name as the description, since that is how Twice knows a port's driver.
 func (freeBSD) rename(from, to string) string {
-	name := shell.Quote(from)
-	return "ifconfig " + name + " | grep -q 'description: " + formerly + "' || " + shell.Join("ifconfig", from, "description", formerly+from) +
-		"; " + shell.Join("ifconfig", from, "name", to)
+	described := "ifconfig " + shell.Quote(from) + " | grep -q 'description: " + formerly + "'"
+	describe := shell.Join("ifconfig", from, "description", formerly+from)
+	return described + " || " + describe + "; " + shell.Join("ifconfig", from, "name", to)
 }
 
 const formerly = "formerly "
@@ -162,44 +164,64 @@ func deviceNode(port string) string {
 	return "dev." + driver + "." + unit
 }
 
+func isChelsio(driver string) bool { return driver == "cxl" || driver == "cc" || driver == "cxgbe" }
+
+// spellPause switches flow control, for which drivers have unlike sysctls under their node.
+func spellPause(driver, node string, on bool) spelling {
+	bothWays := "0"
+	if on {
+		bothWays = "3"
+	}
+	switch {
+	case isChelsio(driver): // it prints its bits by name, after the number that it takes
+		const plain, cut = `old=$(sysctl -n "$name")`, `old=$(sysctl -n "$name" | sed 's/<.*//')`
+		s := spellBSDSysctl(node+".pause_settings", bothWays, false)
+		s.save = strings.Replace(s.save, plain, cut, 1)
+		s.do = strings.Replace(s.do, plain, cut, 1)
+		return s
+	case driver == "mce": // it has a switch for each direction
+		in := spellBSDSysctl(node+".rx_pauseframe_control", digit(on), false)
+		out := spellBSDSysctl(node+".tx_pauseframe_control", digit(on), false)
+		return spelling{save: "(" + in.save + ")\n" + out.save, do: "(" + in.do + ")\n" + out.do}
+	}
+	return spellBSDSysctl(node+".fc", bothWays, false)
+}
+
+// spellQueues sets the number of queues. Most drivers settle that at boot, and then it is only checked.
+func spellQueues(driver, node, value string) spelling {
+	var count, tunable string
+	switch {
+	case driver == "mce":
+		return spellBSDSysctl(node+".conf.channels", value, false)
+	case isChelsio(driver):
+		count = "sysctl -n " + node + ".nrxq"
+		tunable = "hw.cxgbe.nrxq and hw.cxgbe.ntxq"
+	case driver == "vtnet":
+		count = "sysctl -n " + node + ".act_vq_pairs"
+		tunable = "hw.vtnet.mq_max_pairs"
+	default:
+		count = `sysctl -N ` + node + `.iflib | sed -n 's/.*\.\(rxq[0-9]*\)\..*/\1/p' | sort -u | grep -c .`
+		tunable = node + ".iflib.override_nrxqs and override_ntxqs"
+	}
+	return spelling{do: assign("value", value) + `count=$( (` + count + `) 2>/dev/null) || count='an unknown number'
+[ "$count" = "$value" ] || absent "it has $count, settled at boot: set ` + tunable + ` in dut.boot"`}
+}
+
 func (freeBSD) spellNIC(c Change) spelling {
 	node := deviceNode(c.Link)
 	driver, _ := splitUnit(c.Link)
-	chelsio := driver == "cxl" || driver == "cc" || driver == "cxgbe"
 	switch {
 	case c.Name == "lro":
 		return spellOptions(c, "LRO=lro")
 	case c.Name == "tso":
 		return spellOptions(c, "TSO4=tso4 TSO6=tso6")
 	case c.Name == "pause":
-		value := map[string]string{"on": "3", "off": "0"}[c.Value]
-		if chelsio { // which prints its bits by name, after the number that it takes
-			s := spellBSDSysctl(node+".pause_settings", value, false)
-			const plain, cut = `old=$(sysctl -n "$name")`, `old=$(sysctl -n "$name" | sed 's/<.*//')`
-			return spelling{save: strings.Replace(s.save, plain, cut, 1), do: strings.Replace(s.do, plain, cut, 1)}
-		}
-		if driver == "mce" { // which has a switch for each direction
-			in := spellBSDSysctl(node+".rx_pauseframe_control", digit(c.Value == "on"), false)
-			out := spellBSDSysctl(node+".tx_pauseframe_control", digit(c.Value == "on"), false)
-			return spelling{save: "(" + in.save + ")\n" + out.save, do: "(" + in.do + ")\n" + out.do}
-		}
-		return spellBSDSysctl(node+".fc", value, false)
+		return spellPause(driver, node, c.Value == "on")
+	case c.Name == "queues":
+		return spellQueues(driver, node, c.Value)
 	case c.Name == "moderation" && c.Value == "adaptive":
 		return spellBSDSysctl(node+".enable_aim", "1", false)
-	case c.Name == "queues" && driver == "mce":
-		return spellBSDSysctl(node+".conf.channels", c.Value, false)
-	case c.Name == "queues":
-		// Other drivers settle their queues at boot, so the count can only be checked.
-		count := `sysctl -N ` + node + `.iflib | sed -n 's/.*\.\(rxq[0-9]*\)\..*/\1/p' | sort -u | grep -c .`
-		tunable := node + ".iflib.override_nrxqs and override_ntxqs"
-		if chelsio {
-			count, tunable = "sysctl -n "+node+".nrxq", "hw.cxgbe.nrxq and hw.cxgbe.ntxq"
-		} else if driver == "vtnet" {
-			count, tunable = "sysctl -n "+node+".act_vq_pairs", "hw.vtnet.mq_max_pairs"
-		}
-		return spelling{do: assign("value", c.Value) + `count=$( (` + count + `) 2>/dev/null) || count='an unknown number'
-[ "$count" = "$value" ] || absent "it has $count, settled at boot: set ` + tunable + ` in dut.boot"`}
-	case c.Name == "ring" && chelsio:
+	case c.Name == "ring" && isChelsio(driver):
 		return lacks("it is settled at boot: set hw.cxgbe.qsize_rxq and qsize_txq in dut.boot")
 	case c.Name == "ring":
 		return lacks("it is settled at boot: set " + node + ".iflib.override_nrxds and override_ntxds in dut.boot")

@@ -82,7 +82,7 @@ func (f ipf) load(p *plan, spec ruleset.Spec) error {
 	return nil
 }
 
-func (ipf) forget([]netip.Prefix) string { return "absent 'its firewall is not pf'" }
+func (ipf) forget([]netip.Prefix) string { return notPF }
 
 func (ipf) askState(q *query) { q.add("ipf", "ipfstat -s; ipf -T state_max") }
 

@@ -61,6 +61,7 @@ func (f ipfw) load(p *plan, spec ruleset.Spec) error {
 		p.set(root+"one_pass", "0")
 	}
 	slot := assign("slot", ruleset.Slot)
+	const deleteSet = `echo "ipfw -q delete set $slot 2>/dev/null || :"`
 	if spec.Shared {
 		f.loadUsers(p)
 	}
@@ -73,14 +74,14 @@ ipfw table twice info >/dev/null 2>&1 || echo 'ipfw -q table twice destroy 2>/de
 	}
 	if spec.Shared {
 		// The file counts on ipfw's last rule, which Twice has turned into one that allows.
-		p.add(Change{Kind: Command, Name: "deny what the rules leave open", Save: slot + `echo "ipfw -q delete set $slot 2>/dev/null || :"`,
+		p.add(Change{Kind: Command, Name: "deny what the rules leave open", Save: slot + deleteSet,
 			Script: slot + assign("links", strings.Join(p.links(), " ")) + `[ "$(kenv -q net.inet.ip.fw.default_to_accept)" != 1 ] || exit 0
 for link in $links; do ipfw -q add 65534 set $slot deny ip from any to any via "$link"; done`})
 	}
 	// A firewall that was off must not begin to deny the host's own traffic.
 	off := slot + `[ "$(sysctl -n ` + root + `enable)" = 0 ] || exit 0` + "\n"
 	p.add(Change{Kind: Command, Name: "let the host's own traffic pass",
-		Save:   off + `echo "ipfw -q delete set $slot 2>/dev/null || :"`,
+		Save:   off + deleteSet,
 		Script: off + "ipfw -q add 65534 set $slot allow ip from any to any"})
 	p.set(root+"enable", "1")
 	if slices.Contains(spec.Families, 6) {
@@ -127,7 +128,7 @@ ipfw table all info | grep '^---' | while read -r line; do
 done
 END`
 
-func (ipfw) forget([]netip.Prefix) string { return "absent 'its firewall is not pf'" }
+func (ipfw) forget([]netip.Prefix) string { return notPF }
 
 func (ipfw) askState(q *query) {
 	q.add("ipfw", "sysctl net.inet.ip.fw.dyn_count net.inet.ip.fw.dyn_max")

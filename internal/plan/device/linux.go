@@ -31,7 +31,8 @@ func (linux) prepare(p *plan) {
 }
 
 // keepLRO changes nothing. Linux turns LRO off on a port that forwards or joins a bridge, and never on again.
-var keepLRO = Change{Kind: Command, Name: "remember which ports have LRO", Script: ":", Outside: true, Save: `command -v ethtool >/dev/null || exit 0
+var keepLRO = Change{Kind: Command, Name: "remember which ports have LRO", Script: ":", Outside: true,
+	Save: `command -v ethtool >/dev/null || exit 0
 for device in /sys/class/net/*/device; do
 	port=$(basename "${device%/*}")
 	! ethtool -k "$port" 2>/dev/null | grep -qx 'large-receive-offload: on' || echo "ethtool -K $(quote "$port") lro on"

@@ -87,8 +87,11 @@ done
 `
 
 func (pf) forget(sources []netip.Prefix) string {
-	return pfEnabled + " || absent 'its firewall is not pf'\n" + assign("sources", strings.Trim(fmt.Sprint(sources), "[]")) + forgetPF
+	return pfEnabled + " || " + notPF + "\n" + assign("sources", strings.Trim(fmt.Sprint(sources), "[]")) + forgetPF
 }
+
+// notPF ends a script that would empty the table of another of the BSDs' firewalls.
+const notPF = "absent 'its firewall is not pf'"
 
 func (pf) askState(q *query) { q.add("pf", "pfctl -si; pfctl -sm") }
 
@@ -122,8 +125,9 @@ func (f freePF) load(p *plan, spec ruleset.Spec) error {
 	}
 	f.add(p, spec, ruleset.PF(spec, false), "pfctl", "-m", "-O", "-f", "-")
 	if spec.Stateful || spec.NAT { // only a reboot can grow the hash, so this is a note
-		p.add(Change{Kind: Command, Name: "size pf's state hash", Optional: true, Outside: true, Script: assign("want", ether.PowerOfTwo(2*p.Flows)) +
-			`[ "$(sysctl -n net.pf.states_hashsize)" -ge "$want" ] || absent "set net.pf.states_hashsize to $want in dut.boot"`})
+		p.add(Change{Kind: Command, Name: "size pf's state hash", Optional: true, Outside: true,
+			Script: assign("want", ether.PowerOfTwo(2*p.Flows)) +
+				`[ "$(sysctl -n net.pf.states_hashsize)" -ge "$want" ] || absent "set net.pf.states_hashsize to $want in dut.boot"`})
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/lists"
 	"twice/internal/experiment"
 	"twice/internal/plan/rulefile"
 )
@@ -37,10 +38,12 @@ type Setup struct {
 	In, Out []Side
 	MTU     int // 0 leaves it alone
 	Flows   int // of all streams, for which the table is to have room
-	// Answered is set where connections are, and Fills where the table is to keep its size.
-	Answered, Fills bool
-	Listed          []netip.Prefix // the routes of Device.RouteFile to load
-	CPUs            []int
+	// Answered is set where some stream's connections are answered.
+	Answered bool
+	// Fills is set where the kind fills the table, which must then keep its size.
+	Fills  bool
+	Listed []netip.Prefix // the routes of Device.RouteFile to load
+	CPUs   []int
 	// Built is set where Twice made the host, and may add interfaces to it.
 	Built bool
 	// Disposable is set where the host is thrown away after the trial.
@@ -202,15 +205,7 @@ func portsOf(sides []Side) []string {
 }
 
 // distinct drops repeats and keeps the order.
-func distinct[T comparable](all []T) []T {
-	var kept []T
-	for _, v := range all {
-		if !slices.Contains(kept, v) {
-			kept = append(kept, v)
-		}
-	}
-	return kept
-}
+func distinct[T comparable](all []T) []T { return lists.AppendNew(nil, all...) }
 
 // families returns those in use, the main stream's first. Sides that name no
 // address could carry either.
@@ -293,9 +288,10 @@ func (p *plan) open(link string) {
 
 func (p *plan) address(sides []Side, links []string) {
 	add := func(c Change) {
-		if !slices.ContainsFunc(p.changes, func(old Change) bool {
+		same := func(old Change) bool {
 			return old.Kind == c.Kind && old.Link == c.Link && old.Prefix == c.Prefix && old.Via == c.Via
-		}) {
+		}
+		if !slices.ContainsFunc(p.changes, same) {
 			p.add(c)
 		}
 	}

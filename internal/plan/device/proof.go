@@ -9,15 +9,15 @@ import (
 // Proof compares a host after a trial with how the trial found it.
 type Proof struct {
 	System  string
-	Trial   string   // the same for all of a trial's hosts, and a file's name
-	Role    string   // likewise
+	Trial   string   // the same for all of a trial's hosts; it must suit a file's name
+	Role    string   // the host's name in the lab, which must too
 	Ports   []string // of all those hosts, as several may be one machine
 	Sysctls []string // that the case names
 	// Lenient leaves a difference in Differences, and lets the trial stand.
 	Lenient bool
 }
 
-// Differences is the file among $TWICE_FILES that lists them.
+// Differences is the file among $TWICE_FILES that lists what a trial left changed.
 const Differences = "not-restored.txt"
 
 // begin names the folder that the roles on one machine share. The last of them to end compares.

@@ -32,6 +32,9 @@ func (q *query) add(name, command string) {
 // script returns the whole script, which follows the ports into their jail.
 func (q *query) script(system string) string { return AtPorts(system, q.String()+":") }
 
+// onHost returns the whole script, which stays outside any jail.
+func (q *query) onHost() string { return "export LC_ALL=C\n" + q.String() + ":\n" }
+
 // AtPorts returns a script that runs another where the host's ports are: in its jail, if it has one.
 func AtPorts(system, script string) string {
 	return systemNamed(system).findJail() + "$enter sh -c " + shell.Quote("export LC_ALL=C\n"+script) + "\n"
@@ -87,7 +90,7 @@ func StateScript(system string, d experiment.Device) string {
 		return ""
 	}
 	f.askState(&q)
-	return "export LC_ALL=C\n" + q.String() + ":\n"
+	return q.onHost()
 }
 
 // ParseCount reads the output of CountScript or StateScript.

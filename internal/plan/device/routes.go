@@ -11,7 +11,8 @@ import (
 // MaxRoutes bounds dut.routes.
 const MaxRoutes = 10_000_000
 
-// defaultRoute leaves alone that of a system which outlives the trial, by two halves.
+// defaultRoute leads everything through a next hop. A host that outlives the trial
+// keeps its own default route, and gets one route for each half of the addresses.
 func (p *plan) defaultRoute(link string, via netip.Addr) (routes []Change) {
 	all, _ := via.Prefix(0)
 	if p.Disposable {
@@ -44,7 +45,7 @@ func (p *plan) extraRoutes() error {
 		if left == 0 {
 			break
 		}
-		i := slices.IndexFunc(sides, func(s Side) bool { return s.Peer.IsValid() && Family(s.Peer) == version })
+		i := withPeer(sides, version)
 		spare := ruleset.Unused(version, p.traffic())
 		if i < 0 || !spare.IsValid() {
 			return fault.Inputf("dut.routes needs the sink's IPv%d address, and traffic outside 240.0.0.0/4 and 3fff::/20",
@@ -68,6 +69,11 @@ func (p *plan) extraRoutes() error {
 	return nil
 }
 
+// withPeer returns the index of the first side with a next hop of an IP version, or -1.
+func withPeer(sides []Side, version int) int {
+	return slices.IndexFunc(sides, func(s Side) bool { return s.Peer.IsValid() && Family(s.Peer) == version })
+}
+
 // listedRoutes leads those of dut.route_file towards the sink.
 func (p *plan) listedRoutes() error {
 	for _, version := range []int{4, 6} {
@@ -75,7 +81,7 @@ func (p *plan) listedRoutes() error {
 		if len(routes) == 0 {
 			continue
 		}
-		i := slices.IndexFunc(p.Out, func(s Side) bool { return s.Peer.IsValid() && Family(s.Peer) == version })
+		i := withPeer(p.Out, version)
 		if i < 0 {
 			return fault.Inputf("dut.route_file needs a next hop: give the sink an IPv%d address on the device's link", version)
 		}

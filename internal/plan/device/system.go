@@ -117,14 +117,18 @@ func lacks(why string) spelling { return spelling{do: "absent " + shell.Quote(wh
 // Rename returns a script that gives ports new names, each pair the old and the new.
 func Rename(system string, pairs ...[2]string) (string, error) {
 	// By way of other names, as one port may get that of another.
-	sys, away, back := systemNamed(system), "", ""
+	sys := systemNamed(system)
+	var away, back string
 	for i, pair := range pairs {
-		if between := fmt.Sprint("twice-port", i); pair[1] != "" && pair[0] != pair[1] {
-			if sys.rename(pair[0], between) == "" {
-				return "", fault.Unsupportedf("%s can't rename its ports; remove dut.in and dut.out", sys)
-			}
-			away, back = away+sys.rename(pair[0], between)+"\n", back+sys.rename(between, pair[1])+"\n"
+		from, between, to := pair[0], fmt.Sprint("twice-port", i), pair[1]
+		if to == "" || to == from {
+			continue
 		}
+		if sys.rename(from, between) == "" {
+			return "", fault.Unsupportedf("%s can't rename its ports; remove dut.in and dut.out", sys)
+		}
+		away += sys.rename(from, between) + "\n"
+		back += sys.rename(between, to) + "\n"
 	}
 	return away + back, nil
 }

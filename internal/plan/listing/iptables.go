@@ -127,7 +127,9 @@ func (r iptRule) match(m module) {
 	case "connlimit":
 		r.limit(m.has("--connlimit-above"))
 	case "recent":
-		if r.Alters = r.Alters || m.has("--set"); !m.has("--set") {
+		if m.has("--set") {
+			r.Alters = true
+		} else {
 			r.limit(!negated)
 			r.Recalls = true
 		}
@@ -172,7 +174,11 @@ func (o option) choices(module string) (choices [][]Test, ok bool) {
 	switch o.name {
 	case "-i", "-o":
 		name, wildcard := strings.CutSuffix(value, "+")
-		return one(Test{Key: map[string]Key{"-i": In, "-o": Out}[o.name], Name: name, Wildcard: wildcard})
+		key := In
+		if o.name == "-o" {
+			key = Out
+		}
+		return one(Test{Key: key, Name: name, Wildcard: wildcard})
 	case "-p":
 		for _, p := range probe.Protocols {
 			if p.Name == value {
@@ -183,7 +189,10 @@ func (o option) choices(module string) (choices [][]Test, ok bool) {
 	case "-f": // no probe is a fragment
 		return nil, true
 	case "--mark":
-		keys = []Key{map[bool]Key{false: Mark, true: ConnMark}[module == "connmark"]}
+		keys = []Key{Mark}
+		if module == "connmark" {
+			keys = []Key{ConnMark}
+		}
 	case "--tcp-flags":
 		mask, set, _ := strings.Cut(value, " ")
 		return one(Test{Key: Flags, Range: bdd.Only(tcpFlags(set)), Ignored: everything.Without(tcpFlags(mask))})
@@ -195,7 +204,10 @@ func (o option) choices(module string) (choices [][]Test, ok bool) {
 		}
 		return choices, true
 	case "--ctdir":
-		return one(is(Direction, map[string]int{"REPLY": 1}[value]))
+		if value == "REPLY" {
+			return one(is(Direction, 1))
+		}
+		return one(is(Direction, 0))
 	case "--ttl-gt", "--hl-gt":
 		return one(Test{Key: TTL, Range: bdd.Range{Low: bdd.N(n + 1), High: bdd.N(255)}})
 	case "--ttl-lt", "--hl-lt":
@@ -269,8 +281,12 @@ func icmp(value string) ([][]Test, bool) {
 }
 
 func (r iptRule) target(m module) Action {
-	if a := (Action{Verb: map[string]Verb{"-j": Jump, "-g": Goto}[m.target], Chain: m.name}); r.set.Target(r.Rule, a) != nil {
-		return a
+	call := Action{Verb: Jump, Chain: m.name}
+	if m.target == "-g" {
+		call.Verb = Goto
+	}
+	if r.set.Target(r.Rule, call) != nil {
+		return call
 	}
 	switch m.name {
 	case "ACCEPT":
@@ -290,7 +306,10 @@ func (r iptRule) target(m module) Action {
 		return Action{Verb: SNAT, Masquerade: true}
 	case "NETMAP":
 		network, _, _ := strings.Cut(m.value("--to"), "/")
-		return r.translation(map[bool]Verb{false: DNAT, true: SNAT}[r.Chain.Hook == "postrouting"], network)
+		if r.Chain.Hook == "postrouting" {
+			return r.translation(SNAT, network)
+		}
+		return r.translation(DNAT, network)
 	case "MARK", "CONNMARK":
 		return marking(m)
 	}
@@ -335,5 +354,9 @@ func marking(m module) Action {
 		return Action{Verb: SetMark, To: Mark, Keep: ^packet, From: ConnMark, Take: connection}
 	}
 	value, mask, _ := strings.Cut(m.value("--set-xmark"), "/")
-	return Action{Verb: SetMark, To: map[string]Key{"MARK": Mark, "CONNMARK": ConnMark}[m.name], Keep: ^bits(mask), Flip: bits(value)}
+	to := Mark
+	if m.name == "CONNMARK" {
+		to = ConnMark
+	}
+	return Action{Verb: SetMark, To: to, Keep: ^bits(mask), Flip: bits(value)}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"twice/internal/base/bdd"
+	"twice/internal/plan/rulefile"
 )
 
 // Key is something that a rule can test.
@@ -211,7 +212,7 @@ var Hooks = []string{"ingress", "prerouting", "forward", "postrouting", "egress"
 
 // Sees reports whether the chain's family includes an IP version.
 func (c *Chain) Sees(ip int) bool {
-	return c.Family == "inet" || c.Family == "netdev" || c.Family == map[int]string{4: "ip", 6: "ip6"}[ip]
+	return c.Family == "inet" || c.Family == "netdev" || c.Family == rulefile.IPFamily(ip)
 }
 
 // Ruleset is all the chains of a host.

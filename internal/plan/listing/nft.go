@@ -144,8 +144,10 @@ func (r nftRule) statement(v any) {
 		r.mangle(body)
 	case "masquerade":
 		r.act(Action{Verb: SNAT, Masquerade: true})
-	case "snat", "dnat":
-		r.translate(map[string]Verb{"snat": SNAT, "dnat": DNAT}[tag], body)
+	case "snat":
+		r.translate(SNAT, body)
+	case "dnat":
+		r.translate(DNAT, body)
 	case "", "xt": // what nft can list only as text, or not at all
 		r.Unsure, r.Alters = true, true
 	default:
@@ -190,9 +192,11 @@ func (r nftRule) match(m any) {
 		choice, ok = subjects.tests(op, elements[i])
 		choices = append(choices, choice)
 	}
-	if r.Unsure = r.Unsure || !ok; ok {
-		r.require(not, choices...)
+	if !ok {
+		r.Unsure = true
+		return
 	}
+	r.require(not, choices...)
 }
 
 // branch gives the rule a branch for each action that a map can lead to.

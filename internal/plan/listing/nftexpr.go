@@ -95,8 +95,11 @@ func (r nftRule) subjects(v any) (all subjects, ok bool) {
 }
 
 func (r nftRule) requireVersion(header string) {
-	if ip := map[string]int{"ip": 4, "icmp": 4, "ip6": 6, "icmpv6": 6}[header]; ip != 0 {
-		r.require(false, []Test{is(IP, ip)})
+	switch header {
+	case "ip", "icmp":
+		r.require(false, []Test{is(IP, 4)})
+	case "ip6", "icmpv6":
+		r.require(false, []Test{is(IP, 6)})
 	}
 }
 

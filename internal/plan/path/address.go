@@ -66,7 +66,11 @@ func (p *Path) address(h *Hop, ip int) netip.Prefix {
 		a = numbered(ip, false, byte(3+slices.Index(p.Hosts, h.Host)))
 	}
 	if p.OneLink() { // the benchmark range covers both
-		a = netip.PrefixFrom(a.Addr(), map[int]int{4: 15, 6: 48}[ip])
+		bits := 15
+		if ip == 6 {
+			bits = 48
+		}
+		a = netip.PrefixFrom(a.Addr(), bits)
 	}
 	return a
 }
@@ -79,8 +83,10 @@ func (p *Path) egress(h *Hop, ip int) netip.Prefix {
 		return own[1]
 	case h == p.Device && len(asked) > 0:
 		return asked[0]
+	case h == p.Device && p.Peer != nil && ip == 6:
+		return netip.MustParsePrefix("2001:2:0:200::1/64")
 	case h == p.Device && p.Peer != nil:
-		return netip.MustParsePrefix(map[int]string{4: "198.18.200.1/24", 6: "2001:2:0:200::1/64"}[ip])
+		return netip.MustParsePrefix("198.18.200.1/24")
 	}
 	return numbered(ip, true, 1)
 }

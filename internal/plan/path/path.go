@@ -252,7 +252,9 @@ func (p *Path) Rates(speed float64, physical bool) (rates []float64, err error) 
 		}
 		if pps == 0 && speed > 0 && !physical {
 			pps = ether.LineRate(speed, s.Sizes.Mean())
-			rivals := slices.DeleteFunc(slices.Clone(p.Streams), func(r Stream) bool { return r.Sender != s.Sender || r.Rate.Unit != ether.Max })
+			rivals := slices.DeleteFunc(slices.Clone(p.Streams), func(r Stream) bool {
+				return r.Sender != s.Sender || r.Rate.Unit != ether.Max
+			})
 			if share, weighted := s.LinkShare(rivals); weighted {
 				pps *= share
 			}

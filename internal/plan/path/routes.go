@@ -42,7 +42,7 @@ func (p *Path) networks() (all []netip.Prefix) {
 	return all
 }
 
-// CheckRoutes keeps a real host's way to the world, unless the guard is lifted.
+// CheckRoutes says why dut.route_file can't be used. Unless the guard is lifted, a real host gets no routes to real networks.
 func (p *Path) CheckRoutes(anyDestination bool) error {
 	if p.Case.Device.RouteFile == nil {
 		return nil
@@ -55,10 +55,13 @@ func (p *Path) CheckRoutes(anyDestination bool) error {
 	if p.Peer != nil && slices.ContainsFunc(p.Streams, func(s Stream) bool { return s.ToRoutes }) {
 		return fault.Inputf(`%s: the peer has none of those routes, and would send the frames back; set traffic.dst to a prefix, or do without the peer`, at)
 	}
-	for i := 0; !p.Own && !anyDestination && i < len(routes); i++ {
-		if guard.Destination(routes[i]) != nil {
+	if p.Own || anyDestination {
+		return nil
+	}
+	for _, route := range routes {
+		if guard.Destination(route) != nil {
 			return fault.Inputf("%s: with a route to %s the device would send a real network's traffic to the sink, its own included; "+
-				"keep the routes within 198.18.0.0/15 and 2001:2::/48, or pass --any-destination", at, routes[i])
+				"keep the routes within 198.18.0.0/15 and 2001:2::/48, or pass --any-destination", at, route)
 		}
 	}
 	return nil
@@ -68,14 +71,18 @@ func (p *Path) CheckRoutes(anyDestination bool) error {
 // Both are drawn at random, so that the look-ups go all over the table.
 func (p *Path) targets(s Stream, most int, seed uint64) (packed []byte) {
 	routes, _ := p.Listed()
-	random, own, taken := rand.New(rand.NewPCG(seed, 0)), p.networks(), map[netip.Addr]bool{}
+	random := rand.New(rand.NewPCG(seed, 0))
+	own, taken := p.networks(), map[netip.Addr]bool{}
+	isOwn := func(a netip.Addr) bool {
+		return slices.ContainsFunc(own, func(n netip.Prefix) bool { return n.Contains(a) })
+	}
 	for i := 0; i < len(routes) && len(taken) < most; i++ {
 		j := i + random.IntN(len(routes)-i)
 		routes[i], routes[j] = routes[j], routes[i]
 		const tries = 8
 		for range tries {
 			a := within(routes[i], random)
-			if a.Is6() == (s.IP == 6) && routable(a) && !taken[a] && !slices.ContainsFunc(own, func(n netip.Prefix) bool { return n.Contains(a) }) {
+			if a.Is6() == (s.IP == 6) && routable(a) && !taken[a] && !isOwn(a) {
 				taken[a], packed = true, append(packed, a.AsSlice()...)
 				break
 			}

@@ -48,7 +48,8 @@ type Wish struct {
 
 // Fits reports whether a wish can be met in an IP version.
 func (w Wish) Fits(ip int) bool {
-	return !slices.ContainsFunc([]netip.Prefix{w.Src, w.Dst}, func(p netip.Prefix) bool { return p.IsValid() && p.Addr().Is4() != (ip == 4) })
+	fits := func(p netip.Prefix) bool { return !p.IsValid() || p.Addr().Is4() == (ip == 4) }
+	return fits(w.Src) && fits(w.Dst)
 }
 
 // wished returns the probes that meet a wish, and that the generator could send as a load.
@@ -226,11 +227,14 @@ func (m *Model) Edges() []probe.Packet {
 		for _, c := range conditions {
 			for test := range tests(c) {
 				from := m.source(view{stage: stage}, test.Key)
+				if from.fixed || from.field >= listing.Fields {
+					continue
+				}
 				for _, edge := range m.edges(test) {
-					if v := witness; !from.fixed && from.field < listing.Fields {
-						if v[from.field] = edge; m.has(m.valid, v) {
-							l.Add(m.packet(v))
-						}
+					v := witness
+					v[from.field] = edge
+					if m.has(m.valid, v) {
+						l.Add(m.packet(v))
 					}
 				}
 			}
@@ -259,7 +263,10 @@ func (m *Model) Unlike(other *Model) []probe.Packet {
 	m.add(&l, func() bdd.Set { return unlike })
 	for _, model := range []*Model{m, other} {
 		for t := range model.targets() {
-			for stage := probe.Opening; stage < probe.Stages && unlike != bdd.None && len(l.Probes) < most && t.rule.Acts(); stage++ {
+			if unlike == bdd.None || !t.rule.Acts() {
+				continue
+			}
+			for stage := probe.Opening; stage < probe.Stages && len(l.Probes) < most; stage++ {
 				m.add(&l, func() bdd.Set { return m.And(unlike, model.hitting(t, stage)) })
 			}
 		}

@@ -25,7 +25,7 @@ type target struct {
 // both is the probes that are in two sets. Working that out for every rule would take too much room.
 type both [2]bdd.Set
 
-// Model is what a rule set is expected to do with each probe, while its moody rules are calm.
+// Model is what a rule set is expected to do with each probe, as long as no limit is used up.
 type Model struct {
 	*Space
 	Rules *listing.Ruleset
@@ -177,9 +177,13 @@ func (j *journey) translate(chains []*listing.Chain, c crowd) crowd {
 func (j *journey) base(chain *listing.Chain, c crowd) crowd {
 	accepted := crowd{}
 	if chain.Devices != nil {
+		key := listing.In
+		if chain.Hook == "egress" {
+			key = listing.Out
+		}
 		var ports []listing.Test
 		for _, name := range chain.Devices {
-			ports = append(ports, listing.Test{Key: map[string]listing.Key{"ingress": listing.In, "egress": listing.Out}[chain.Hook], Name: name})
+			ports = append(ports, listing.Test{Key: key, Name: name})
 		}
 		here, all := j.passing(j.view, ports...), c
 		c = crowd{}

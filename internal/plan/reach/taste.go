@@ -112,12 +112,14 @@ func (s *Space) guessNetworks(r *listing.Rule) {
 		var networks []bdd.Range
 		for _, c := range r.Conditions {
 			for t := range tests(c) {
-				wide := t.High.Compare(t.Low.Plus(3)) >= 0 && t.Low != bdd.N(0) && t.Low.Compare(bdd.Ones(32)) <= 0 == (s.IP == 4)
-				if t.Key == side[1] && wide && len(c.Choices) <= few && c.Not == r.Does(listing.Drop) {
+				wide := t.High.Compare(t.Low.Plus(3)) >= 0 && t.Low != bdd.N(0)
+				is4 := t.Low.Compare(bdd.Ones(32)) <= 0
+				if t.Key == side[1] && wide && is4 == (s.IP == 4) && len(c.Choices) <= few && c.Not == r.Does(listing.Drop) {
 					networks = append(networks, t.Range)
 				}
+				behind := t.Key == side[0] && !c.Not || leaves && t.Key == listing.Out && c.Not
 				for i, port := range s.Ports {
-					if lies := t.Key == side[0] && !c.Not || leaves && t.Key == listing.Out && c.Not; lies && t.Names(port.Name) {
+					if behind && t.Names(port.Name) {
 						ports = append(ports, i)
 					}
 				}
@@ -134,7 +136,11 @@ func (s *Space) guessNetworks(r *listing.Rule) {
 
 // hosts returns likely addresses behind a port, the likeliest first.
 func (s *Space) hosts(port, host int) (all []bdd.Number) {
-	private := fmt.Sprintf(map[int]string{4: "192.168.%d.0/24", 6: "fd00:0:0:%x::/64"}[s.IP], (port+1)%256)
+	pattern := "192.168.%d.0/24"
+	if s.IP == 6 {
+		pattern = "fd00:0:0:%x::/64"
+	}
+	private := fmt.Sprintf(pattern, (port+1)%256)
 	networks := slices.Concat(s.networks[port], s.inside, []bdd.Range{bdd.Block(netip.MustParsePrefix(private))}, s.public)
 	if s.outside[port] {
 		networks = slices.Concat(s.public, s.networks[port])
@@ -203,7 +209,10 @@ func (s *Space) likes(key listing.Key, v values) []bdd.Number {
 
 // nearHost gives a host's number in whichever network a set allows.
 func (s *Space) nearHost(host int) bdd.Number {
-	start := map[int]string{4: "10.0.0.0", 6: "2001::"}[s.IP]
+	start := "10.0.0.0"
+	if s.IP == 6 {
+		start = "2001::"
+	}
 	return numberOf(netip.MustParseAddr(start)).Plus(host)
 }
 

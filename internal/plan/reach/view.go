@@ -61,8 +61,10 @@ func (s *Space) source(v view, key listing.Key) source {
 		return fixed(v.state)
 	case key == listing.Status:
 		return fixed(v.status())
+	case key == listing.Direction && back:
+		return fixed(1)
 	case key == listing.Direction:
-		return fixed(map[bool]int{true: 1}[back])
+		return fixed(0)
 	case key == listing.Mark:
 		return fixed(v.mark)
 	case key == listing.ConnMark:
@@ -71,8 +73,10 @@ func (s *Space) source(v view, key listing.Key) source {
 		return source{field: firsts[key]}
 	case key == listing.Own && (back || v.pastDNAT && v.dst.IsValid()):
 		return fixed(0)
+	case key == listing.Flags && v.stage == probe.Reply:
+		return fixed(int(probe.SYN | probe.ACK))
 	case key == listing.Flags && v.stage != probe.Opening:
-		return fixed(map[probe.Stage]int{probe.Reply: probe.SYN, probe.Established: 0}[v.stage] | probe.ACK)
+		return fixed(int(probe.ACK))
 	case key == listing.Type && v.stage == probe.Reply:
 		return fixed(s.EchoReply)
 	case key == listing.Protocol && v.stage == probe.Related:
@@ -203,11 +207,15 @@ type question struct {
 // remembered is meeting, which it asks only once of a large condition for the views that are alike to it.
 func (s *Space) remembered(v view, c *listing.Condition) bdd.Set {
 	const large = 16
-	q := question{condition: c, routed: v.routed}
-	if c == nil || len(c.Choices) < large || len(c.Choices[0]) > len(q.sources) || c.Choices[0][0].Key != c.Choices[len(c.Choices)-1][0].Key {
+	if c == nil || len(c.Choices) < large {
 		return s.meeting(v, c)
 	}
-	for i, t := range c.Choices[0] {
+	q := question{condition: c, routed: v.routed}
+	first, last := c.Choices[0], c.Choices[len(c.Choices)-1]
+	if len(first) > len(q.sources) || first[0].Key != last[0].Key {
+		return s.meeting(v, c)
+	}
+	for i, t := range first {
 		q.sources[i] = s.source(v, t.Key)
 	}
 	set, known := s.answers[q]

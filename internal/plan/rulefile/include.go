@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/lists"
 	"twice/internal/base/textfile"
 )
 
@@ -135,9 +136,7 @@ func (s *splicer) find(include *Include, from string) ([]string, error) {
 	}
 	for _, c := range candidates {
 		path := filepath.Join(c.dir, c.name)
-		if !slices.Contains(include.Tried, path) {
-			include.Tried = append(include.Tried, path)
-		}
+		include.Tried = lists.AppendNew(include.Tried, path)
 		paths, err := glob(c.dir, c.name)
 		if c.guess {
 			paths = slices.DeleteFunc(paths, s.isReading)

@@ -8,12 +8,14 @@ import (
 	"strings"
 )
 
-const ipfwActions = `(allow|accept|pass|permit|deny|drop|reject|reset|unreach6?|check-state|count|skipto|nat|divert|fwd|forward|pipe|queue|reass|call|tee|prob|set \d)`
+const ipfwActions = `(allow|accept|pass|permit|deny|drop|reject|reset|unreach6?|check-state|` +
+	`count|skipto|nat|divert|fwd|forward|pipe|queue|reass|call|tee|prob|set \d)`
 
 var (
-	ipfwOpening = regexp.MustCompile(`^(-\w+ +)*(flush$|add +(\d+ |` + ipfwActions + ` +(log|all|ip[46]?|tcp|udp|icmp|\d))|(nat|pipe) \d+ config|table \w+ (create|add) |(en|dis)able one_pass)`)
-	ipfwCall    = regexp.MustCompile(`(^|[\s"'=/])ipfw($|[\s"'])`)
-	ipfwAdd     = regexp.MustCompile(`(?:^|ipfw +)(?:-\w+ +)*add +(?:(\d+) +)?`)
+	ipfwOpening = regexp.MustCompile(`^(-\w+ +)*(flush$|add +(\d+ |` + ipfwActions + ` +(log|all|ip[46]?|tcp|udp|icmp|\d))` +
+		`|(nat|pipe) \d+ config|table \w+ (create|add) |(en|dis)able one_pass)`)
+	ipfwCall = regexp.MustCompile(`(^|[\s"'=/])ipfw($|[\s"'])`)
+	ipfwAdd  = regexp.MustCompile(`(?:^|ipfw +)(?:-\w+ +)*add +(?:(\d+) +)?`)
 )
 
 func callsIPFW(text string) bool {
@@ -48,7 +50,8 @@ func readIPFW(found *findings) {
 		found.file.filters = append(found.file.filters, filter{at, l.number, number})
 		words := strings.Fields(expanded)
 		for i, word := range words[1:] {
-			if among(words[i], "via", "recv", "xmit") && (bsdLink.MatchString(word) || !strings.ContainsAny(word, "$(.:") && word != "any") {
+			isLink := bsdLink.MatchString(word) || !strings.ContainsAny(word, "$(.:") && word != "any"
+			if isLink && among(words[i], "via", "recv", "xmit") {
 				name, wildcard := strings.CutSuffix(word, "*")
 				found.mention(Interface{Place: at, Name: name, Wildcard: wildcard})
 			}

@@ -60,12 +60,8 @@ func parseLine(line string) iptLine {
 	var args []string
 	rest := strings.TrimSpace(line)
 	for rest != "" && rest[0] != '#' {
-		var word, text string
-		word, rest = cutWord(rest)
-		if takesText(word) {
-			text, rest = cutWord(rest)
-			word += " " + unquote(text)
-		}
+		var word string
+		word, rest = cutArgument(rest, unquote)
 		if option, value, ok := strings.Cut(word, "="); ok && longOptions[option] != "" {
 			args = append(args, longOptions[option], value)
 		} else {
@@ -77,15 +73,23 @@ func parseLine(line string) iptLine {
 
 // Words splits a line of iptables-save. Quotes stay, and free text stays joined to its option.
 func Words(line string) (words []string) {
+	asWritten := func(text string) string { return text }
 	for rest := strings.TrimSpace(line); rest != ""; {
-		var word, text string
-		if word, rest = cutWord(rest); takesText(word) {
-			text, rest = cutWord(rest)
-			word += " " + text
-		}
+		var word string
+		word, rest = cutArgument(rest, asWritten)
 		words = append(words, word)
 	}
 	return words
+}
+
+// cutArgument is cutWord, but joins an option's free text to it, as spell has that.
+func cutArgument(line string, spell func(text string) string) (argument, rest string) {
+	word, rest := cutWord(line)
+	if !takesText(word) {
+		return word, rest
+	}
+	text, rest := cutWord(rest)
+	return word + " " + spell(text), rest
 }
 
 // cutWord cuts at the first blank outside quotes.
@@ -120,8 +124,12 @@ func isIPTables(text string) bool {
 
 func iptFamily(text string) int {
 	for line := range strings.Lines(text) {
-		if match := header.FindStringSubmatch(line); match != nil {
-			return map[string]int{"": 4, "6": 6}[match[1]]
+		switch match := header.FindStringSubmatch(line); {
+		case match == nil:
+		case match[1] == "6":
+			return 6
+		default:
+			return 4
 		}
 	}
 	icmp := 0 // weaker than an address, since each tool accepts the other's protocol

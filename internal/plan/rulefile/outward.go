@@ -15,7 +15,8 @@ var (
 func (f *File) Outward() (at Place, does string) {
 	const audits = "writes to the machine's audit log"
 	if f.Language != IPTables {
-		bare := remark.ReplaceAllStringFunc(string(f.Text), func(text string) string { return strings.Repeat("\n", strings.Count(text, "\n")) })
+		onlyNewlines := func(text string) string { return strings.Repeat("\n", strings.Count(text, "\n")) }
+		bare := remark.ReplaceAllStringFunc(string(f.Text), onlyNewlines)
 		if found := audited.FindStringIndex(bare); found != nil {
 			return f.Locate(1 + strings.Count(bare[:found[0]], "\n")), audits
 		}

@@ -79,7 +79,7 @@ func (s *search) narrow(ctx context.Context, b bracket, firstLook int) ([]bracke
 		if err != nil {
 			return nil, err
 		}
-		if _, skipped := s.skipped[candidate]; skipped {
+		if s.isSkipped(candidate) {
 			continue
 		}
 		if bad {
@@ -190,7 +190,7 @@ func (j Job) Sample(ctx context.Context, bench Bench, n int) ([]Skipped, error) 
 		if s.rounds > before {
 			s.say("Round %d of %d done", s.rounds, s.Rounds)
 		}
-		places = slices.DeleteFunc(places, func(i int) bool { _, skipped := s.skipped[i]; return skipped })
+		places = slices.DeleteFunc(places, s.isSkipped)
 		if len(places) < 2 {
 			return nil, fmt.Errorf("fewer than two of the revisions work, so there is no series")
 		}

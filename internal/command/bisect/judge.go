@@ -65,7 +65,7 @@ func (s *search) likeBad(ctx context.Context, candidate, first int) (bad bool, e
 	for look := range looks {
 		for len(fromGood) < first<<look {
 			x, err := s.round(ctx, 0, candidate, s.last())
-			if _, skipped := s.skipped[candidate]; skipped || err != nil {
+			if err != nil || s.isSkipped(candidate) {
 				return false, err
 			}
 			if x != nil {

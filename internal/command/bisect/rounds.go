@@ -74,6 +74,11 @@ func (s *search) say(format string, args ...any) {
 	}
 }
 
+func (s *search) isSkipped(revision int) bool {
+	_, skipped := s.skipped[revision]
+	return skipped
+}
+
 func (s *search) skip(revision int, reason string) {
 	s.skipped[revision] = reason
 	s.say("Skipping %s: %s", s.name(revision), firstLine(reason))

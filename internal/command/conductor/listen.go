@@ -84,7 +84,8 @@ func (in *inbox) route(p *performance) {
 		from := wire.Address(conn.RemoteAddr())
 		l := in.links[from]
 		if len(in.links) == 1 { // a player with several addresses may use any
-			for _, l = range in.links {
+			for _, only := range in.links {
+				l = only
 			}
 		}
 		if l == nil || !l.offer(conn) {

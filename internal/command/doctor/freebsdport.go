@@ -54,8 +54,9 @@ func (f freebsd) ports() []string {
 		blocks := interfaces(text)
 		for _, name := range slices.Sorted(maps.Keys(blocks)) {
 			// A renamed port has no sysctls under its name, but it has a medium.
-			physical := f.root(name) != "" || strings.Contains(blocks[name], "media: Ethernet") && !strings.Contains(blocks[name], "groups: ")
-			if physical && strings.Contains(blocks[name], "<UP,") && !strings.Contains(blocks[name], "status: no carrier") {
+			says := func(text string) bool { return strings.Contains(blocks[name], text) }
+			physical := f.root(name) != "" || says("media: Ethernet") && !says("groups: ")
+			if physical && says("<UP,") && !says("status: no carrier") {
 				ports = append(ports, name)
 			}
 		}

@@ -48,7 +48,9 @@ func (l linux) ports() []string {
 	for _, name := range l.glob("sys/class/net/*/operstate") {
 		dir := path.Dir(name)
 		// Drivers that don't track the link report "unknown".
-		if state := l.text(name); (state == "up" || state == "unknown") && (l.has(dir+"/device/uevent") || l.has(dir+"/device/numa_node")) {
+		state := l.text(name)
+		physical := l.has(dir+"/device/uevent") || l.has(dir+"/device/numa_node")
+		if physical && (state == "up" || state == "unknown") {
 			ports = append(ports, path.Base(dir))
 		}
 	}

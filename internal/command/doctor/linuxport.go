@@ -263,7 +263,8 @@ func (p linuxPort) checkNeighbours() {
 	for line := range strings.Lines(text) {
 		// 198.19.0.2 lladdr 02:00:00:00:00:02 REACHABLE
 		f := strings.Fields(line)
-		if len(f) >= 4 && f[1] == "lladdr" && !strings.HasPrefix(f[0], "fe80:") && !slices.Contains(f, "PERMANENT") && !slices.Contains(f, "NOARP") {
+		static := slices.Contains(f, "PERMANENT") || slices.Contains(f, "NOARP")
+		if len(f) >= 4 && f[1] == "lladdr" && !strings.HasPrefix(f[0], "fe80:") && !static {
 			fixes = append(fixes, shell.Join("ip", "neigh", "replace", f[0], "lladdr", f[2], "dev", p.name, "nud", "permanent"))
 		}
 	}

@@ -38,7 +38,8 @@ func (l *linux) load(ctx context.Context, mode probe.Mode, d time.Duration, offe
 	if err == nil && mode != unprobed {
 		// Seconds lasts until the last frame arrived, so the window holds the work for all that count.
 		from := l.agent.ToHost(loaded.Start)
-		_, err = probe.Stop.Call(ctx, l.agent.Conn(), probe.Window{From: from, To: from.Add(time.Duration(whole(loaded).Seconds * float64(time.Second)))})
+		to := from.Add(time.Duration(whole(loaded).Seconds * float64(time.Second)))
+		_, err = probe.Stop.Call(ctx, l.agent.Conn(), probe.Window{From: from, To: to})
 	}
 	return loaded, whole(loaded), l.abandon(ctx, err)
 }

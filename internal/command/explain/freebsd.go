@@ -39,7 +39,8 @@ type freeBSD struct {
 func (f *freeBSD) run(ctx context.Context, at clock.Time, script string, more map[string]string) (host.Outcome, error) {
 	env := map[string]string{"FOLDER": f.folder}
 	maps.Copy(env, more)
-	outcomes, err := f.host.Run(ctx, host.Batch{At: at, Commands: []host.Command{{Script: script, Env: env, Capture: true, Timeout: 2 * time.Minute}}})
+	command := host.Command{Script: script, Env: env, Capture: true, Timeout: 2 * time.Minute}
+	outcomes, err := f.host.Run(ctx, host.Batch{At: at, Commands: []host.Command{command}})
 	if err != nil {
 		return host.Outcome{}, err
 	}

@@ -229,7 +229,10 @@ func (s *subject) take(ctx context.Context, mode probe.Mode, length time.Duratio
 		s.tracing = loaded
 	}
 	total := s.totals[mode]
-	s.totals[mode] = results.ProbedLoad{Seconds: total.Seconds + probed.Seconds, Received: total.Received + probed.Received, Dropped: total.Dropped + probed.Dropped}
+	total.Seconds += probed.Seconds
+	total.Received += probed.Received
+	total.Dropped += probed.Dropped
+	s.totals[mode] = total
 }
 
 // offer loads the device with the case's own traffic once more.

@@ -34,7 +34,8 @@ func split(ledger results.Ledger, drops []results.Drop) (reasons map[string]int6
 		over -= n
 		return n
 	}
-	names := slices.SortedFunc(maps.Keys(reasons), func(a, b string) int { return cmp.Or(cmp.Compare(reasons[a], reasons[b]), cmp.Compare(a, b)) })
+	rarestFirst := func(a, b string) int { return cmp.Or(cmp.Compare(reasons[a], reasons[b]), cmp.Compare(a, b)) }
+	names := slices.SortedFunc(maps.Keys(reasons), rarestFirst)
 	// The ledger has a place of its own for what a port's counters show.
 	egress, ingress := ledger.Dropped[judge.DUTEgress], ledger.Dropped[judge.DUTIngress]
 	for _, reason := range names {

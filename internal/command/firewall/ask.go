@@ -24,6 +24,8 @@ type subject struct {
 	models map[int]*reach.Model
 	moody  map[*listing.Chain][]*listing.Rule // those that act
 
+	witnessed map[int][]probe.Packet // by IP version, once asked for
+
 	book    *fate.Book
 	places  map[rulefile.Place]*results.Rule
 	answers map[probe.Packet]conversation // the first to each probe
@@ -75,6 +77,14 @@ func (c conversation) limiter() *listing.Rule {
 		}
 	}
 	return nil
+}
+
+// witnesses returns the model's, which take long to work out.
+func (s *subject) witnesses(ip int) []probe.Packet {
+	if _, known := s.witnessed[ip]; !known {
+		s.witnessed[ip] = s.models[ip].Witnesses()
+	}
+	return slices.Clone(s.witnessed[ip])
 }
 
 // place is that of the outermost rule, for one in a chain without a name.
@@ -164,7 +174,9 @@ func (q *Inquiry) ask(ctx context.Context, s *subject, probes []probe.Packet) er
 		return err
 	}
 	// One that was merely unlucky would stand for a path that is closed.
-	unlucky := slices.DeleteFunc(probes, func(p probe.Packet) bool { return !s.answers[p].chancy() || s.answers[p].answered() || !p.Plain() })
+	unlucky := slices.DeleteFunc(probes, func(p probe.Packet) bool {
+		return !s.answers[p].chancy() || s.answers[p].answered() || !p.Plain()
+	})
 	return q.send(ctx, s, slices.Repeat(unlucky, 3), func(p probe.Packet, seen []star.Seen) {
 		if c := s.hear(p, seen); c.answered() || c[0].passed && !s.answers[p][0].passed {
 			s.answers[p] = c
@@ -189,7 +201,9 @@ func (s *subject) hear(p probe.Packet, seen []star.Seen) conversation {
 		// Later packets are translated as the first was.
 		first := seen[0].Arrival
 		a.out, a.src, a.dst, a.port = uint8(got.Arrival.Out), first.Src, first.Dst, first.DstPort
-		a.translation = results.TranslationOf(first.Src != p.Src || first.SrcPort != p.SrcPort, first.Dst != p.Dst || first.DstPort != p.DstPort)
+		newSrc := first.Src != p.Src || first.SrcPort != p.SrcPort
+		newDst := first.Dst != p.Dst || first.DstPort != p.DstPort
+		a.translation = results.TranslationOf(newSrc, newDst)
 		a.varies, a.translatedBy = c[0].varies, c[0].translatedBy
 	}
 	return c
@@ -229,14 +243,16 @@ func (s *subject) read(a *answer, p probe.Packet, stage probe.Stage, met stretch
 func (q *Inquiry) cover(ctx context.Context, s *subject) ([]probe.Packet, error) {
 	var all reach.List
 	for _, ip := range q.versions {
-		all.Add(s.models[ip].Witnesses()...)
+		all.Add(s.witnesses(ip)...)
 	}
 	if err := q.ask(ctx, s, all.Probes); err != nil {
 		return nil, err
 	}
 	for _, ip := range q.versions {
 		rules := s.rules.Forwarding(ip)
-		thieves := slices.DeleteFunc(slices.Clone(rules), func(r *listing.Rule) bool { return !s.matched[r] || !r.Delicate() || !r.Acts() })
+		thieves := slices.DeleteFunc(slices.Clone(rules), func(r *listing.Rule) bool {
+			return !s.matched[r] || !r.Delicate() || !r.Acts()
+		})
 		for _, r := range rules {
 			if !s.matched[r] {
 				all.Add(s.models[ip].Again(r, thieves)...)

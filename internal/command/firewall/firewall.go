@@ -176,7 +176,10 @@ func (q *Inquiry) list(ctx context.Context, s *subject) error {
 }
 
 func (q *Inquiry) model(s *subject) {
-	s.models, s.answers, s.matched = map[int]*reach.Model{}, map[probe.Packet]conversation{}, map[*listing.Rule]bool{}
+	s.models = map[int]*reach.Model{}
+	s.witnessed = map[int][]probe.Packet{}
+	s.answers = map[probe.Packet]conversation{}
+	s.matched = map[*listing.Rule]bool{}
 	for ip, space := range q.spaces {
 		s.models[ip] = space.Model(s.rules)
 	}

@@ -41,7 +41,7 @@ func (q *Inquiry) findPaths(ctx context.Context) error {
 	q.likely = slices.Clone(shown.Probes)
 	slices.SortStableFunc(shown.Probes, func(a, b probe.Packet) int { return q.unnamed(a) - q.unnamed(b) })
 	for _, ip := range q.versions {
-		shown.Add(slices.DeleteFunc(q.last().models[ip].Witnesses(), func(p probe.Packet) bool { return !p.Plain() })...)
+		shown.Add(slices.DeleteFunc(q.last().witnesses(ip), func(p probe.Packet) bool { return !p.Plain() })...)
 	}
 	slices.SortStableFunc(shown.Probes, func(a, b probe.Packet) int { return count(b.Own) - count(a.Own) })
 	asked := slices.Clone(shown.Probes)
@@ -61,7 +61,12 @@ func (q *Inquiry) findPaths(ctx context.Context) error {
 	return nil
 }
 
-func count(holds bool) int { return map[bool]int{true: 1}[holds] }
+func count(holds bool) int {
+	if holds {
+		return 1
+	}
+	return 0
+}
 
 // unnamed counts those of a probe's ports that the rules don't name.
 func (q *Inquiry) unnamed(p probe.Packet) int {

@@ -59,7 +59,8 @@ func (s *subject) benches() (all []*bench) {
 		}
 		add(nil)
 		for _, r := range rules.Of[base] {
-			b.of[r] = add(slices.Repeat([]*listing.Rule{r}, max(2, min(mostCopies, copiesInAll/len(rules.Of[base]), mostBytes/len(r.Copy)))))
+			copies := max(2, min(mostCopies, copiesInAll/len(rules.Of[base]), mostBytes/len(r.Copy)))
+			b.of[r] = add(slices.Repeat([]*listing.Rule{r}, copies))
 		}
 		for state, meetings := range s.met {
 			var whole []*listing.Rule
@@ -78,7 +79,11 @@ func (s *subject) benches() (all []*bench) {
 
 // changes adds the gauges to the loaded rules.
 func (b *bench) changes(language rulefile.Language, ip int) []device.Change {
-	table, key := b.base.Family+" "+b.base.Table, map[int]string{4: "ip id", 6: "ip6 flowlabel"}[ip]
+	table := b.base.Family + " " + b.base.Table
+	key := "ip id"
+	if ip == 6 {
+		key = "ip6 flowlabel"
+	}
 	first, last := b.gauges[0].id, b.gauges[len(b.gauges)-1].id
 	declare, rule := "add chain "+table+" twice_%d\n", "add rule "+table+" twice_%d%s\n"
 	chains := device.Change{Argv: []string{"nft", "-f", "-"}}

@@ -34,7 +34,10 @@ func (q *Inquiry) countUses(ctx context.Context) error {
 	for i := 0; i < flows && q.main != nil; i++ {
 		p := *q.main
 		p.SrcPort = uint16(firstClientPort + i*(lastClientPort-firstClientPort)/flows)
-		p.Src, p.Dst = spread(q.wish.Src, p.Src, i, flows), spread(q.wish.Dst, p.Dst, i*count(!p.Own), flows)
+		p.Src = spread(q.wish.Src, p.Src, i, flows)
+		if !p.Own { // the device has only the one address
+			p.Dst = spread(q.wish.Dst, p.Dst, i, flows)
+		}
 		probes = append(probes, p)
 	}
 	for _, s := range q.subjects {
@@ -95,6 +98,14 @@ func add(sum *results.Use, evaluated, matched float64, ns *float64, times float6
 	}
 }
 
+// addToChain adds a rule's use to its chain's. Among rules that were priced, one that no packet meets costs nothing.
+func (s *subject) addToChain(total, use *results.Use) {
+	if s.priced && use.Evaluated == 0 {
+		use.NsPerPacket = new(0.0)
+	}
+	add(total, max(total.Evaluated, use.Evaluated), max(total.Matched, use.Matched), use.NsPerPacket, 1)
+}
+
 // tally lists the rules and chains, dearest first.
 func (q *Inquiry) tally() {
 	q.Rules, q.Chains = []results.RuleCost{}, []results.ChainCost{}
@@ -117,12 +128,8 @@ func (q *Inquiry) tally() {
 			sum := results.ChainCost{Of: s.name, Table: c.Family + " " + c.Table, Chain: c.Name, Rules: len(c.Rules)}
 			for _, r := range c.Rules {
 				u := uses[r]
-				for total, use := range map[*results.Use]*results.Use{&sum.Use: &u.Use, &sum.Established: &u.Established} {
-					if s.priced && use.Evaluated == 0 {
-						use.NsPerPacket = new(0.0)
-					}
-					add(total, max(total.Evaluated, use.Evaluated), max(total.Matched, use.Matched), use.NsPerPacket, 1)
-				}
+				s.addToChain(&sum.Use, &u.Use)
+				s.addToChain(&sum.Established, &u.Established)
 				q.Rules = append(q.Rules, results.RuleCost{Rule: s.line(r), Of: s.name, Table: sum.Table, Chain: c.Name, Uses: *u})
 			}
 			q.Chains = append(q.Chains, sum)

@@ -26,8 +26,8 @@ func (t *tuner) climb(ctx context.Context) (Choice, error) {
 	leap := t.allAtOnce()
 	for pass := 1; pass <= 2*len(t.Sizes); pass++ {
 		field := t.neighbours(at)
-		if leap != nil && !slices.ContainsFunc(field, func(r *racer) bool { return slices.Equal(r.choice, leap) }) && t.bench.Refuse(leap) == nil {
-			field = append(field, &racer{entrant: &entrant{choice: leap}, leap: true})
+		if leap != nil && !hasChoice(field, leap) && t.bench.Refuse(leap) == nil {
+			field = append(field, leaper(leap))
 		}
 		field = slices.DeleteFunc(field, func(r *racer) bool { return visited[r.choice.key()] })
 		if len(field) == 0 {
@@ -39,10 +39,12 @@ func (t *tuner) climb(ctx context.Context) (Choice, error) {
 		}
 		if len(ahead) == 0 {
 			// The lot may have failed only for a value that has now been dropped.
-			if leap = t.allAtOnce(); pass > 1 || leap == nil || t.out.Blind != "" || slices.ContainsFunc(field, func(r *racer) bool { return slices.Equal(r.choice, leap) }) {
+			leap = t.allAtOnce()
+			if pass > 1 || leap == nil || t.out.Blind != "" || hasChoice(field, leap) {
 				break
 			}
-			if ahead, err = t.race(ctx, "search 1, together", at, []*racer{{entrant: &entrant{choice: leap}, leap: true}}); err != nil || len(ahead) == 0 {
+			ahead, err = t.race(ctx, "search 1, together", at, []*racer{leaper(leap)})
+			if err != nil || len(ahead) == 0 {
 				return at, err
 			}
 		}
@@ -109,6 +111,12 @@ type racer struct {
 	gain, doubt, df float64
 }
 
+func leaper(c Choice) *racer { return &racer{entrant: &entrant{choice: c}, leap: true} }
+
+func hasChoice(field []*racer, c Choice) bool {
+	return slices.ContainsFunc(field, func(r *racer) bool { return slices.Equal(r.choice, c) })
+}
+
 // above reports whether the gain is above zero with a chance of p.
 func (r *racer) above(p float64) bool        { return r.gain-stats.T(p, r.df)*r.doubt > 0 }
 func (r *racer) below(level, p float64) bool { return r.gain+stats.T(p, r.df)*r.doubt < level }
@@ -167,7 +175,8 @@ func (t *tuner) cull(base *entrant, field []*racer, rounds int) (kept []*racer) 
 		}
 		why, visible := canGain(base.measured, r.measured)
 		// One disturbed trial in three is no reason to give up.
-		visible = visible || rounds < t.Rounds && slices.ContainsFunc(base.trials, func(t *results.Trial) bool { return t.Limit == results.LimitDUT })
+		atDevice := func(t *results.Trial) bool { return t.Limit == results.LimitDUT }
+		visible = visible || rounds < t.Rounds && slices.ContainsFunc(base.trials, atDevice)
 		switch {
 		case r.broken != nil:
 			fate = Fate{Kind: Skipped, Reason: r.broken.Error()}

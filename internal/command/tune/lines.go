@@ -35,15 +35,15 @@ func linesFor(today, winner *experiment.Case, target func(host string) Target) [
 	}
 	for _, host := range slices.Sorted(maps.Keys(winner.Tuning)) {
 		was, now, t := today.Tuning[host], winner.Tuning[host], target(host)
-		add(host, "/etc/sysctl.conf", differing(was.Sysctl, now.Sysctl, func(name, value string) string { return name + "=" + value }))
+		add(host, "/etc/sysctl.conf", differing(was.Sysctl, now.Sysctl, sysctlLine))
 		if t.System == device.FreeBSD {
-			add(host, "/boot/loader.conf", differing(was.Boot, now.Boot, func(name, value string) string { return name + `="` + value + `"` }))
+			add(host, "/boot/loader.conf", differing(was.Boot, now.Boot, loaderLine))
 		} else {
 			add(host, "kernel command line", differing(was.Boot, now.Boot, bootWord))
 		}
 		add(host, "shell", nicLines(was.NIC, now.NIC, t))
 	}
-	add("", "shell variables of your steps", differing(today.Vars, winner.Vars, func(name, value string) string { return name + "=" + shell.Quote(value) }))
+	add("", "shell variables of your steps", differing(today.Vars, winner.Vars, shellLine))
 	return all
 }
 
@@ -55,6 +55,10 @@ func differing(was, now map[string]string, spell func(name, value string) string
 	}
 	return lines
 }
+
+func sysctlLine(name, value string) string { return name + "=" + value }
+func loaderLine(name, value string) string { return name + `="` + value + `"` }
+func shellLine(name, value string) string  { return name + "=" + shell.Quote(value) }
 
 func bootWord(name, value string) string {
 	if word, _ := device.Cmdline(map[string]string{name: value}); word != "" {
@@ -76,7 +80,8 @@ func nicLines(was, now experiment.NIC, t Target) (lines []string) {
 		spell = bsdNIC
 	}
 	for _, port := range ports {
-		lines = append(lines, differing(nicSettings(was), nicSettings(now), func(name, value string) string { return spell(port, name, value) })...)
+		line := func(name, value string) string { return spell(port, name, value) }
+		lines = append(lines, differing(nicSettings(was), nicSettings(now), line)...)
 	}
 	return lines
 }
@@ -88,8 +93,12 @@ func nicSettings(nic experiment.NIC) map[string]string {
 		settings["moderation"] = nic.Moderation
 	}
 	for name, on := range map[string]*bool{"tso": nic.TSO, "lro": nic.LRO, "gro": nic.GRO, "pause": nic.Pause} {
-		if on != nil {
-			settings[name] = map[bool]string{true: "on", false: "off"}[*on]
+		switch {
+		case on == nil:
+		case *on:
+			settings[name] = "on"
+		default:
+			settings[name] = "off"
 		}
 	}
 	return settings

@@ -95,7 +95,8 @@ func (j *Job) result(o *Outcome) (*Result, error) {
 // settingsInFile spells the changes that only an experiment can express.
 func (r *Result) settingsInFile() (lines []string) {
 	for _, v := range r.Choices {
-		spelt := strings.HasPrefix(v.Key, "vars.") || slices.ContainsFunc([]string{".sysctl.", ".boot.", ".nic."}, func(table string) bool { return strings.Contains(v.Key, table) })
+		inTable := func(table string) bool { return strings.Contains(v.Key, table) }
+		spelt := strings.HasPrefix(v.Key, "vars.") || slices.ContainsFunc([]string{".sysctl.", ".boot.", ".nic."}, inTable)
 		if v.Fate == Kept && !spelt {
 			lines = append(lines, v.setting())
 		}

@@ -68,7 +68,11 @@ type Bench struct {
 func Open(ctx context.Context, r *runner.Runner, o Options, progress io.Writer) (*Bench, error) {
 	b := &Bench{runner: r, options: o, progress: progress, cases: map[int]*experiment.Case{}}
 	if b.options.Resumed != "" {
-		if err := cmp.Or(readState(b.options.Resumed, historyFile, &b.state), readState(b.options.Resumed, roundsFile, &b.past)); err != nil {
+		err := cmp.Or(
+			readState(b.options.Resumed, historyFile, &b.state),
+			readState(b.options.Resumed, roundsFile, &b.past),
+		)
+		if err != nil {
 			return nil, err
 		}
 		if len(b.state.Revisions) < 2 {

@@ -54,7 +54,8 @@ func (b *Bench) openImages(context.Context) error {
 	if b.options.Resumed != "" {
 		return errors.Join(problems...)
 	}
-	first, last := find("good", cmp.Or(b.options.Good, revisions[0].ID)), find("bad", cmp.Or(b.options.Bad, revisions[len(revisions)-1].ID))
+	first := find("good", cmp.Or(b.options.Good, revisions[0].ID))
+	last := find("bad", cmp.Or(b.options.Bad, revisions[len(revisions)-1].ID))
 	if len(problems) == 0 && first >= last {
 		return fault.Inputf("--good must come before --bad in dut.image, also in a search for a gain")
 	}

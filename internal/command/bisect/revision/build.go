@@ -153,7 +153,9 @@ func (b *Builder) make(ctx context.Context, id string) error {
 		return err
 	}
 	// The last commit's product must never pass for this one's.
-	for _, args := range [][]string{{"checkout", "--quiet", "--force", "--detach", id, "--"}, append([]string{"clean", "-qffdx", "--"}, b.Keep...)} {
+	checkout := []string{"checkout", "--quiet", "--force", "--detach", id, "--"}
+	clean := append([]string{"clean", "-qffdx", "--"}, b.Keep...)
+	for _, args := range [][]string{checkout, clean} {
 		if _, err := git(ctx, b.work(), args...); err != nil {
 			return err
 		}
@@ -185,7 +187,8 @@ func (b *Builder) make(ctx context.Context, id string) error {
 // starved reports whether a build failed for a reason that may pass by itself.
 func starved(r shell.Result) bool {
 	signs := []string{"No space left on device", "Disk quota exceeded", "Cannot allocate memory", "Killed signal"}
-	return !r.TimedOut && r.Exit == 128+int(syscall.SIGKILL) || slices.ContainsFunc(signs, func(s string) bool { return strings.Contains(r.Tail, s) })
+	killed := !r.TimedOut && r.Exit == 128+int(syscall.SIGKILL)
+	return killed || slices.ContainsFunc(signs, func(s string) bool { return strings.Contains(r.Tail, s) })
 }
 
 // store copies the paths that exist from a work tree to a new folder, whole or not at all.

@@ -98,7 +98,8 @@ func spots(text []byte, locate func(line int) rulefile.Place) iter.Seq2[spot, st
 func (c *Cure) apply(text []byte, locate func(line int) rulefile.Place) (changed []byte) {
 	for at, line := range spots(text, locate) {
 		e := c.edits[at]
-		indent, ending := line[:len(line)-len(strings.TrimLeft(line, " \t"))], cmp.Or(line[len(strings.TrimRight(line, "\r\n")):], "\n")
+		indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]
+		ending := cmp.Or(line[len(strings.TrimRight(line, "\r\n")):], "\n")
 		for _, added := range e.before {
 			changed = append(changed, indent+added+ending...)
 		}
@@ -138,7 +139,8 @@ func (p Patient) line(r *listing.Rule) (text string, at spot, alone bool) {
 	text = counters.ReplaceAllString(strings.TrimSpace(p.lines[at]), "")
 	rest, starts := strings.CutPrefix(strings.Join(strings.Fields(text), " "), place.Text)
 	rest = strings.TrimLeft(rest, " ;")
-	if r.Index > 0 && p.Place(r.Chain.Rules[r.Index-1]) == place || r.Index+1 < len(r.Chain.Rules) && p.Place(r.Chain.Rules[r.Index+1]) == place {
+	shares := func(i int) bool { return 0 <= i && i < len(r.Chain.Rules) && p.Place(r.Chain.Rules[i]) == place }
+	if shares(r.Index-1) || shares(r.Index+1) {
 		return "", at, false // a line of iptables with several addresses makes several rules
 	}
 	return text, at, place.Line > 0 && starts && (rest == "" || rest[0] == '#')

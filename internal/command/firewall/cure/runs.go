@@ -43,7 +43,8 @@ func (p Patient) readings(r *listing.Rule, keys []string, shared func(member) []
 	for key := len(words) - 2; key > 0 || key == 0 && !p.iptables(); key-- {
 		m := member{r, at, text, words, key}
 		negated := key > 0 && words[key-1] == "!"
-		if slices.Contains(keys, words[key]) && !negated && !strings.ContainsAny(m.value(), "!={@<>&,") && m.value() != "." && m.value() != "vmap" {
+		single := !strings.ContainsAny(m.value(), "!={@<>&,") && m.value() != "." && m.value() != "vmap"
+		if slices.Contains(keys, words[key]) && !negated && single {
 			for _, shape := range shared(m) {
 				all[shape] = m
 			}

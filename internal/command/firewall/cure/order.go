@@ -57,7 +57,11 @@ func (p Patient) establishedFirst(c *Cure) {
 }
 
 func acceptsByState(r *listing.Rule) bool {
-	return len(r.Conditions) == 1 && len(r.Conditions[0].Choices) > 0 && r.Conditions[0].Choices[0][0].Key == listing.State && r.Does(listing.Accept)
+	if len(r.Conditions) != 1 || len(r.Conditions[0].Choices) == 0 || !r.Does(listing.Accept) {
+		return false
+	}
+	tests := r.Conditions[0].Choices[0] // none, where every probe meets the condition
+	return len(tests) > 0 && tests[0].Key == listing.State
 }
 
 // hotRulesUp moves each rule that takes the main path out of a chain above those that have nothing in common with it.

@@ -137,12 +137,21 @@ func bsdNIC(port, name, value string) string {
 	roots := queues.SysctlRoots(port)
 	switch {
 	case roots == nil:
+	case name == "pause" && strings.HasPrefix(port, "mce"): // it has a switch for each direction
+		on := 0
+		if value == "on" {
+			on = 1
+		}
+		return fmt.Sprintf("sysctl %s.rx_pauseframe_control=%d %[1]s.tx_pauseframe_control=%[2]d", roots[0], on)
 	case name == "pause":
 		leaf := ".fc"
 		if slices.Contains([]string{"cxl", "cc", "cxgbe"}, strings.TrimRight(port, "0123456789")) {
 			leaf = ".pause_settings"
 		}
-		return "sysctl " + roots[0] + leaf + map[string]string{"on": "=3", "off": "=0"}[value]
+		if value == "on" {
+			return "sysctl " + roots[0] + leaf + "=3"
+		}
+		return "sysctl " + roots[0] + leaf + "=0"
 	case name == "queues" && strings.HasPrefix(port, "mce"):
 		return "sysctl " + roots[0] + ".conf.channels=" + value
 	case name == "moderation" && value == "adaptive":

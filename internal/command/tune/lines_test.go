@@ -58,3 +58,10 @@ func TestWhatTurnsMitigationsOff(t *testing.T) {
 		}
 	}
 }
+
+func TestMellanoxPausesEachDirectionApart(t *testing.T) {
+	const want = "sysctl dev.mce.1.rx_pauseframe_control=0 dev.mce.1.tx_pauseframe_control=0"
+	if got := bsdNIC("mce1", "pause", "off"); got != want {
+		t.Errorf("got %q", got)
+	}
+}

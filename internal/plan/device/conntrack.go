@@ -14,6 +14,8 @@ import (
 // tracker is Linux's table of connections, which its firewalls share.
 type tracker struct{}
 
+const trackerEntries = "/proc/sys/net/netfilter/nf_conntrack_count"
+
 // track sizes Linux's state table, and keeps its entries for the trial.
 func (t tracker) track(p *plan) {
 	asked := p.Device.Stateful || p.Device.NAT
@@ -48,8 +50,10 @@ func (t tracker) track(p *plan) {
 
 func (tracker) forget(sources []netip.Prefix) string {
 	// conntrack takes it for a failure that there was nothing to delete.
-	const each = `said=$(conntrack -D -f ipv%d -s %s 2>&1 >/dev/null) || case $said in *' 0 flow entries'*) ;; *) refuse "$said" ;; esac` + "\n"
-	script := need("conntrack")
+	const each = `said=$(conntrack -D -f ipv%d -s %s 2>&1 >/dev/null) || ` +
+		`case $said in *' 0 flow entries'*) ;; *) refuse "$said" ;; esac` + "\n"
+	// Without a tracker conntrack would fail, or load one only to find it empty.
+	script := need("conntrack") + "[ -e " + trackerEntries + " ] || absent 'the kernel tracks no connections'\n"
 	for _, prefix := range sources {
 		script += fmt.Sprintf(each, Family(prefix.Addr()), prefix)
 	}
@@ -57,7 +61,7 @@ func (tracker) forget(sources []netip.Prefix) string {
 }
 
 func (tracker) askState(q *query) {
-	q.add("entries", "cat /proc/sys/net/netfilter/nf_conntrack_count")
+	q.add("entries", "cat "+trackerEntries)
 	q.add("limit", "cat /proc/sys/net/netfilter/nf_conntrack_max")
 	q.add("conntrack", "cat /proc/net/stat/nf_conntrack || conntrack -S")
 	q.add("slabs", "grep '^nf_conntrack ' /proc/slabinfo")

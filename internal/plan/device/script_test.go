@@ -298,3 +298,17 @@ func TestACrashOfPfctlIsJudgedByItsEffect(t *testing.T) {
 		}
 	}
 }
+
+func TestAFailureOfConntrackCountsOnlyWhereThereIsATable(t *testing.T) {
+	box := newSandbox(t)
+	check(t, os.WriteFile(box.path("bin/conntrack"), []byte("#!/bin/sh\necho 'Operation failed' >&2; exit 1"), 0o755))
+	script := ForgetScript(Linux, experiment.Device{}, []netip.Prefix{netip.MustParsePrefix("198.18.0.0/24")})
+	script = "(" + strings.ReplaceAll(script, trackerEntries, box.path("entries")) + ") 2>&1 || echo failed"
+	if said := box.run(script, nil); len(said) > 0 {
+		t.Errorf("without a table: %q", said)
+	}
+	check(t, os.WriteFile(box.path("entries"), []byte("4000\n"), 0o644))
+	if said := string(box.run(script, nil)); said != "Operation failed\nfailed\n" {
+		t.Errorf("with a table: %q", said)
+	}
+}

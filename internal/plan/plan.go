@@ -79,7 +79,8 @@ func Groups(r *rand.Rand, cases []*experiment.Case, live int) [][]*experiment.Ca
 	for _, family := range partition(shuffled(r, cases), func(c *experiment.Case) string { return cmp.Or(c.Baseline, c.Name) }) {
 		together := slices.DeleteFunc(slices.Clone(family), Alone)
 		if last := len(groups) - 1; last >= 0 && !Alone(groups[last][0]) && len(groups[last])+len(together) <= live {
-			groups[last], together = append(groups[last], together...), nil
+			groups[last] = append(groups[last], together...)
+			together = nil
 		}
 		own := slices.Collect(slices.Chunk(together, live))
 		for _, c := range family {

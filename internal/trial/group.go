@@ -103,7 +103,8 @@ func (g Group) setUp(ctx context.Context, t *Trial) error {
 	t.Rig = rig
 	for _, n := range rig.Nodes() {
 		if n.Host != nil && t.Hop(n.Spec.Name) != nil {
-			n.Log, t.Nodes = t.log(n.Spec.Name), append(t.Nodes, n)
+			n.Log = t.log(n.Spec.Name)
+			t.Nodes = append(t.Nodes, n)
 		}
 	}
 	for _, step := range []func() error{

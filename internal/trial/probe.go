@@ -47,7 +47,9 @@ func (t *Trial) probe(ctx context.Context) (crossed []string, err error) {
 		return nil, err
 	}
 	if probe != nil {
-		t.Record.Delivery, t.Record.Rules, crossed = probe.Delivery(), probe.Rules(), probe.Links()
+		t.Record.Delivery = probe.Delivery()
+		t.Record.Rules = probe.Rules()
+		crossed = probe.Links()
 	}
 	if len(t.Peers()) > 0 && crossed != nil { // which shows whether frames entered a tunnel
 		t.Record.Facts["links"] = strings.Join(crossed, ", ")

@@ -85,7 +85,8 @@ func (t *Trial) stepError(n *lab.Node, phase experiment.Phase, outcomes []host.O
 
 // quoted sets a command's output off below a message.
 func quoted(output string) string {
-	if output = strings.TrimSpace(output); output == "" {
+	output = strings.TrimSpace(output)
+	if output == "" {
 		return ""
 	}
 	return wording.Below(output)

@@ -108,10 +108,17 @@ func warmUp(ctx context.Context, t *Trial) (err error) {
 // keep makes a kind's result the trial's.
 func (t *Trial) keep(found *measure.Result) error {
 	r := t.Record
-	r.Seconds, r.Metrics, r.Limit, r.Curves = found.Seconds, found.Metrics, found.Limit, found.Curves
-	r.Ledger, r.Streams, r.Slices, r.Counters = found.Ledger, found.ByStream, found.Slices, found.Counters
+	r.Seconds = found.Seconds
+	r.Metrics = found.Metrics
+	r.Limit = found.Limit
+	r.Curves = found.Curves
+	r.Ledger = found.Ledger
+	r.Streams = found.ByStream
+	r.Slices = found.Slices
+	r.Counters = found.Counters
 	r.Cores = found.Cores
-	r.Doubts, t.loads = append(r.Doubts, found.Doubts...), found.Loads
+	r.Doubts = append(r.Doubts, found.Doubts...)
+	t.loads = found.Loads
 	maps.Copy(r.Facts, found.Facts)
 	t.Notes = append(t.Notes, found.Notes...)
 	for name, text := range found.Files {
@@ -133,7 +140,8 @@ func (t *Trial) tearDown(ctx context.Context) {
 		return
 	}
 	if t.Traffic != nil {
-		t.Record.Seconds, t.Notes = t.Traffic.Busy.Seconds(), append(t.Notes, t.Traffic.Notes...)
+		t.Record.Seconds = t.Traffic.Busy.Seconds()
+		t.Notes = append(t.Notes, t.Traffic.Notes...)
 	}
 	var failedStep error
 	lab.All(t.Nodes, func(n *lab.Node) error {

@@ -35,7 +35,8 @@ func (s *search) compare(ctx context.Context, before, after, questions int) (c c
 				earlier[round], later[round] = samples[0].Sample, samples[1].Sample
 			}
 		}
-		c.before, c.after = summary.Gather(s.name(before), earlier), summary.Gather(s.name(after), later)
+		c.before = summary.Gather(s.name(before), earlier)
+		c.after = summary.Gather(s.name(after), later)
 		c.Comparison = summary.Paired(c.before, c.after, s.Margin, looks*questions)
 		if c.Verdict != summary.Unclear {
 			break
@@ -70,7 +71,8 @@ func (s *search) likeBad(ctx context.Context, candidate, first int) (bad bool, e
 			}
 			if x != nil {
 				l := level(x[0].Value, x[2].Value)
-				fromGood, fromBad = append(fromGood, (x[1].Value-x[0].Value)/l), append(fromBad, (x[1].Value-x[2].Value)/l)
+				fromGood = append(fromGood, (x[1].Value-x[0].Value)/l)
+				fromBad = append(fromBad, (x[1].Value-x[2].Value)/l)
 			}
 		}
 		toGood, toBad := math.Abs(stats.Mean(fromGood)), math.Abs(stats.Mean(fromBad))

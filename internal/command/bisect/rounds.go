@@ -102,7 +102,8 @@ func (s *search) round(ctx context.Context, revisions ...int) ([]Sample, error) 
 			continue
 		}
 		samples = nil
-		if s.failed[revision]++; s.failed[revision] == strikes {
+		s.failed[revision]++
+		if s.failed[revision] == strikes {
 			s.skip(revision, r.Samples[i].Failure)
 		}
 	}
@@ -160,7 +161,8 @@ func (s *search) spoiler(r Round) int {
 		if sample.Failure == "" {
 			continue
 		}
-		if failures++; s.works[r.Revisions[i]] || failures == len(r.Samples) {
+		failures++
+		if s.works[r.Revisions[i]] || failures == len(r.Samples) {
 			return i
 		}
 	}

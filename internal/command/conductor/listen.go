@@ -41,7 +41,8 @@ func (p *performance) linkByTCP() (hangUp func(), err error) {
 			if in, err = p.listen(l.conductor, port); err != nil {
 				return hangUp, fmt.Errorf("player %s (%s): cannot open the results port: %w; end the program that has it, or change resultsport", m.Name, m.File, err)
 			}
-			all, byPort[port] = append(all, in), in
+			all = append(all, in)
+			byPort[port] = in
 		}
 		in.links[l.address], l.resultsPort, m.link = l, in.listener.Addr().(*net.TCPAddr).Port, l
 	}

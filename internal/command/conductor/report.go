@@ -130,11 +130,13 @@ func (r *jsonReport) newline() { r.out.WriteString("\n" + strings.Repeat("  ", r
 func (r *jsonReport) open(key string, bracket byte) {
 	r.member(key)
 	r.out.WriteByte(bracket)
-	r.depth, r.filled = r.depth+1, false
+	r.depth++
+	r.filled = false
 }
 
 func (r *jsonReport) close(bracket byte) {
-	r.depth, r.filled = r.depth-1, true
+	r.depth--
+	r.filled = true
 	r.newline()
 	r.out.WriteByte(bracket)
 }

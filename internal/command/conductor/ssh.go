@@ -117,7 +117,8 @@ func (l *sshLink) wait(ctx context.Context, stop <-chan struct{}) (results []Res
 		if err != nil {
 			return results, err
 		}
-		results, l.at = append(results, stamp(r)), 0
+		results = append(results, stamp(r))
+		l.at = 0
 	}
 	if l.cue.phase == wire.Reset {
 		if err := l.endTrial(ctx); err != nil {

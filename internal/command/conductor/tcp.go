@@ -187,7 +187,8 @@ func (l *tcpLink) readSession(ctx context.Context) {
 	for {
 		r, err := wire.ReadResult(l.conn, l.opt.Limit)
 		if err != nil {
-			if l.readErr = l.explain(err); !l.closing.Load() {
+			l.readErr = l.explain(err)
+			if !l.closing.Load() {
 				l.lose(l.readErr)
 			}
 			return
@@ -243,7 +244,8 @@ func (l *tcpLink) waitSession(ctx context.Context, giveUp func(), stop <-chan st
 			if !ok {
 				return results, l.readErr
 			}
-			if results = append(results, stamp(r)); r.Code == wire.CodeDone {
+			results = append(results, stamp(r))
+			if r.Code == wire.CodeDone {
 				return results, nil
 			}
 			if len(results) > len(l.cue.steps) {

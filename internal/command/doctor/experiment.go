@@ -80,7 +80,8 @@ func (r *Report) Experiment(mitigations bool) (text string, testable bool) {
 				tables.Add(table, comment(summary+"."))
 			}
 			off := ""
-			if listCount++; listCount > maxLists {
+			listCount++
+			if listCount > maxLists {
 				off = "# "
 			}
 			value := list(c.values)

@@ -149,7 +149,8 @@ func (f freebsd) clocks() (now, nominal int, ok bool) {
 			levels = append(levels, n)
 		}
 	}
-	if now, ok = f.knob("dev.cpu.0.freq"); !ok || len(levels) < 2 {
+	now, ok = f.knob("dev.cpu.0.freq")
+	if !ok || len(levels) < 2 {
 		return 0, 0, false
 	}
 	if levels[0] == levels[1]+1 {
@@ -239,7 +240,8 @@ func (f freebsd) checkChelsio() {
 	for _, name := range f.matching(`^dev\.t\dnex\.\d+\.(toe|rdma|iscsi|fcoe)caps$`) {
 		tunable := "hw.cxgbe." + name[strings.LastIndexByte(name, '.')+1:] + "_allowed"
 		if caps, _ := f.knob(name); caps != 0 && !slices.Contains(tunables, tunable) {
-			tunables, settings = append(tunables, tunable), append(settings, tunable+`="0"`)
+			tunables = append(tunables, tunable)
+			settings = append(settings, tunable+`="0"`)
 		}
 	}
 	if tunables != nil {
@@ -273,7 +275,8 @@ func (f freebsd) checkMitigations() {
 		known = known || ok
 		if state != 0 {
 			today, _ := f.knob(m.tunable)
-			on, settings = append(on, m.label), append(settings, fmt.Sprintf(`%s="%d"`, m.tunable, m.off))
+			on = append(on, m.label)
+			settings = append(settings, fmt.Sprintf(`%s="%d"`, m.tunable, m.off))
 			try = append(try, boot(m.tunable, today, m.off))
 		}
 	}

@@ -68,7 +68,8 @@ func examineFreeBSDPort(f freebsd, name string) {
 	p := freebsdPort{freebsd: f, name: name, root: f.root(name)}
 	f.check("ports", func() {
 		text, ok := f.need("commands/ifconfig")
-		if p.ifconfig = interfaces(text)[name]; ok && p.ifconfig == "" {
+		p.ifconfig = interfaces(text)[name]
+		if ok && p.ifconfig == "" {
 			f.unread("There is no port "+name, "check the name against 'ifconfig -l', or create the port first")
 		}
 	})

@@ -204,7 +204,8 @@ func (l linux) checkBudget() {
 			l.garbled("proc/net/softnet_stat")
 			return
 		}
-		packets, squeezed = packets+float64(processed), squeezed+float64(squeezes)
+		packets += float64(processed)
+		squeezed += float64(squeezes)
 	}
 	want := max(2*budget, 2*defaultBudget)
 	fix, try := sysctlTo("net.core.netdev_budget", budget)(want)

@@ -75,7 +75,8 @@ func limitAndCurrent(values []string) (limit, current int) {
 
 // channels returns the kind of channel that receives, as ethtool -L names it.
 func channels(fields map[string][]string) (kind string, limit, current int) {
-	if limit, current = limitAndCurrent(fields["Combined"]); current > 0 {
+	limit, current = limitAndCurrent(fields["Combined"])
+	if current > 0 {
 		return "combined", limit, current
 	}
 	limit, current = limitAndCurrent(fields["RX"])
@@ -203,10 +204,12 @@ func (p linuxPort) checkOffloads() {
 	var on []string
 	fix := []string{"ethtool", "-K", p.name}
 	if isOn("tcp-segmentation-offload") {
-		on, fix = append(on, "TSO"), append(fix, "tso", "off")
+		on = append(on, "TSO")
+		fix = append(fix, "tso", "off")
 	}
 	if isOn("generic-receive-offload") {
-		on, fix = append(on, "GRO"), append(fix, "gro", "off")
+		on = append(on, "GRO")
+		fix = append(fix, "gro", "off")
 	}
 	if on != nil {
 		p.segmentation(p.name, on, shell.Join(fix...))

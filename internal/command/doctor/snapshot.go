@@ -104,7 +104,8 @@ func loadTree(dir string) (Snapshot, error) {
 			if err != nil {
 				return nil, err
 			}
-			if size += len(text); size > maxTree {
+			size += len(text)
+			if size > maxTree {
 				return nil, fault.Inputf("%s: larger than the limit of %d MiB for a recorded host; check the name", dir, maxTree>>20)
 			}
 			s[name] = string(text)

@@ -43,14 +43,17 @@ func VisitLab(ctx context.Context, lab *experiment.Lab) []Visit {
 		v := &visits[i]
 		switch v.Host = spec.Name; {
 		case spec.VM != nil:
-			v.Why, v.Fix = "it is a guest, which exists only during a run", "run 'twice doctor' inside the guest, or without --lab for the machine that holds it"
+			v.Why = "it is a guest, which exists only during a run"
+			v.Fix = "run 'twice doctor' inside the guest, or without --lab for the machine that holds it"
 		case !spec.Reachable():
-			v.Why, v.Fix = "the lab gives no way into it", "give it ssh or exec in the lab file, or run 'twice doctor' there"
+			v.Why = "the lab gives no way into it"
+			v.Fix = "give it ssh or exec in the lab file, or run 'twice doctor' there"
 		default:
 			wg.Go(func() {
 				peek := func(ctx context.Context, script string) (string, error) { return host.Peek(ctx, spec, script) }
 				if v.Snapshot, v.Err = Gather(ctx, peek, spec.Ports()); v.Err != nil {
-					v.Why, v.Fix = v.Err.Error(), "check that its ssh or exec in the lab file works without a prompt"
+					v.Why = v.Err.Error()
+					v.Fix = "check that its ssh or exec in the lab file works without a prompt"
 				}
 			})
 		}

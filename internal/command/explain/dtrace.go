@@ -96,7 +96,8 @@ func (f *freeBSD) openDTrace(ctx context.Context) (*dtrace, error) {
 	}
 	if f.jail != "" {
 		found, err := f.run(ctx, 0, dtraceVnet, map[string]string{"JAIL": f.jail})
-		if d.vnet = regexp.MustCompile(`[0-9a-f]{8,16}`).FindString(string(found.Stdout)); d.vnet == "" {
+		d.vnet = regexp.MustCompile(`[0-9a-f]{8,16}`).FindString(string(found.Stdout))
+		if d.vnet == "" {
 			return nil, cmp.Or(err, errors.New("DTrace did not find the device's jail"))
 		}
 	}
@@ -197,7 +198,8 @@ func (d *dtrace) addDrops(function string, packets int64) {
 	part, _, _ := strings.Cut(strings.TrimLeft(function, "_"), "_")
 	i := slices.IndexFunc(d.found.Drops, func(drop results.Drop) bool { return drop.Function == function })
 	if i < 0 {
-		i, d.found.Drops = len(d.found.Drops), append(d.found.Drops, results.Drop{Reason: strings.ToUpper(part), Function: function})
+		i = len(d.found.Drops)
+		d.found.Drops = append(d.found.Drops, results.Drop{Reason: strings.ToUpper(part), Function: function})
 	}
 	d.found.Drops[i].Packets += packets
 }

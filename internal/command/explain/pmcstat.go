@@ -104,7 +104,8 @@ func (p *pmcstat) sample(ctx context.Context, d time.Duration, offer loader) (lo
 	if outcome.Started < loaded.Start || outcome.Started.Add(outcome.Took) > loaded.End {
 		return loaded, probed, errors.New("the probe ran past the load, perhaps as the load starved the device's user space; lower traffic.rate")
 	}
-	if outcome, err = p.run(ctx, 0, pmcRead, nil); err == nil && len(bytes.TrimSpace(outcome.Stdout)) > 0 {
+	outcome, err = p.run(ctx, 0, pmcRead, nil)
+	if err == nil && len(bytes.TrimSpace(outcome.Stdout)) > 0 {
 		err = p.readCallgraphs(outcome.Stdout)
 		p.annotate(ctx)
 	}

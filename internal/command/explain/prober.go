@@ -197,7 +197,8 @@ func (s *subject) open(ctx context.Context, p *Prober) {
 		Ports:     node.Spec.Ports(),
 		Frequency: cmp.Or(p.Frequency, DefaultFrequency), Clock: p.Clock, Counters: p.Counters,
 	})
-	if s.probes.Missing = s.opened.Missing; err != nil {
+	s.probes.Missing = s.opened.Missing
+	if err != nil {
 		s.miss(err.Error(), "")
 	} else if !s.opened.Sample && (!s.opened.Trace || p.NoTracing) {
 		s.device = nil

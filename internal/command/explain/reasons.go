@@ -28,7 +28,8 @@ func split(ledger results.Ledger, drops []results.Drop) (reasons map[string]int6
 	}
 	cut := func(reason string, most int64) int64 {
 		n := min(reasons[reason], most, over)
-		if reasons[reason] -= n; reasons[reason] == 0 {
+		reasons[reason] -= n
+		if reasons[reason] == 0 {
 			delete(reasons, reason)
 		}
 		over -= n

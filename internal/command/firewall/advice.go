@@ -46,7 +46,8 @@ func (q *Inquiry) Advise(ctx context.Context, folder *results.Folder, measured *
 		if max(c.Spares[0], c.Spares[1]) < 0.2 {
 			rounds = usualRounds
 		}
-		subjects, hopes = append(subjects, &subject{name: cured.name, file: cured.file}), append(hopes, advice)
+		subjects = append(subjects, &subject{name: cured.name, file: cured.file})
+		hopes = append(hopes, advice)
 	}
 	if len(hopes) == 0 {
 		return nil
@@ -115,7 +116,8 @@ func (q *Inquiry) examine(ctx context.Context, cured *subject, path string, advi
 		}
 	}
 	differences, packets, err := q.compare(ctx, q.last(), cured)
-	if advice.Probes = packets; len(differences) > 0 {
+	advice.Probes = packets
+	if len(differences) > 0 {
 		d := differences[0]
 		return fmt.Sprintf("it changes what becomes of %s, in the state %s", d.Words(), d.State), err
 	}
@@ -135,7 +137,8 @@ func (q *Inquiry) weigh(s *summary.Summary, name string, advice *results.Advice)
 			return fmt.Sprintf("under load it has the doubt %s", codes[0])
 		}
 		v := c.Versus
-		verdicts[v.Verdict], words = true, append(words, state+" "+v.Size())
+		verdicts[v.Verdict] = true
+		words = append(words, state+" "+v.Size())
 		advice.Gains = append(advice.Gains, results.Gain{State: state, Percent: *v.Percent, Low: *v.Low, High: *v.High, Verdict: string(v.Verdict)})
 	}
 	if !verdicts[summary.Faster] || verdicts[summary.Slower] {

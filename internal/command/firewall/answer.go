@@ -86,9 +86,11 @@ func (s *subject) read(a *answer, p probe.Packet, stage probe.Stage, met stretch
 	first, last := met.rules[0], met.rules[len(met.rules)-1]
 	if met.matched {
 		s.matched[last] = true
-		a.alters, a.untracked = a.alters || last.Alters, a.untracked || last.Does(listing.NoTrack)
+		a.alters = a.alters || last.Alters
+		a.untracked = a.untracked || last.Does(listing.NoTrack)
 		if last.Does(listing.DNAT, listing.SNAT) {
-			a.translatedBy, a.varies = cmp.Or(a.translatedBy, s.shared(s.place(last))), a.varies || last.Seeded
+			a.translatedBy = cmp.Or(a.translatedBy, s.shared(s.place(last)))
+			a.varies = a.varies || last.Seeded
 		}
 		if a.local && last.Does(listing.Drop) { // as a redirection does
 			a.decidedBy = s.shared(s.place(last))
@@ -106,7 +108,8 @@ func (s *subject) read(a *answer, p probe.Packet, stage probe.Stage, met stretch
 				a.limiter = r
 			}
 		case listing.Chance:
-			a.chancy, a.upset = true, a.upset || expected && r.Seeded && !r.Does(listing.DNAT, listing.SNAT)
+			a.chancy = true
+			a.upset = a.upset || expected && r.Seeded && !r.Does(listing.DNAT, listing.SNAT)
 		}
 	}
 }

@@ -107,7 +107,8 @@ func (q *Inquiry) send(ctx context.Context, s *subject, probes []probe.Packet, s
 		if err != nil {
 			return err
 		}
-		if s.book = fate.NewBook(s.file, chains, q.versions[0], true); s.places == nil {
+		s.book = fate.NewBook(s.file, chains, q.versions[0], true)
+		if s.places == nil {
 			s.places = map[rulefile.Place]*results.Rule{}
 		}
 		for _, p := range probes {

@@ -50,7 +50,8 @@ func causeOf(p probe.Packet, stage int, before, after conversation) cause {
 	a, b := before[stage], after[stage]
 	c := cause{state: probe.Stage(stage).State(p), translatedBy: [2]*results.Rule{a.translatedBy, b.translatedBy}}
 	if !a.passed || !b.passed {
-		c.decidedBy, c.translatedBy = [2]*results.Rule{a.decidedBy, b.decidedBy}, [2]*results.Rule{}
+		c.decidedBy = [2]*results.Rule{a.decidedBy, b.decidedBy}
+		c.translatedBy = [2]*results.Rule{}
 	}
 	return c
 }
@@ -134,7 +135,8 @@ func suspects(probes, foreseen []probe.Packet, before, after *subject) (all []*s
 		a, b := before.answers[p], after.answers[p]
 		if stage := parting(a, b); stage >= 0 && len(all) < most {
 			c := causeOf(p, stage, a, b)
-			if counts[c]++; counts[c] > eachCause {
+			counts[c]++
+			if counts[c] > eachCause {
 				continue
 			}
 			if parting(a.calm(), b.calm()) < 0 {
@@ -173,7 +175,8 @@ func (q *Inquiry) confirm(ctx context.Context, open []*suspect, sides ...*subjec
 		var probes []probe.Packet
 		byPacket := map[probe.Packet]*suspect{}
 		for _, s := range open {
-			byPacket[s.Packet], probes = s, append(probes, slices.Repeat([]probe.Packet{s.Packet}, s.repeats)...)
+			byPacket[s.Packet] = s
+			probes = append(probes, slices.Repeat([]probe.Packet{s.Packet}, s.repeats)...)
 		}
 		for i, side := range sides {
 			err := q.send(ctx, side, probes, func(p probe.Packet, seen []star.Seen) {

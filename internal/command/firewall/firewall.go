@@ -230,7 +230,8 @@ func (q *Inquiry) describe() {
 	for _, s := range q.subjects {
 		file := results.RuleFile{File: s.file.Name, Name: s.name, Language: string(cmp.Or(s.file.Language, rulefile.NFTables))}
 		for _, c := range s.rules.Chains {
-			if file.Rules += len(c.Rules); c.Family == "bridge" && len(c.Rules) > 0 {
+			file.Rules += len(c.Rules)
+			if c.Family == "bridge" && len(c.Rules) > 0 {
 				q.note("The lab routes, so the rules of the family bridge in %s met no packet.", s.file.Name)
 			}
 			if (c.Hook == "input" || c.Hook == "output") && (len(c.Rules) > 0 || c.Drops) && len(q.subjects) == 2 {
@@ -239,7 +240,8 @@ func (q *Inquiry) describe() {
 		}
 		q.Files = append(q.Files, file)
 		for _, r := range s.rules.Forwarding(q.versions...) {
-			if q.Coverage.Rules++; s.matched[r] {
+			q.Coverage.Rules++
+			if s.matched[r] {
 				q.Coverage.Matched++
 			} else {
 				q.Coverage.Unmatched = append(q.Coverage.Unmatched, s.line(r))

@@ -222,7 +222,9 @@ func (q *Inquiry) tabulate(probes []probe.Packet) []results.Path {
 		case !seenLines[r.lines]:
 			rank = 4
 		}
-		seenRow[r], seenLines[r.lines], seenNAT[a.translatedBy] = true, true, a.passed || seenNAT[a.translatedBy]
+		seenRow[r] = true
+		seenLines[r.lines] = true
+		seenNAT[a.translatedBy] = a.passed || seenNAT[a.translatedBy]
 		ranks[rank] = append(ranks[rank], q.path(p))
 	}
 	return append([]results.Path{}, slices.Concat(ranks[:]...)...)

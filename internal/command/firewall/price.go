@@ -54,7 +54,8 @@ func (s *subject) benches() (all []*bench) {
 	for _, base := range rules.Keys {
 		b := &bench{base: base, of: map[*listing.Rule]int{}}
 		add := func(rules []*listing.Rule) int {
-			b.gauges, id = append(b.gauges, gauge{id, rules}), id+1
+			b.gauges = append(b.gauges, gauge{id, rules})
+			id++
 			return len(b.gauges) - 1
 		}
 		add(nil)
@@ -207,7 +208,8 @@ func (b *bench) price(ctx context.Context, t timers, meetings []meeting, state i
 	for round, start := 0, time.Now(); round < fewest || round < most && time.Since(start) < enough; round++ {
 		for _, g := range turns {
 			ns, err := longer(t[0], g.id, t[0], b.gauges[0].id)
-			if extra[g.id] = append(extra[g.id], ns); err == nil && g.id == whole.id {
+			extra[g.id] = append(extra[g.id], ns)
+			if err == nil && g.id == whole.id {
 				ns, err = longer(t[1], 0, t[2], 0)
 				firewall = append(firewall, ns)
 			}

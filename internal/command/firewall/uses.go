@@ -84,7 +84,8 @@ func (s *subject) meet(state int, seen star.Seen, weight float64, index map[visi
 				s.met[state] = append(s.met[state], meeting{rule: r, base: met.base})
 			}
 			known := &s.met[state][index[key]]
-			if known.times += weight; met.matched && i == len(met.rules)-1 {
+			known.times += weight
+			if met.matched && i == len(met.rules)-1 {
 				known.matches += weight
 			}
 		}

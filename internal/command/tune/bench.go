@@ -42,7 +42,8 @@ func (j *Job) Prepare(e *experiment.Experiment, l lab.Lab) error {
 		return err
 	}
 	bare := *today
-	if bare.Tuning = nil; l.Check(&bare) != nil {
+	bare.Tuning = nil
+	if l.Check(&bare) != nil {
 		return nil // no knob is to blame, and the survey will say what is
 	}
 	for _, k := range knobs(today) {

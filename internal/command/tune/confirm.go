@@ -56,7 +56,8 @@ func (t *tuner) attempt(ctx context.Context, stage string, nominee Choice, share
 		if len(axes) > 1 {
 			less := &entrant{choice: nominee.with(axis, 0)}
 			less.broken = t.bench.Refuse(less.choice)
-			without[axis], entrants = less, append(entrants, less)
+			without[axis] = less
+			entrants = append(entrants, less)
 		}
 	}
 	h := &heat{tuner: t, stage: stage}
@@ -96,7 +97,10 @@ func (t *tuner) attempt(ctx context.Context, stage string, nominee Choice, share
 		}
 		if weak == nil && overall.Verdict == summary.Faster {
 			winner.measured.Versus = overall
-			t.out.Best, t.out.Today, t.out.Winner, t.out.Proofs = nominee, today.measured, winner.measured, proofs
+			t.out.Best = nominee
+			t.out.Today = today.measured
+			t.out.Winner = winner.measured
+			t.out.Proofs = proofs
 			return nil, nil
 		}
 		if hopeless {

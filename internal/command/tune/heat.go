@@ -90,7 +90,8 @@ func gains(base, c *summary.Case) []float64 {
 	var before, after []float64
 	for i, round := range c.Rounds {
 		if j := slices.Index(base.Rounds, round); j >= 0 {
-			before, after = append(before, base.Samples[j]), append(after, c.Samples[i])
+			before = append(before, base.Samples[j])
+			after = append(after, c.Samples[i])
 		}
 	}
 	steps, ok := stats.LogRatios(before, after)
@@ -120,7 +121,8 @@ func canGain(base, c *summary.Case) (why string, ok bool) {
 	flat := *base
 	flat.Samples = nil
 	for range base.Samples {
-		flat.Samples, ideal.Samples = append(flat.Samples, 1), append(ideal.Samples, 2)
+		flat.Samples = append(flat.Samples, 1)
+		ideal.Samples = append(ideal.Samples, 2)
 	}
 	flat.Better, ideal.Better = results.Higher, results.Higher
 	v := summary.Paired(&flat, &ideal, 0, 1)

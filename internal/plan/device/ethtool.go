@@ -34,7 +34,8 @@ case $old in '' | 0 | n/a) old="rx $(now -l RX) tx $(now -l TX)" new="rx $value 
 		save, do = `echo "run -L $link $old"`, `run -L "$link" $new`
 	case "ring":
 		head += need("ethtool") + `[ -n "$(now -g RX)" ] || absent 'the driver lacks it'` + "\n"
-		save, do = `echo "run -G $link rx $(now -g RX) tx $(now -g TX)"`, `run -G "$link" rx "$value" tx "$value"`
+		save = `echo "run -G $link rx $(now -g RX) tx $(now -g TX)"`
+		do = `run -G "$link" rx "$value" tx "$value"`
 	case "pause":
 		head += need("ethtool") + `[ -n "$(now -a RX)" ] || absent 'the driver lacks it'` + "\n"
 		save = `echo "run -A $link autoneg $(now -a Autonegotiate) rx $(now -a RX) tx $(now -a TX)"`

@@ -91,7 +91,8 @@ func (p *plan) address(sides []Side, links []string) {
 				continue
 			}
 			// The link's own prefix has its route, and the peer can't lie behind itself.
-			if prefix = prefix.Masked(); prefix != s.Address.Masked() && !(prefix.IsSingleIP() && prefix.Addr() == s.Peer) {
+			prefix = prefix.Masked()
+			if prefix != s.Address.Masked() && !(prefix.IsSingleIP() && prefix.Addr() == s.Peer) {
 				add(Change{Kind: Route, Link: links[i], Prefix: prefix, Via: s.Peer})
 			}
 		}

@@ -68,7 +68,8 @@ func (linux) vlanName(port string, vlan int) string { return dottedName(port, vl
 
 func (linux) bridge(p *plan, n int, members []string) (string, []string) {
 	name := bridgeName(n)
-	if p.addBridge(name, members); n > 0 {
+	p.addBridge(name, members)
+	if n > 0 {
 		return name, []string{name}
 	}
 	// These start at 1, which sends every frame through the IP firewall's

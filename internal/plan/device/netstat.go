@@ -51,9 +51,11 @@ func ParseIfconfig(system, text string) map[string]Port {
 			if all := mediaSpeed().FindAllStringSubmatch(media, -1); all != nil {
 				m := all[len(all)-1]
 				speed, _ := strconv.ParseFloat(m[1], 64)
-				if port.Speed = speed * 1e6; m[2] != "" {
-					port.Speed = speed * 1e9
+				unit := 1e6
+				if m[2] != "" {
+					unit = 1e9
 				}
+				port.Speed = speed * unit
 			}
 		}
 		ports[name] = port

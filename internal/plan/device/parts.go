@@ -30,7 +30,8 @@ func (c Change) Parts() (parts []Change) {
 			cut()
 			table = ""
 		default:
-			body, lines = append(body, line...), lines+1
+			body = append(body, line...)
+			lines++
 		}
 		if len(body) > mostBytes || lines >= mostLines {
 			cut()

@@ -39,7 +39,8 @@ func (pf) add(p *plan, spec ruleset.Spec, generated []byte, growTable ...string)
 			load.Name, load.File = user.Name, user.File
 		}
 		load.Script = p.findLifeline() + `{ [ -z "$lifeline" ] || echo "set skip on $lifeline"; cat; } | ` + shell.Join(load.Argv...)
-		load.Argv, load.Stdin = nil, append(load.Stdin, user.Stdin...)
+		load.Argv = nil
+		load.Stdin = append(load.Stdin, user.Stdin...)
 	}
 	if spec.Table > 0 { // a limit takes effect only after the load that sets it
 		p.add(Change{Kind: Command, Name: "make room for the table", Argv: growTable, Save: save,

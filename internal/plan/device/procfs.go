@@ -39,7 +39,8 @@ func (linux) readPorts(_ string, s map[string]string) map[string]Port {
 	for line := range strings.Lines(s["devices"]) {
 		f := append(strings.Fields(line), "", "", "")
 		if port, ok := ports[f[0]]; ok {
-			if port.Driver, port.Physical = f[1], !driver.Named(Linux, f[1]).Hypervisor; port.Physical {
+			port.Driver, port.Physical = f[1], !driver.Named(Linux, f[1]).Hypervisor
+			if port.Physical {
 				port.Speed = float64(number(f[2])) * 1e6
 			}
 			ports[f[0]] = port

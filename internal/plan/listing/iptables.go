@@ -86,7 +86,8 @@ func modules(words []string) []module {
 		case word == "!":
 			not = true
 		case strings.HasPrefix(word, "-"):
-			last.options, not = append(last.options, option{name: word, not: not}), false
+			last.options = append(last.options, option{name: word, not: not})
+			not = false
 		case len(last.options) > 0:
 			o := &last.options[len(last.options)-1]
 			o.values = append(o.values, word)
@@ -104,7 +105,8 @@ func (r iptRule) read(words []string) {
 		}
 		r.Observes = m.name == "LOG" || m.name == "NFLOG"
 		if a := r.target(m); a.Verb != Nothing {
-			if r.act(a); a.Verb >= Accept {
+			r.act(a)
+			if a.Verb >= Accept {
 				words = words[:m.start]
 			}
 		} else {

@@ -188,7 +188,10 @@ func (r *Rule) act(a Action) {
 	}
 }
 
-func (r *Rule) limit(restless bool) { r.Mood, r.Restless = Rate, r.Restless || restless }
+func (r *Rule) limit(restless bool) {
+	r.Mood = Rate
+	r.Restless = r.Restless || restless
+}
 
 // ChainID names a chain in nft's words.
 type ChainID struct{ Family, Table, Name string }

@@ -206,7 +206,8 @@ func (r nftRule) branch(lookup any, action func(value any) Action) {
 		before = r.Branches[0].Actions
 	}
 	subjects, known := r.subjects(member(lookup, "key"))
-	r.Unsure, r.Branches = r.Unsure || !known, []Branch{}
+	r.Unsure = r.Unsure || !known
+	r.Branches = []Branch{}
 	conditions := map[Action]*Condition{}
 	for _, element := range r.elements(member(lookup, "data")) {
 		pair := items(element)
@@ -294,9 +295,11 @@ func markTo(to Key, v any) Action {
 	n, _ := scalar(operands[1])
 	switch bits := uint32(n.Small()); tag {
 	case "&":
-		a.Take, a.Flip = a.Take&bits, a.Flip&bits
+		a.Take = a.Take & bits
+		a.Flip = a.Flip & bits
 	case "|":
-		a.Take, a.Flip = a.Take&^bits, a.Flip|bits
+		a.Take = a.Take &^ bits
+		a.Flip = a.Flip | bits
 	case "^":
 		a.Flip ^= bits
 	}

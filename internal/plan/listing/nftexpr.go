@@ -77,7 +77,8 @@ func (r nftRule) subjects(v any) (all subjects, ok bool) {
 		}
 		name := nameOf(part)
 		if mood := moods[name]; mood != Steady {
-			r.Mood, r.Seeded = mood, r.Seeded || name == "jhash"
+			r.Mood = mood
+			r.Seeded = r.Seeded || name == "jhash"
 		}
 		header, _, _ := strings.Cut(name, " ")
 		r.requireVersion(header)
@@ -133,7 +134,8 @@ func compared(t Test, op string, value any) (_ Test, ok bool) {
 	}
 	if known := codes[t.Key]; known != nil {
 		code, possible := known[t.Low.Small()]
-		if t.Range = bdd.Only(bdd.N(code)); !possible {
+		t.Range = bdd.Only(bdd.N(code))
+		if !possible {
 			t.Range = bdd.Only(everything)
 		}
 	}

@@ -44,7 +44,8 @@ func readText(text string, hook func(id ChainID, devices []string)) (rules []pri
 			r.text = strings.TrimSpace(line)
 		case m != nil:
 			r.handle, r.text = m[2], cmp.Or(r.text, m[1])
-			rules, r = append(rules, r), printed{chain: r.chain}
+			rules = append(rules, r)
+			r = printed{chain: r.chain}
 		case devices.MatchString(line):
 			hook(r.chain, deviceName.FindAllString(devices.FindStringSubmatch(line)[1], -1))
 		case strings.HasPrefix(line, "table ") && len(words) > 2:

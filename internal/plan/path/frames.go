@@ -67,7 +67,8 @@ func (p *Path) frames(lane int, seed uint64) frame.Stream {
 		case other.State == experiment.Established:
 			f.Offset = max(f.Offset, other.Flows)
 		case other.State == experiment.New:
-			if fresh++; i < lane {
+			fresh++
+			if i < lane {
 				place++
 			}
 		}
@@ -76,7 +77,8 @@ func (p *Path) frames(lane int, seed uint64) frame.Stream {
 		return f
 	}
 	if own := f.Room() / fresh; own >= s.Flows || s.FlowsFit && own > 0 {
-		f.Offset, f.Flows = f.Offset+place*own, own
+		f.Offset += place * own
+		f.Flows = own
 	}
 	if p.Kind.Opens { // which takes notes of each
 		f.Flows = min(f.Flows, s.Flows)

@@ -269,7 +269,8 @@ func (p *Path) Rates(speed float64, physical bool) (rates []float64, err error) 
 func (s Stream) LinkShare(rivals []Stream) (share float64, weighted bool) {
 	var all float64
 	for _, r := range rivals {
-		all, weighted = all+r.Weight*(r.Sizes.Mean()+ether.Gap), weighted || r.Weight != 1
+		all += r.Weight * (r.Sizes.Mean() + ether.Gap)
+		weighted = weighted || r.Weight != 1
 	}
 	if !weighted {
 		return 1 / float64(len(rivals)), false

@@ -83,7 +83,8 @@ func (p *Path) targets(s Stream, most int, seed uint64) (packed []byte) {
 		for range tries {
 			a := within(routes[i], random)
 			if a.Is6() == (s.IP == 6) && routable(a) && !taken[a] && !isOwn(a) {
-				taken[a], packed = true, append(packed, a.AsSlice()...)
+				taken[a] = true
+				packed = append(packed, a.AsSlice()...)
 				break
 			}
 		}

@@ -126,7 +126,8 @@ func (p *Path) testerSide(h *Hop, s Stream) device.Side {
 func merge(sides []device.Side, s device.Side) []device.Side {
 	i := slices.IndexFunc(sides, func(x device.Side) bool { return x.Address == s.Address && x.VLAN == s.VLAN && x.Peer == s.Peer })
 	if i < 0 {
-		i, sides = len(sides), append(sides, s)
+		i = len(sides)
+		sides = append(sides, s)
 		sides[i].Behind = nil
 		// Of a port's VLANs, the first has its family's default route.
 		sides[i].Default = s.Default && !slices.ContainsFunc(sides[:i], func(x device.Side) bool {

@@ -50,7 +50,8 @@ func (m *Model) AlikeAt(other *Model, kind func(*listing.Rule) bool) (alike bool
 		return all
 	}
 	for stage := range probe.Stages {
-		if m.Scratch(func() { alike = matching(m.hits[stage]) == matching(other.hits[stage]) && !m.Full }); !alike {
+		m.Scratch(func() { alike = matching(m.hits[stage]) == matching(other.hits[stage]) && !m.Full })
+		if !alike {
 			break
 		}
 	}
@@ -85,7 +86,8 @@ func (m *Model) Crosses(earlier, later *listing.Rule) (crosses bool) {
 func (m *Model) outcomes(stage probe.Stage) (sure map[translation]bdd.Set, all bdd.Set) {
 	sure = map[translation]bdd.Set{}
 	for w, set := range m.passed[stage] {
-		if all = m.Or(all, set); !w.unsure {
+		all = m.Or(all, set)
+		if !w.unsure {
 			sure[w.translation] = m.Or(sure[w.translation], set)
 		}
 	}

@@ -24,7 +24,8 @@ func (l *List) Add(probes ...probe.Packet) {
 	}
 	for _, p := range probes {
 		if !l.has[p] {
-			l.has[p], l.Probes = true, append(l.Probes, p)
+			l.has[p] = true
+			l.Probes = append(l.Probes, p)
 		}
 	}
 }
@@ -196,7 +197,8 @@ func (m *Model) witness(t target) (v values, stage probe.Stage, found bool) {
 	m.Scratch(func() {
 		set := bdd.None
 		for stage = range probe.Stages {
-			if set = m.hitting(t, stage); set != bdd.None {
+			set = m.hitting(t, stage)
+			if set != bdd.None {
 				break
 			}
 		}

@@ -58,7 +58,8 @@ func (j *journey) sort(e *effect, r *listing.Rule, w world, c crowd, taken []cro
 		if hit == bdd.None {
 			continue
 		}
-		if e.hits[target{r, b}] = j.Or(e.hits[target{r, b}], hit); !r.Acts() {
+		e.hits[target{r, b}] = j.Or(e.hits[target{r, b}], hit)
+		if !r.Acts() {
 			continue
 		}
 		went := w
@@ -123,7 +124,8 @@ func (j *journey) changed(w world, a listing.Action) world {
 	case listing.DNAT:
 		w.dst, w.port = a.Address, a.Port
 	case listing.SNAT:
-		if w.src = a.Address; a.Masquerade {
+		w.src = a.Address
+		if a.Masquerade {
 			w.src = j.Device
 		}
 	case listing.SetMark:

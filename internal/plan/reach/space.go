@@ -161,7 +161,8 @@ func (s *Space) has(set bdd.Set, v values) bool {
 			return false
 		}
 		var got bdd.Number
-		if got, set = s.Nearest(set, s.fields[key], want); got != want {
+		got, set = s.Nearest(set, s.fields[key], want)
+		if got != want {
 			return false
 		}
 	}

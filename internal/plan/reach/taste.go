@@ -91,7 +91,8 @@ func guessOutside(ports []probe.Port, models []*Model) map[int]bool {
 			maps.Copy(outside, found)
 		}
 	}
-	if delete(outside, len(ports)-2); len(outside) > 0 {
+	delete(outside, len(ports)-2)
+	if len(outside) > 0 {
 		return outside
 	}
 	for i, p := range ports {
@@ -221,7 +222,8 @@ func (s *Space) pick(set bdd.Set) (v values) {
 	for key := range listing.Fields {
 		var rest bdd.Set
 		for _, want := range s.likes(key, v) {
-			if v[key], rest = s.Nearest(set, s.fields[key], want); v[key] == want {
+			v[key], rest = s.Nearest(set, s.fields[key], want)
+			if v[key] == want {
 				break
 			}
 		}

@@ -190,7 +190,8 @@ func (s *Space) meeting(v view, c *listing.Condition) bdd.Set {
 func (s *Space) matching(v view, r *listing.Rule) bdd.Set {
 	set := bdd.All
 	for _, c := range r.Conditions {
-		if set = s.And(set, s.remembered(v, c)); set == bdd.None {
+		set = s.And(set, s.remembered(v, c))
+		if set == bdd.None {
 			break
 		}
 	}

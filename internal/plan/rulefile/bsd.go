@@ -34,7 +34,8 @@ func bsdLines(text string) iter.Seq[line] {
 		for physical := range strings.Lines(text + "\n") {
 			number++
 			kept, continues := strings.CutSuffix(strings.TrimRight(physical, "\r\n"), `\`)
-			if statement.WriteString(kept + " "); continues {
+			statement.WriteString(kept + " ")
+			if continues {
 				continue
 			}
 			whole := strings.TrimSpace(beforeComment.FindString(statement.String()))
@@ -64,7 +65,8 @@ func (m macros) expand(text string) string {
 	room := 1 << 16 // as each macro may double the one before
 	text = variable.ReplaceAllStringFunc(text, func(name string) string {
 		value, known := m[strings.Trim(name, "${}")]
-		if room -= len(value); !known || room < 0 {
+		room -= len(value)
+		if !known || room < 0 {
 			return name
 		}
 		return value

@@ -82,7 +82,8 @@ func (f *File) Marked() []byte {
 	var marked bytes.Buffer
 	number, next := 0, 0
 	for text := range bytes.Lines(f.Text) {
-		if number++; next < len(f.filters) && f.filters[next].start == number {
+		number++
+		if next < len(f.filters) && f.filters[next].start == number {
 			fmt.Fprintf(&marked, "%s%d\"\n", pfMark, next)
 			next++
 		}

@@ -121,7 +121,8 @@ func (t *text) list(before string, addrs iter.Seq[netip.Addr], between, after st
 			t.WriteString(between)
 		}
 		t.Write(addr.AppendTo(t.AvailableBuffer()))
-		if n++; n == perLine {
+		n++
+		if n == perLine {
 			t.line("%s", after)
 			n = 0
 		}

@@ -186,7 +186,8 @@ func unseenFamily(p *path.Path, f *rulefile.File) (why, remedy string) {
 	case mode == experiment.BridgeRoute:
 		seeing = append(seeing, "bridge")
 	case mode == experiment.Bridge && f.Language == rulefile.NFTables:
-		seeing, remedy = []string{"netdev", "bridge"}, `a bridge's rules belong in a table bridge; move them, or use dut.mode = "route"`
+		seeing = []string{"netdev", "bridge"}
+		remedy = `a bridge's rules belong in a table bridge; move them, or use dut.mode = "route"`
 	}
 	var others []string
 	for _, c := range f.Chains {

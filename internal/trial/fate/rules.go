@@ -162,7 +162,8 @@ func (d *decision) follow(s trace.Step, b *Book, next map[trace.ChainID]int) Str
 	if met.Matched {
 		met.To = slices.Index(c.handles, s.Handle) + 1
 	}
-	if next[s.Chain] = met.To; s.Verdict == trace.Goto || s.Verdict == trace.Return {
+	next[s.Chain] = met.To
+	if s.Verdict == trace.Goto || s.Verdict == trace.Return {
 		next[s.Chain] = len(c.handles)
 	}
 	delete(next, trace.ChainID{Family: s.Chain.Family, Table: s.Chain.Table, Name: s.Target})

@@ -92,7 +92,8 @@ func (p *Probe) talliedIPFW() (t tallied) {
 	for _, rule := range p.Tallies {
 		var place rulefile.Place
 		if rule.Set < ruleset.Slot {
-			if place = places[t.loaded]; rule.Number >= skipTo || rule.Matched > 0 {
+			place = places[t.loaded]
+			if rule.Number >= skipTo || rule.Matched > 0 {
 				met++
 			}
 			t.loaded++

@@ -24,7 +24,8 @@ func (e *Evidence) MarkDisturbed() (marked int) {
 	var rates []float64
 	var order []int
 	for i, s := range e.Slices {
-		rates, order = append(rates, s.Rate()), append(order, i)
+		rates = append(rates, s.Rate())
+		order = append(order, i)
 	}
 	if len(rates) == 0 {
 		return 0

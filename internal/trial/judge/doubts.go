@@ -122,7 +122,8 @@ func (e *Evidence) stalledSlices() int {
 	usual, stalled, seconds := stats.Median(rates), 0, 0.0
 	for _, s := range judged {
 		if s.Rate() <= usual/4 {
-			stalled, seconds = stalled+1, seconds+s.Seconds
+			stalled++
+			seconds += s.Seconds
 		}
 	}
 	if seconds < shortest {

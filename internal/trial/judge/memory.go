@@ -35,7 +35,8 @@ func (e *Evidence) Surplus() float64 {
 	}
 	var early, all results.Slice
 	for i, s := range e.Slices {
-		if all.Received += s.Received; i < half {
+		all.Received += s.Received
+		if i < half {
 			early.Received += s.Received
 			early.Seconds += s.Seconds
 		}

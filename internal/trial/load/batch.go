@@ -79,7 +79,8 @@ func (b *Batch) slice(lane int, step frame.Step, flows frame.Span, rate float64,
 // Answer has the far side answer the flows that an Opening brought to it.
 func (b *Batch) Answer(ctx context.Context) error {
 	roll, err := b.call(ctx, b.stream, frame.RollCall{})
-	if b.Open = int(roll.Present); err != nil {
+	b.Open = int(roll.Present)
+	if err != nil {
 		return err
 	}
 	return b.pass(ctx, b.back, frame.Opening)
@@ -125,18 +126,21 @@ func (b *Batch) pass(ctx context.Context, lane int, step frame.Step) error {
 		before := int(roll.Present)
 		roll, err = b.call(ctx, lane, frame.RollCall{})
 		gained := int(roll.Present) - before
-		if idle++; gained > 0 && (time.Since(start) < patience || 2*gained >= b.Open-before) {
+		idle++
+		if gained > 0 && (time.Since(start) < patience || 2*gained >= b.Open-before) {
 			idle = 0
 		}
 		shortage = b.Last.Shortage()
 	}
 	// A full table may make room by dropping older connections, and then all arrive.
 	if b.Shortage == "" && (int(roll.Present) < b.Open || shortage == judge.NoEntries) {
-		if b.Shortage = shortage; lane == b.back && shortage != judge.NoEntries {
+		b.Shortage = shortage
+		if lane == b.back && shortage != judge.NoEntries {
 			b.Shortage = judge.NoAnswers
 		}
 	}
-	if b.Open = min(b.Open, int(roll.Present)); lane == b.stream {
+	b.Open = min(b.Open, int(roll.Present))
+	if lane == b.stream {
 		b.example = roll.Example
 	}
 	return err

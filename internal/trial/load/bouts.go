@@ -102,7 +102,8 @@ func (o *offering) fitsUntil() time.Duration {
 func nextBout(offerings []*offering) (from time.Duration) {
 	from, until := never, never
 	for _, o := range offerings {
-		if o.done = o.until; o.done < len(o.plan) {
+		o.done = o.until
+		if o.done < len(o.plan) {
 			from, until = min(from, o.start(o.done)), min(until, o.fitsUntil())
 		}
 	}
@@ -146,7 +147,8 @@ func (o *offering) learnRates() {
 			if o.plan[i].Rates[k] == generator.Max {
 				offered, _ := o.offered(i, k)
 				sent := o.sent[s.Sender.Name][i]
-				frames, seconds = frames+float64(offered), seconds+sent.End.Sub(sent.Start).Seconds()
+				frames += float64(offered)
+				seconds += sent.End.Sub(sent.Start).Seconds()
 			}
 		}
 		if frames > 0 {

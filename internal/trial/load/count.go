@@ -15,7 +15,8 @@ func (o *offering) count(after reading) (*Load, error) {
 	spans := o.spans(after)
 	load.Start, load.End = spans[0].start, spans[len(spans)-1].end
 	for i, s := range spans {
-		if load.Busy += s.end.Sub(s.start); o.endsTurn(i) {
+		load.Busy += s.end.Sub(s.start)
+		if o.endsTurn(i) {
 			load.Drain = max(load.Drain, s.drain())
 		}
 	}
@@ -107,7 +108,8 @@ func (o *offering) offered(slice, stream int) (frames int64, asked float64) {
 		}
 	}
 	if rate := p.Rates[stream]; rate > 0 {
-		if asked = intended(p, rate); o.spent(slice) {
+		asked = intended(p, rate)
+		if o.spent(slice) {
 			asked = float64(frames)
 		}
 	}
@@ -128,9 +130,11 @@ func (o *offering) addGenerators(load *Load) {
 	for _, sent := range o.sent {
 		var waited, stalled time.Duration
 		for _, s := range sent {
-			waited, stalled = waited+s.Waited, stalled+s.Stalled
+			waited += s.Waited
+			stalled += s.Stalled
 		}
-		load.Generator.Waited, load.Stalled = max(load.Generator.Waited, waited), max(load.Stalled, stalled)
+		load.Generator.Waited = max(load.Generator.Waited, waited)
+		load.Stalled = max(load.Stalled, stalled)
 	}
 }
 
@@ -139,12 +143,14 @@ func (o *offering) addProbes(load *Load, after reading) {
 		if sent := o.sent[o.probeSender(p)]; sent != nil && p.Probes > 0 {
 			times := make([]clock.Time, p.Probes) // 0 for one that was never sent
 			copy(times, sent[i].Probes)
-			load.Sent, load.Departures = append(load.Sent, times...), sent[i].Departures
+			load.Sent = append(load.Sent, times...)
+			load.Departures = sent[i].Departures
 		}
 	}
 	for _, counts := range after.sinks {
 		for _, a := range counts.Probes {
-			if a.Seq -= o.firstSeq; int64(a.Seq) < int64(len(load.Sent)) {
+			a.Seq -= o.firstSeq
+			if int64(a.Seq) < int64(len(load.Sent)) {
 				load.Arrivals = append(load.Arrivals, a)
 			}
 		}

@@ -72,7 +72,8 @@ func (t *Traffic) Establish(ctx context.Context) error {
 		if lost := int(flows.Count) - b.Open; lost > 0 {
 			t.Notes = append(t.Notes, fmt.Sprintf("The device refused %s of the stream %q. Their frames are sent all the same.", wording.Count(lost, "flow"), s.Name))
 		}
-		t.established, t.openedAt = append(t.established, b), time.Now()
+		t.established = append(t.established, b)
+		t.openedAt = time.Now()
 	}
 	return nil
 }

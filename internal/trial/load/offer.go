@@ -123,7 +123,8 @@ func InTurns(ctx context.Context, at clock.Time, paths []*Traffic, plans [][]Sli
 	}
 	var loads []*Load
 	for _, o := range offerings {
-		o.Busy, o.carried = o.Busy+o.load.Busy, o.load.Rate()
+		o.Busy += o.load.Busy
+		o.carried = o.load.Rate()
 		o.drained, o.lastLoad = o.load.Drain, time.Now()
 		if o.load.State.Entries > 0 {
 			o.Table = o.load.State
@@ -202,7 +203,8 @@ func (o *offering) slicesOf(host string, at clock.Time) (plan []generator.Slice)
 	seq := o.firstSeq
 	for i, p := range o.plan[:o.until] {
 		s := generator.Slice{ID: o.ids[i], Duration: p.Duration, Count: p.Count, Skip: p.Skip, Step: p.step, Flows: p.flows, Seq: seq}
-		if seq += uint32(p.Probes); i < o.done {
+		seq += uint32(p.Probes)
+		if i < o.done {
 			continue
 		}
 		if !p.Follows {
@@ -216,7 +218,8 @@ func (o *offering) slicesOf(host string, at clock.Time) (plan []generator.Slice)
 			if lane.Sender.Name != host {
 				continue
 			}
-			if s.Rates = append(s.Rates, rates[k]); o.renews() {
+			s.Rates = append(s.Rates, rates[k])
+			if o.renews() {
 				s.Allowed = append(s.Allowed, uint64(o.Allowance(k)))
 			}
 		}

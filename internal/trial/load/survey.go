@@ -34,7 +34,8 @@ func (t *Traffic) Survey(ctx context.Context, stream int, glance bool) (results.
 			if err != nil || s.Share() <= 0.001 {
 				return s, err
 			}
-			if passed = append(passed, 1-s.Share()); i == 0 || s.Share() < best.Share() {
+			passed = append(passed, 1-s.Share())
+			if i == 0 || s.Share() < best.Share() {
 				best = s
 			}
 		}

@@ -91,11 +91,13 @@ func arrivalTimes(spans []span, stream int) (seconds []float64, backlog bool) {
 		before := max(done, s.start)
 		done = max(done, s.end, s.last[stream])
 		took := done.Sub(before).Seconds()
-		if seconds = append(seconds, took); took > behind*s.end.Sub(s.start).Seconds() {
+		seconds = append(seconds, took)
+		if took > behind*s.end.Sub(s.start).Seconds() {
 			slow++
 		}
 		if i > 0 {
-			sending, arriving = sending+s.end.Sub(s.start).Seconds(), arriving+took
+			sending += s.end.Sub(s.start).Seconds()
+			arriving += took
 		}
 	}
 	// The lead-in is slow wherever frames take long to cross. A pause of the

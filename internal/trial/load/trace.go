@@ -160,7 +160,8 @@ func follow(ctx context.Context, p *fate.Probe, watchers lab.Nodes, moved tallyR
 			seen.Steps = append(seen.Steps, more.Steps...)
 			p.Seen[n.Spec.Name] = seen
 		}
-		if p.Tallies, err = moved(); ended || err != nil {
+		p.Tallies, err = moved()
+		if ended || err != nil {
 			return err
 		}
 		if ended = p.Ended() || time.Now().After(deadline); !ended {

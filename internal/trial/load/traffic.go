@@ -97,7 +97,8 @@ func Open(ctx context.Context, site Site) (t *Traffic, err error) {
 		if t.frames[i].DstMAC, err = t.nextMAC(ctx, s); err != nil {
 			return nil, err
 		}
-		t.unpaced, t.pace = append(t.unpaced, math.Inf(1)), append(t.pace, fastestPace)
+		t.unpaced = append(t.unpaced, math.Inf(1))
+		t.pace = append(t.pace, fastestPace)
 	}
 	if err := t.forgetAfterwards(ctx); err != nil {
 		return nil, err
@@ -224,8 +225,10 @@ func (t *Traffic) openSource(ctx context.Context, n *lab.Node) error {
 	args := ""
 	for i, s := range t.lanes {
 		if s.Sender.Name == n.Spec.Name {
-			config.Streams, config.Weights = append(config.Streams, t.frames[i]), append(config.Weights, s.Weight)
-			config.Trains, args = config.Trains || s.Trains, s.Args
+			config.Streams = append(config.Streams, t.frames[i])
+			config.Weights = append(config.Weights, s.Weight)
+			config.Trains = config.Trains || s.Trains
+			args = s.Args
 		}
 	}
 	if config.Streams == nil {
@@ -259,7 +262,8 @@ func (t *Traffic) LineRate() float64 {
 			if share == generator.Max {
 				share = s.Weight
 			}
-			size, weight = size+share*s.Sizes.Mean(), weight+share
+			size += share * s.Sizes.Mean()
+			weight += share
 		}
 		if s.Back {
 			directions = 2

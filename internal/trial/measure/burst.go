@@ -85,7 +85,8 @@ func (burst) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, e
 				rates = append(rates, float64(o.Offered)/o.Duration.Seconds())
 			}
 		}
-		lengths, guess = append(lengths, float64(whole)), whole
+		lengths = append(lengths, float64(whole))
+		guess = whole
 	}
 
 	// A generator slows down once frames are dropped, so the bursts' own rate counts.

@@ -77,7 +77,8 @@ func (f *filling) hold(n int) (held int, all bool, err error) {
 	if err != nil {
 		return 0, false, err
 	}
-	if err = b.Shake(f.ctx); err == nil && b.Whole() {
+	err = b.Shake(f.ctx)
+	if err == nil && b.Whole() {
 		err = b.Prove(f.ctx)
 	}
 	if err != nil {

@@ -58,7 +58,8 @@ func (connections) Measure(ctx context.Context, t *Subject, at clock.Time) (*Res
 	}
 	f := all[0]
 	shortage := s.ranOut(f)
-	if s.Limit = f.limit; shortage != "" {
+	s.Limit = f.limit
+	if shortage != "" {
 		s.Limit, s.Facts[factRanOut] = results.LimitDUT, string(shortage)
 	}
 	s.doubtSearch(f)
@@ -151,7 +152,8 @@ func (s *series) ranOut(f found) (commonest judge.Shortage) {
 		if shortage == "" {
 			shortage = judge.NoAnswers
 		}
-		if votes[shortage]++; votes[shortage] > votes[commonest] {
+		votes[shortage]++
+		if votes[shortage] > votes[commonest] {
 			commonest = shortage
 		}
 	}

@@ -54,7 +54,8 @@ func (k *forwarding) MeasureInTurns(ctx context.Context, subjects []*Subject, at
 	var entrants []*entrant
 	for _, t := range subjects {
 		e := &entrant{Subject: t, Result: newResult()}
-		entrants, all = append(entrants, e), append(all, e.Result)
+		entrants = append(entrants, e)
+		all = append(all, e.Result)
 	}
 	if at != 0 { // run steps start with this load, so no other can stand in for it
 		err = takeTurns(ctx, entrants, at)
@@ -148,7 +149,8 @@ func takeTurns(ctx context.Context, entrants []*entrant, at clock.Time) error {
 	var drains []time.Duration
 	var paths []*load.Traffic
 	for _, e := range entrants {
-		drains, paths = append(drains, e.Warm.Drain), append(paths, e.Traffic)
+		drains = append(drains, e.Warm.Drain)
+		paths = append(paths, e.Traffic)
 	}
 	first, plans := entrants[0], make([][]load.Slice, len(entrants))
 	random := plan.Random(^first.Seed, first.Round)

@@ -104,7 +104,9 @@ func (k iperf3) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result
 			return nil, fault.Devicef("iperf3 from %s to %s failed: %s; check the device's routes and firewall", s.From, s.addr, cmp.Or(test.Error, o.Failure, "no receiver's total"))
 		}
 		bits += test.Received.BitsPerSecond
-		packets, lost, jitter = packets+orZero(test.Received.Packets), lost+orZero(test.Received.Lost), max(jitter, orZero(test.Received.JitterMs))
+		packets += orZero(test.Received.Packets)
+		lost += orZero(test.Received.Lost)
+		jitter = max(jitter, orZero(test.Received.JitterMs))
 		if test.Sent != nil {
 			retransmits += orZero(test.Sent.Retransmits)
 		}

@@ -138,7 +138,8 @@ func (s *series) describe(d *delays, clockError time.Duration, probed []offered)
 	s.metric("reordered-probes", results.Percent, d.reorderedPercent(), "")
 	var frames, seconds float64
 	for _, o := range probed {
-		frames, seconds = frames+float64(o.Offered), seconds+o.Busy.Seconds()
+		frames += float64(o.Offered)
+		seconds += o.Busy.Seconds()
 		if o.Behind && !s.Doubts.Has(results.GeneratorLimited) {
 			s.Doubts.Raise(results.GeneratorLimited, "the generator fell behind, so the probes met less load than was asked for")
 		}

@@ -67,7 +67,8 @@ func (loss) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, er
 	s.addState(peak.Load)
 
 	// A paced load that is carried says nothing of why the sweep ended there.
-	if s.Limit = top.Limit(); s.Limit == results.LimitRate && (top.Outcome.Rate < s.top || top.Behind) {
+	s.Limit = top.Limit()
+	if s.Limit == results.LimitRate && (top.Outcome.Rate < s.top || top.Behind) {
 		s.Limit = s.slowGenerator()
 	}
 	short := s.ceiling != results.LimitGenerator && (len(points) == 0 || points[len(points)-1].Rate < s.top*(1-1e-9))

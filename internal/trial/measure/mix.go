@@ -34,7 +34,8 @@ func newMix(streams []path.Stream, rates []float64, speed float64) mix {
 	var heaviest float64
 	for i, s := range streams {
 		if unpaced(s.Stream) {
-			sharing[s.Back], heaviest = append(sharing[s.Back], s), max(heaviest, s.Weight)
+			sharing[s.Back] = append(sharing[s.Back], s)
+			heaviest = max(heaviest, s.Weight)
 		} else if s.Rate.Unit != ether.Max && speed > 0 {
 			taken[s.Back] += rates[i] / ether.LineRate(speed, s.Sizes.Mean())
 		}
@@ -49,9 +50,11 @@ func newMix(streams []path.Stream, rates []float64, speed float64) mix {
 		case unpaced(s.Stream):
 			top, varies, m.ceiling = noCeiling*s.Weight/heaviest, true, results.LimitGenerator
 		}
-		m.tops, m.varies = append(m.tops, top), append(m.varies, varies)
+		m.tops = append(m.tops, top)
+		m.varies = append(m.varies, varies)
 		if !s.Drop {
-			if m.top += top; !varies {
+			m.top += top
+			if !varies {
 				m.floor += top
 			}
 		}

@@ -43,7 +43,8 @@ func (netperf) commands(s *sockets) (server, client string) {
 	test := "TCP_STREAM"
 	if !s.TCP {
 		// Without -R, netperf's UDP never leaves the link.
-		test, specific = "UDP_STREAM", append([]string{"-m", strconv.Itoa(s.payload()), "-R", "1"}, specific...)
+		test = "UDP_STREAM"
+		specific = append([]string{"-m", strconv.Itoa(s.payload()), "-R", "1"}, specific...)
 	}
 	one := shell.Join(slices.Concat(
 		[]string{"netperf", family, "-H", s.addr.String(), "-p", port, "-l", strconv.Itoa(s.seconds), "-t", test},
@@ -72,7 +73,9 @@ func (k netperf) Measure(ctx context.Context, t *Subject, at clock.Time) (*Resul
 	}
 	var total, sent, received float64
 	for _, test := range tests {
-		total, sent, received = total+test.Throughput, sent+test.Sent, received+test.Received
+		total += test.Throughput
+		sent += test.Sent
+		received += test.Received
 	}
 	switch {
 	case tests[0].Unit != results.BPS:

@@ -45,7 +45,8 @@ func (d *delays) add(sent []clock.Time, arrivals []sink.Arrival, skew func(clock
 		delay := min(max(0, a.At.Sub(sent[n])-skew(sent[n])), longestDelay)
 		_ = d.RecordValue(int64(delay)) // it fails only out of range
 		if previous >= 0 {
-			d.swing, d.pairs = d.swing+(delay-previous).Abs(), d.pairs+1
+			d.swing += (delay - previous).Abs()
+			d.pairs++
 		}
 		highest, previous = max(highest, n), delay
 	}

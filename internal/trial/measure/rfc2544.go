@@ -59,7 +59,8 @@ func (s *series) conform(planned, met gaps, how string) {
 	all = append(all, planned...)
 	if len(all) == 0 { // else the reasons would differ from trial to trial, and add nothing
 		met.add(s.Doubts.Has(results.PauseFrames), "pause frames slowed the load")
-		if all = met; len(met) > 0 {
+		all = met
+		if len(met) > 0 {
 			// A report shows the facts of only one trial, and the doubts of all.
 			s.Doubts.Raise(results.NotRFC2544, "%s", strings.Join(met, "; "))
 		}

@@ -77,7 +77,8 @@ func (s *series) send(rate float64, rest time.Duration, plan ...load.Slice) (off
 		o.Duration += p.Duration
 	}
 	o.Behind = !l.KeptPace() || pass.Offered == 0 || o.Loss() > 0 && l.Blame() == results.LimitGenerator
-	s.at, s.loads = 0, append(s.loads, o)
+	s.at = 0
+	s.loads = append(s.loads, o)
 	return o, nil
 }
 
@@ -128,7 +129,8 @@ func (s *series) keep(shown offered, deciding []offered) {
 			if d.Code == results.GeneratorLimited || d.Code == results.Stall && o.Behind {
 				continue
 			}
-			if raised[d.Code]++; 2*raised[d.Code] >= len(deciding) {
+			raised[d.Code]++
+			if 2*raised[d.Code] >= len(deciding) {
 				r.Doubts.Merge(d)
 			}
 		}

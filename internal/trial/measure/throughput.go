@@ -99,7 +99,8 @@ func (s *series) search(goals []search.Goal) ([]found, error) {
 func blame(loads []offered) results.Limit {
 	votes := map[results.Limit]int{}
 	for _, o := range loads {
-		if votes[o.Blame()]++; 2*votes[o.Blame()] > len(loads) {
+		votes[o.Blame()]++
+		if 2*votes[o.Blame()] > len(loads) {
 			return o.Blame()
 		}
 	}

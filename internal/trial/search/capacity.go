@@ -35,7 +35,8 @@ func (c Capacity) Run(hold Hold) (lower, upper int, err error) {
 			n, guessed = lower+c.gap(lower), false
 		case !all && guesses > 0 && held >= lower && held < upper:
 			n, guessed = held, true
-			if guesses--; held == lower {
+			guesses--
+			if held == lower {
 				n, guessed = lower+c.gap(lower), false
 			}
 		default:

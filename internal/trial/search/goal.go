@@ -68,9 +68,11 @@ func (g Goal) classify(loads []Outcome) class {
 				behind++
 			}
 		case g.full(o) && g.good(o):
-			goodFull, kept = goodFull+d, kept+1
+			goodFull += d
+			kept++
 		case g.full(o):
-			badFull, kept = badFull+d, kept+1
+			badFull += d
+			kept++
 		case g.good(o):
 			goodShort += d
 		default:
@@ -142,7 +144,8 @@ func (g Goal) contested(loads []Outcome) bool {
 	var good, all int
 	for _, o := range loads {
 		if g.full(o) && !o.Behind {
-			if all++; g.good(o) {
+			all++
+			if g.good(o) {
 				good++
 			}
 		}
@@ -161,7 +164,8 @@ func (g Goal) conditional(loads []Outcome) float64 {
 	}
 	left := (1 - g.Exceed) * float64(max(g.Sum, total))
 	for _, o := range loads {
-		if left -= float64(o.Duration); left <= 0 {
+		left -= float64(o.Duration)
+		if left <= 0 {
 			return o.Forwarded()
 		}
 	}

@@ -31,10 +31,12 @@ func (s Sweep) point(offer Offer, rate float64) (o Outcome, hopeless float64, er
 	}
 	var managed float64
 	for try := 1; ; try++ {
-		if o, err = offer(rate, d); err != nil || !o.Behind {
+		o, err = offer(rate, d)
+		if err != nil || !o.Behind {
 			return o, 0, err
 		}
-		if managed = max(managed, float64(o.Offered)/d.Seconds()); try > 1 && rate > outOfReach*managed {
+		managed = max(managed, float64(o.Offered)/d.Seconds())
+		if try > 1 && rate > outOfReach*managed {
 			return o, max(managed, 1), nil
 		}
 		if try == attempts {
@@ -68,7 +70,9 @@ func (s Sweep) Down(top float64, offer Offer) (points []Outcome, whole bool, err
 			whole = false
 			continue
 		}
-		if points, lossless = append(points, o), lossless+1; o.Loss() > 0 {
+		points = append(points, o)
+		lossless++
+		if o.Loss() > 0 {
 			lossless = 0
 		}
 		if lossless == 2 {
@@ -96,8 +100,10 @@ func (s Sweep) Up(offer Offer) (points []Outcome, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if missed++; !o.Behind {
-			points, missed = append(points, o), 0
+		missed++
+		if !o.Behind {
+			points = append(points, o)
+			missed = 0
 		}
 		if hopeless > 0 || missed == 2 {
 			break

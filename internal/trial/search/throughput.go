@@ -88,7 +88,8 @@ func (s Throughput) Run(offer Offer) ([]Bounds, error) {
 		var rate float64
 		var d time.Duration
 		for i := 0; i < len(walks) && rate == 0; i++ {
-			if rate, d = s.next(s.Goals[i], &walks[i], h); rate > 0 {
+			rate, d = s.next(s.Goals[i], &walks[i], h)
+			if rate > 0 {
 				walks[i].loads++
 			}
 		}
@@ -99,7 +100,8 @@ func (s Throughput) Run(offer Offer) ([]Bounds, error) {
 		if err != nil {
 			return nil, err
 		}
-		h.at[rate], h.last[rate] = append(h.at[rate], o), n
+		h.at[rate] = append(h.at[rate], o)
+		h.last[rate] = n
 	}
 	var all []Bounds
 	for _, g := range s.Goals {

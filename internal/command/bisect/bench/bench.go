@@ -121,7 +121,8 @@ func (b *Bench) Start() error {
 	}
 	probed := map[int]bool{}
 	return b.runner.Folder.Each(func(t *results.Trial) error {
-		if b.round = max(b.round, t.Round); t.Probes != nil {
+		b.round = max(b.round, t.Round)
+		if t.Probes != nil {
 			probed[t.Round] = true
 			b.probed = len(probed)
 		}

@@ -42,7 +42,8 @@ func filesKey(host string) string {
 func withFiles(base *experiment.Case, files map[string]string) *experiment.Case {
 	c := *base
 	c.Vars, c.Tuning = maps.Clone(c.Vars), maps.Clone(c.Tuning)
-	c.Device.Image, c.Device.Ruleset = cmp.Or(files[imageKey], c.Device.Image), cmp.Or(files[rulesetKey], c.Device.Ruleset)
+	c.Device.Image = cmp.Or(files[imageKey], c.Device.Image)
+	c.Device.Ruleset = cmp.Or(files[rulesetKey], c.Device.Ruleset)
 	for host, t := range c.Tuning {
 		t.Files = cmp.Or(files[filesKey(host)], t.Files)
 		c.Tuning[host] = t

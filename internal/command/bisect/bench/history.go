@@ -34,7 +34,8 @@ func (b *Bench) openImages(context.Context) error {
 			return fault.Inputf("%s has %s twice; list each image once, oldest first", c.At(imageKey), id)
 		}
 		_, name, _ := strings.Cut(c.Name, "=")
-		revisions, b.bases[id] = append(revisions, bisect.Revision{ID: id, Name: name}), c
+		revisions = append(revisions, bisect.Revision{ID: id, Name: name})
+		b.bases[id] = c
 	}
 	var problems []error
 	find := func(flag, name string) int {

@@ -12,7 +12,8 @@ import (
 // Conclude adds to a search's result what its verdict calls for, and completes
 // the folder.
 func (b *Bench) Conclude(ctx context.Context, result *bisect.Result) error {
-	if result.Dir = b.runner.Folder.Dir; result.Verdict != bisect.None {
+	result.Dir = b.runner.Folder.Dir
+	if result.Verdict != bisect.None {
 		if err := cmp.Or(b.pointIntoMerge(ctx, result), b.profile(ctx, result)); err != nil {
 			return err
 		}

@@ -148,7 +148,8 @@ func (r *Repo) History(ctx context.Context, good, bad string) ([]Commit, error) 
 		if i < 0 {
 			return nil, r.unrelated(ctx, good, bad, goodID, badID)
 		}
-		history, next = append(history, commits[next[i]]), commits[next[i]].Parents
+		history = append(history, commits[next[i]])
+		next = commits[next[i]].Parents
 	}
 	slices.Reverse(history)
 	return history, nil

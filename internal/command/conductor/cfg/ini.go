@@ -189,7 +189,8 @@ func (f *ini) expand(out *strings.Builder, s *section, text string, depth int) e
 	if depth > maxDepth {
 		return fmt.Errorf("%%(key)s is nested more than %d deep; check for a key that names itself", maxDepth)
 	}
-	if f.budget -= len(text) + 1; f.budget < 0 {
+	f.budget -= len(text) + 1
+	if f.budget < 0 {
 		return fmt.Errorf("the file's values grow beyond the limit of %d MiB; use fewer %%(key)s", maxExpanded>>20)
 	}
 	done := 0

@@ -122,7 +122,8 @@ func (f *ini) members(only []string) []entry {
 			if slices.Contains(names, e.key) {
 				f.errorf(e.line, "duplicate key %s in [Clients] and [Workers]; give each player a name of its own", e.key)
 			}
-			all, names = append(all, entry{e.key, f.word(s, e, nameComment), e.line}), append(names, e.key)
+			all = append(all, entry{e.key, f.word(s, e, nameComment), e.line})
+			names = append(names, e.key)
 		}
 	}
 	switch {

@@ -58,7 +58,8 @@ func (f *ini) playerSettings(needed []string) *Player {
 	}
 	f.checkKeys(s, "player", "conductor", "cmdport", "resultsport", "max_message_size")
 	p.Address, p.Conductor = f.address(s, "player"), f.address(s, "conductor")
-	p.CmdPort, p.ResultsPort = f.number(s, "cmdport", 65535), f.number(s, "resultsport", 65535)
+	p.CmdPort = f.number(s, "cmdport", 65535)
+	p.ResultsPort = f.number(s, "resultsport", 65535)
 	p.MaxMessageMB = f.number(s, "max_message_size", wire.MaxLimitMB)
 	return p
 }

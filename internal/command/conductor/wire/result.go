@@ -124,9 +124,11 @@ func (e *Excerpt) Write(p []byte) (int, error) {
 	if len(e.head)+n > 256<<10 { // one allocation, and not a trail of ever larger ones
 		e.head = slices.Grow(e.head, e.keep-len(e.head))
 	}
-	e.head, p = append(e.head, p[:n]...), p[n:]
+	e.head = append(e.head, p[:n]...)
+	p = p[n:]
 	n = min(len(p), ring-len(e.tail))
-	e.tail, p = append(e.tail, p[:n]...), p[n:]
+	e.tail = append(e.tail, p[:n]...)
+	p = p[n:]
 	for len(p) > 0 && ring > 0 {
 		n = copy(e.tail[e.next:], p)
 		e.next, p = (e.next+n)%ring, p[n:]
@@ -168,7 +170,8 @@ func nextRune(p []byte) (size, encoded int) {
 func encodedSize(p []byte) (total int) {
 	for len(p) > 0 {
 		size, encoded := nextRune(p)
-		p, total = p[size:], total+encoded
+		p = p[size:]
+		total += encoded
 	}
 	return total
 }
@@ -177,7 +180,8 @@ func encodedSize(p []byte) (total int) {
 func prefixWithin(p []byte, room int) (n int) {
 	for n < len(p) {
 		size, encoded := nextRune(p[n:])
-		if room -= encoded; room < 0 {
+		room -= encoded
+		if room < 0 {
 			break
 		}
 		n += size

@@ -71,7 +71,8 @@ func For(p Patient) (cures []Cure) {
 	}
 	for _, propose := range []func(*Cure){p.establishedFirst, p.hotRulesUp, p.sets, p.verdictMaps, p.branches} {
 		c := Cure{edits: map[spot]edit{}}
-		if propose(&c); len(c.edits) == 0 {
+		propose(&c)
+		if len(c.edits) == 0 {
 			continue
 		}
 		c.Text = c.apply(p.File.Text, p.File.Locate)

@@ -14,7 +14,8 @@ func (p Patient) establishedFirst(c *Cure) {
 	var base *listing.Chain
 	costs := map[*listing.Chain]float64{}
 	for _, m := range p.Ways[established] {
-		if costs[m.Base] += m.Share; m.Base.Hook == "forward" && (base == nil || costs[m.Base] > costs[base]) {
+		costs[m.Base] += m.Share
+		if m.Base.Hook == "forward" && (base == nil || costs[m.Base] > costs[base]) {
 			base = m.Base
 		}
 	}
@@ -90,7 +91,8 @@ func (p Patient) hotRulesUp(c *Cure) {
 			p.spare(c, 1, func(m Met) bool { return m.Rule.Chain == r.Chain && to <= m.Rule.Index && m.Rule.Index < r.Index })
 		}
 	}
-	c.Name, c.Title = "hot rules up", "Move what the main path matches up, from line "+wording.Some(moved, 4)
+	c.Name = "hot rules up"
+	c.Title = "Move what the main path matches up, from line " + wording.Some(moved, 4)
 	c.Caveats = []string{"Packets on other paths may meet a rule more."}
 }
 

@@ -77,7 +77,8 @@ func (p Patient) runs(fewest int, keys []string, shared func(member) []string) (
 				}
 			}
 			if len(longest) >= fewest && met[longest[fewest-1].Rule] {
-				all, from = append(all, longest), from+len(longest)-1
+				all = append(all, longest)
+				from = from + len(longest) - 1
 			}
 		}
 	}
@@ -142,7 +143,9 @@ func (p Patient) sets(c *Cure) {
 		}
 		p.replace(c, run, 2*float64(len(lines)), lines...)
 	}
-	c.Name, c.Title, c.Caveats = "sets", "Match the values of "+places(runs)+" as a set", []string{merged}
+	c.Name = "sets"
+	c.Title = "Match the values of " + places(runs) + " as a set"
+	c.Caveats = []string{merged}
 }
 
 // verdictMaps makes one rule of those that differ in their last value and their verdict.
@@ -160,7 +163,8 @@ func (p Patient) verdictMaps(c *Cure) {
 		var values, elements []string
 		for _, m := range run {
 			if !slices.Contains(values, m.value()) {
-				values, elements = append(values, m.value()), append(elements, m.value()+" : "+verdict.FindStringSubmatch(m.tail())[1])
+				values = append(values, m.value())
+				elements = append(elements, m.value()+" : "+verdict.FindStringSubmatch(m.tail())[1])
 			}
 		}
 		p.replace(c, run, 2, fmt.Sprintf("%s vmap { %s }", run[0].head(), strings.Join(elements, ", ")))
@@ -214,7 +218,8 @@ func (p Patient) branches(c *Cure) {
 			p.replace(c, run, float64(len(own)+size), slices.Concat(declared, own, moved)...)
 		}
 	}
-	c.Name, c.Title = "chains by network", "Sort "+places(runs)+" into a chain for each network"
+	c.Name = "chains by network"
+	c.Title = "Sort " + places(runs) + " into a chain for each network"
 }
 
 // around returns the smallest network that holds those of all the rules.

@@ -44,7 +44,8 @@ func (t *Trial) describeTraffic() {
 		case s.State == experiment.Established:
 			states = append(states, fmt.Sprintf("the %s flows of %q were opened and answered before the load", flows, s.Name))
 		case s.State == experiment.New && t.Traffic.Renews():
-			states = append(states, fmt.Sprintf("every frame of %q opens one, and the table is emptied before it has %s of them", s.Name, most))
+			states = append(states,
+				fmt.Sprintf("every frame of %q opens one, and the table is emptied before it has %s of them", s.Name, most))
 		case s.State == experiment.New:
 			states = append(states, fmt.Sprintf("Twice sees no table to empty, and the flows of %q come again after %s frames",
 				s.Name, wording.Thousands(int64(t.Traffic.Flows(i)))))
@@ -63,7 +64,8 @@ func (t *Trial) describeTraffic() {
 func (t *Trial) doubtState() {
 	foreign := t.Device != nil && (t.Case.Device.Mode == experiment.Custom || t.Nodes.Named(experiment.DUT) == nil)
 	if foreign && t.Case.Renews() && !t.Traffic.Renews() {
-		t.Record.Doubts.Raise(results.TableUnseen, "Twice sees no table of connections on the device, so it empties none; one that is there may fill up, or know flows that come again")
+		t.Record.Doubts.Raise(results.TableUnseen, "Twice sees no table of connections on the device, so it empties none; "+
+			"one that is there may fill up, or know flows that come again")
 	}
 	stateChosen := func(s path.Stream) bool { return !s.Drop && s.State != experiment.Unreplied }
 	if t.RuleFile == nil || slices.ContainsFunc(t.Streams, stateChosen) {

@@ -40,7 +40,8 @@ func (t *Trial) lookAround(ctx context.Context) error {
 		own.System, own.Role, own.Lenient = info.System, n.Spec.Name, t.mayDiffer(n)
 		kept, err := netconf.Prove(ctx, n.Host, own)
 		for _, dir := range kept {
-			t.note(fmt.Sprintf("An earlier trial did not leave host %s as it found it. See %s there, and then remove that folder.", n.Spec.Name, dir))
+			t.note(fmt.Sprintf("An earlier trial did not leave host %s as it found it. See %s there, and then remove that folder.",
+				n.Spec.Name, dir))
 		}
 		return err
 	})
@@ -65,7 +66,8 @@ func (t *Trial) mayDiffer(n *lab.Node) bool {
 func (t *Trial) noteDifferences(n *lab.Node) {
 	_, err := os.Stat(filepath.Join(t.filesDir(n), device.Differences))
 	if err == nil && t.mayDiffer(n) {
-		t.note(fmt.Sprintf("A trial did not leave host %s as it found it; files/%[1]s/%s in that trial's folder says how.", n.Spec.Name, device.Differences))
+		t.note(fmt.Sprintf("A trial did not leave host %s as it found it; files/%[1]s/%s in that trial's folder says how.",
+			n.Spec.Name, device.Differences))
 	}
 }
 

@@ -55,8 +55,8 @@ func (t *Trial) probe(ctx context.Context) (crossed []string, err error) {
 		t.Record.Facts["links"] = strings.Join(crossed, ", ")
 	}
 	if t.RuleFile != nil && t.Record.Rules == nil {
-		t.note("Twice can't say which rules of " + t.RuleFile.Name + " the traffic meets. That takes pf or ipfw, or else nftables or iptables " +
-			"with its nft backend, the program nft, and Twice's agent on the device.")
+		t.note("Twice can't say which rules of " + t.RuleFile.Name + " the traffic meets. " +
+			"That takes pf or ipfw, or else nftables or iptables with its nft backend, the program nft, and Twice's agent on the device.")
 	}
 	return crossed, nil
 }

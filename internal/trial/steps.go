@@ -75,7 +75,8 @@ func (t *Trial) stepError(n *lab.Node, phase experiment.Phase, outcomes []host.O
 			continue
 		}
 		if step.Needs != "" {
-			return fault.Unsupportedf("%s: host %s lacks %s; use a lab whose kernel and programs have it%s", step.Place, n.Spec.Name, step.Needs, quoted(o.Tail))
+			return fault.Unsupportedf("%s: host %s lacks %s; use a lab whose kernel and programs have it%s",
+				step.Place, n.Spec.Name, step.Needs, quoted(o.Tail))
 		}
 		command, _, _ := strings.Cut(strings.TrimSpace(step.Run), "\n")
 		return fault.Devicef("%s: the %s step %q failed on %s: %s%s", step.Place, phase, command, n.Spec.Name, o.Failure, quoted(o.Tail))

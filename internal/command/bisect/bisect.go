@@ -54,7 +54,8 @@ func (j Job) Run(ctx context.Context, bench Bench) (*Result, error) {
 			s.say("That is not confirmed. Checking the ends again, and then searching with more rounds")
 			again, err := s.compare(ctx, whole.good, whole.bad, 1)
 			if err != nil || again.Verdict != ends.Verdict {
-				return s.none(again, "The ends differed at first, but no revision between them was confirmed, and in fresh rounds the difference did not come back."), err
+				return s.none(again, "The ends differed at first, but no revision between them was confirmed, "+
+					"and in fresh rounds the difference did not come back."), err
 			}
 		}
 		if path, err = s.narrow(ctx, whole, max(2, s.Rounds/4)<<attempt); err != nil {

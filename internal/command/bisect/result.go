@@ -104,7 +104,8 @@ func (r *Result) Answer() string {
 	case Found:
 		return fmt.Sprintf("Found: %s changed the result. Against %s it is %s.", r.Revisions[0].Name, r.Versus.Name, change(r.Versus))
 	case Range:
-		return fmt.Sprintf("Range: the change is among %d revisions. Against %s the last is %s.", len(r.Revisions), r.Versus.Name, change(r.Versus))
+		return fmt.Sprintf("Range: the change is among %d revisions. Against %s the last is %s.",
+			len(r.Revisions), r.Versus.Name, change(r.Versus))
 	}
 	return "None: the ends were not shown to differ, so no revision is blamed."
 }
@@ -154,7 +155,8 @@ func (r *Result) Text() string {
 func profileText(functions []summary.Function) string {
 	// Of hundreds of functions, some always pass their own 95%.
 	const beyond = 1.5
-	functions = slices.DeleteFunc(slices.Clone(functions), func(f summary.Function) bool { return math.Abs(f.NsPerPacket) <= beyond*f.Noise })
+	chance := func(f summary.Function) bool { return math.Abs(f.NsPerPacket) <= beyond*f.Noise }
+	functions = slices.DeleteFunc(slices.Clone(functions), chance)
 	if len(functions) == 0 {
 		return "\nIn the profile, no function changed clearly; 'twice explain' samples for longer.\n"
 	}

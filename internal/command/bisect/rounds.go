@@ -124,7 +124,8 @@ func (s *search) next(ctx context.Context, revisions []int) (Round, error) {
 			whole = slices.Contains(revisions, r.Unusable.Revision)
 		}
 		if !whole || !slices.Equal(r.Revisions, revisions) {
-			return r, fault.Inputf("the stored rounds are not those of this search; resume with the version of Twice that began it, or start again")
+			return r, fault.Inputf("the stored rounds are not those of this search; " +
+				"resume with the version of Twice that began it, or start again")
 		}
 		return r, nil
 	}
@@ -148,7 +149,8 @@ func (s *search) next(ctx context.Context, revisions []int) (Round, error) {
 			if s.rounds == 0 {
 				why = "the search needs ends that work; mend the experiment or the lab, or choose other ends"
 			}
-			return r, fmt.Errorf("%d rounds in a row were spoiled, the last by %s (%s): %s", patience, s.name(revisions[spoiler]), why, r.Samples[spoiler].Failure)
+			return r, fmt.Errorf("%d rounds in a row were spoiled, the last by %s (%s): %s",
+				patience, s.name(revisions[spoiler]), why, r.Samples[spoiler].Failure)
 		}
 	}
 }

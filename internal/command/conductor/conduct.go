@@ -260,7 +260,8 @@ func (p *performance) phase(name wire.PhaseName) Phase {
 	for _, w := range played.Workers {
 		for i, r := range w.Results {
 			if r.Omitted > 0 {
-				p.Log.Warn(fmt.Sprintf("%s, %s step %d: %d bytes of output were left out; send it to a file, or raise --max-message-size", w.Player.Name, name, i+1, r.Omitted))
+				p.Log.Warn(fmt.Sprintf("%s, %s step %d: %d bytes of output were left out; "+
+					"send it to a file, or raise --max-message-size", w.Player.Name, name, i+1, r.Omitted))
 			}
 		}
 	}

@@ -33,7 +33,8 @@ func (f *failures) add(trial int, phase Phase) {
 			if r.TimedOut() {
 				cause = fmt.Sprintf("timed out after %v", steps[i].Limit())
 			}
-			what := fmt.Sprintf("%s (%s), %s step %d, %s: %s", w.Player.Name, w.Player.File, phase.Name, i+1, cause, oneLine(steps[i].Command))
+			what := fmt.Sprintf("%s (%s), %s step %d, %s: %s",
+				w.Player.Name, w.Player.File, phase.Name, i+1, cause, oneLine(steps[i].Command))
 			if f.index[what] == nil {
 				f.index[what] = &failure{what: what, first: trial}
 				f.list = append(f.list, f.index[what])

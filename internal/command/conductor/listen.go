@@ -39,7 +39,8 @@ func (p *performance) linkByTCP() (hangUp func(), err error) {
 		}
 		if in == nil {
 			if in, err = p.listen(l.conductor, port); err != nil {
-				return hangUp, fmt.Errorf("player %s (%s): cannot open the results port: %w; end the program that has it, or change resultsport", m.Name, m.File, err)
+				return hangUp, fmt.Errorf("player %s (%s): cannot open the results port: %w; "+
+					"end the program that has it, or change resultsport", m.Name, m.File, err)
 			}
 			all = append(all, in)
 			byPort[port] = in
@@ -55,7 +56,8 @@ func (p *performance) linkByTCP() (hangUp func(), err error) {
 func (p *performance) listen(address netip.Addr, port int) (*inbox, error) {
 	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: address.AsSlice(), Port: port})
 	if errors.Is(err, syscall.EADDRNOTAVAIL) {
-		p.Log.Warn(fmt.Sprintf("the conductor address %s is not one of this machine's, which is right only behind NAT; listening on all of them", address))
+		p.Log.Warn(fmt.Sprintf("the conductor address %s is not one of this machine's, which is right only behind NAT; "+
+			"listening on all of them", address))
 		l, err = net.ListenTCP("tcp", &net.TCPAddr{Port: port})
 	}
 	return &inbox{l, map[netip.Addr]*tcpLink{}}, err
@@ -90,7 +92,8 @@ func (in *inbox) route(p *performance) {
 			}
 		}
 		if l == nil || !l.offer(conn) {
-			p.Log.Warn(fmt.Sprintf("ignored a connection from %s to results port %s; if that is a player's other address, give the player a resultsport of its own", from, in.listener.Addr()))
+			p.Log.Warn(fmt.Sprintf("ignored a connection from %s to results port %s; "+
+				"if that is a player's other address, give the player a resultsport of its own", from, in.listener.Addr()))
 			conn.Close()
 		}
 	}

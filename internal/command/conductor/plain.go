@@ -49,7 +49,8 @@ func (l *tcpLink) waitPlain(ctx context.Context, stop <-chan struct{}) (results 
 			}
 			results = append(results, stamp(r))
 			if done := r.Code == wire.CodeDone; done != (len(results) > len(l.cue.steps)) {
-				return results, fmt.Errorf("its results do not match the %s of the %s phase; restart it, since it may hold a phase of an earlier test",
+				return results, fmt.Errorf("its results do not match the %s of the %s phase; "+
+					"restart it, since it may hold a phase of an earlier test",
 					wording.Count(len(l.cue.steps), "step"), l.cue.phase)
 			} else if done {
 				return results, nil

@@ -227,7 +227,8 @@ func (l *tcpLink) wait(ctx context.Context, stop <-chan struct{}) ([]Result, err
 	for _, step := range l.cue.steps {
 		allowed = min(allowed+step.Limit()+perStep, wire.MaxTimeout*time.Second)
 	}
-	overdue := fmt.Errorf("its %s phase is not over after %v, which is beyond the limits of its steps; check that it runs and can reach %s port %d",
+	overdue := fmt.Errorf("its %s phase is not over after %v, which is beyond the limits of its steps; "+
+		"check that it runs and can reach %s port %d",
 		l.cue.phase, allowed, l.player.Conductor, l.resultsPort)
 	ctx, cancel := context.WithTimeoutCause(ctx, allowed, overdue)
 	defer cancel()

@@ -23,7 +23,8 @@ const (
 )
 
 func (e *exam) hyperThreading(fix string, try choice) {
-	e.find(Advice, "Hyper-threading is on. Two threads share a core, so a queue's rate depends on its neighbour's work. Turning it off helps on some machines and hurts on others.", fix, try)
+	e.find(Advice, "Hyper-threading is on. Two threads share a core, so a queue's rate depends on its neighbour's work. "+
+		"Turning it off helps on some machines and hurts on others.", fix, try)
 }
 
 func (e *exam) queueCount(port string, have, want int, fix string, try ...choice) {
@@ -31,7 +32,8 @@ func (e *exam) queueCount(port string, have, want int, fix string, try ...choice
 	if have > want {
 		why = "Queues that share a CPU only add interrupts."
 	}
-	e.find(Advice, fmt.Sprintf("%s has %s where %d would suit its CPUs. %s", port, wording.Count(have, "receive queue"), want, why), fix, try...)
+	e.find(Advice, fmt.Sprintf("%s has %s where %d would suit its CPUs. %s",
+		port, wording.Count(have, "receive queue"), want, why), fix, try...)
 }
 
 // irq is the interrupt of one receive queue.
@@ -53,10 +55,12 @@ func (e *exam) pinning(port string, irqs []irq, local []int, pin func(irq, cpu i
 	switch {
 	case loose > 0:
 		e.repin(irqs, local, pin, Advice,
-			fmt.Sprintf("%s has %s that may run on several CPUs. A queue that moves loses its cache, and two may land on one core.", port, wording.Count(loose, "queue interrupt")))
+			fmt.Sprintf("%s has %s that may run on several CPUs. A queue that moves loses its cache, and two may land on one core.",
+				port, wording.Count(loose, "queue interrupt")))
 	case len(used) < min(len(irqs), len(local)):
 		e.repin(irqs, local, pin, Warning,
-			fmt.Sprintf("The %d queues of %s share %s. That fills up while other cores stand idle.", len(irqs), port, wording.Count(len(used), "CPU")))
+			fmt.Sprintf("The %d queues of %s share %s. That fills up while other cores stand idle.",
+				len(irqs), port, wording.Count(len(used), "CPU")))
 	}
 }
 
@@ -70,7 +74,8 @@ func (e *exam) numa(port string, node int, irqs []irq, local []int, pin func(irq
 	}
 	if far > 0 {
 		e.repin(irqs, local, pin, Warning,
-			fmt.Sprintf("%s is on NUMA node %d, but %d of its %d queues may be served from another. Each of their packets then crosses the link between the sockets.", port, node, far, len(irqs)))
+			fmt.Sprintf("%s is on NUMA node %d, but %d of its %d queues may be served from another. "+
+				"Each of their packets then crosses the link between the sockets.", port, node, far, len(irqs)))
 	}
 }
 
@@ -85,7 +90,8 @@ func (e *exam) repin(irqs []irq, local []int, pin func(irq, cpu int) string, sev
 }
 
 func (e *exam) lro(port, fix string) {
-	e.find(Warning, port+" has LRO on. It merges TCP segments in a way that can't be undone, which a router must not do.", fix, nic("lro", true, false))
+	e.find(Warning, port+" has LRO on. It merges TCP segments in a way that can't be undone, which a router must not do.",
+		fix, nic("lro", true, false))
 }
 
 func (e *exam) segmentation(port string, on []string, fix string) {
@@ -93,19 +99,23 @@ func (e *exam) segmentation(port string, on []string, fix string) {
 	for _, name := range on {
 		try = append(try, nic(strings.ToLower(name), true, false))
 	}
-	e.find(Advice, fmt.Sprintf("%s has %s on. Such offloads serve bulk TCP, and cost time on each small packet that can't use them.", port, strings.Join(on, " and ")), fix, try...)
+	e.find(Advice, fmt.Sprintf("%s has %s on. Such offloads serve bulk TCP, and cost time on each small packet that can't use them.",
+		port, strings.Join(on, " and ")), fix, try...)
 }
 
 func (e *exam) pause(port, fix string) {
-	e.find(Warning, port+" has flow control on. Pause frames slow the sender down and no drop is counted, so an overloaded device looks lossless.", fix, nic("pause", true, false))
+	e.find(Warning, port+" has flow control on. "+
+		"Pause frames slow the sender down and no drop is counted, so an overloaded device looks lossless.", fix, nic("pause", true, false))
 }
 
 func (e *exam) ring(port string, have int, fix string, try choice) {
-	e.find(Advice, fmt.Sprintf("The receive ring of %s holds %d frames. A short stall overflows it, which lowers the rate without loss.", port, have), fix, try)
+	e.find(Advice, fmt.Sprintf("The receive ring of %s holds %d frames. "+
+		"A short stall overflows it, which lowers the rate without loss.", port, have), fix, try)
 }
 
 func (e *exam) unmoderated(port, fix string, try ...choice) {
-	e.find(Advice, port+" has no interrupt moderation. That is best for latency, but below overload nearly each packet costs an interrupt.", fix, try...)
+	e.find(Advice, port+" has no interrupt moderation. "+
+		"That is best for latency, but below overload nearly each packet costs an interrupt.", fix, try...)
 }
 
 func (e *exam) redirects(names []string) {
@@ -123,7 +133,8 @@ func (e *exam) redirects(names []string) {
 func (e *exam) neighbours(port string, fixes []string) {
 	const most = 8
 	if len(fixes) > 0 {
-		e.find(Advice, fmt.Sprintf("%s has %s that can expire. Under overload the answer to a new request may be lost, and the traffic then stops.", port, wording.Count(len(fixes), "neighbour")),
+		e.find(Advice, fmt.Sprintf("%s has %s that can expire. Under overload the answer to a new request may be lost, "+
+			"and the traffic then stops.", port, wording.Count(len(fixes), "neighbour")),
 			strings.Join(fixes[:min(len(fixes), most)], "\n"))
 	}
 }
@@ -133,11 +144,13 @@ func (e *exam) neighbours(port string, fixes []string) {
 func (e *exam) stateTable(name string, used, limit, buckets int, raise, rehash func(int) (string, []choice)) {
 	if limit > 0 && float64(used) >= fullTable*float64(limit) {
 		fix, try := raise(4 * limit)
-		e.find(Warning, fmt.Sprintf("The state table of %s holds %d of at most %d entries. Once it is full, new flows are dropped.", name, used, limit), fix, try...)
+		e.find(Warning, fmt.Sprintf("The state table of %s holds %d of at most %d entries. Once it is full, new flows are dropped.",
+			name, used, limit), fix, try...)
 	}
 	if buckets > 0 && limit/buckets > longChain {
 		fix, try := rehash(ether.PowerOfTwo(limit))
-		e.find(Advice, fmt.Sprintf("The state table of %s has %d buckets for up to %d entries. When it fills, each packet walks a chain of about %d.", name, buckets, limit, limit/buckets), fix, try...)
+		e.find(Advice, fmt.Sprintf("The state table of %s has %d buckets for up to %d entries. "+
+			"When it fills, each packet walks a chain of about %d.", name, buckets, limit, limit/buckets), fix, try...)
 	}
 }
 
@@ -150,13 +163,16 @@ func sysctlTo(name string, today int) func(int) (string, []choice) {
 
 func (e *exam) mitigations(which []string, fix string, try ...choice) {
 	if len(which) > 0 {
-		e.find(Advice, fmt.Sprintf("CPU mitigations are on: %s. They cost time on each packet, so compare only hosts that have the same. They also protect the host: keep them wherever it runs code that you don't trust.", strings.Join(which, ", ")),
+		e.find(Advice,
+			fmt.Sprintf("CPU mitigations are on: %s. They cost time on each packet, so compare only hosts that have the same. "+
+				"They also protect the host: keep them wherever it runs code that you don't trust.", strings.Join(which, ", ")),
 			"only on an isolated test machine: "+fix, try...)
 	}
 }
 
 func (e *exam) turbo(fix string) {
-	e.find(Advice, "Turbo is on. The clock then follows the temperature and the number of busy cores, which adds noise and bends a curve over cores.", fix)
+	e.find(Advice, "Turbo is on. The clock then follows the temperature and the number of busy cores, "+
+		"which adds noise and bends a curve over cores.", fix)
 }
 
 func (e *exam) isolation(fix string) {
@@ -165,7 +181,8 @@ func (e *exam) isolation(fix string) {
 
 func (e *exam) debugKernel(options []string, fix string) {
 	if len(options) > 0 {
-		e.find(Warning, fmt.Sprintf("This is a debug kernel, with %s. The checks can cost more than the forwarding, so its rates say little about a production kernel.", strings.Join(options, ", ")), fix)
+		e.find(Warning, fmt.Sprintf("This is a debug kernel, with %s. The checks can cost more than the forwarding, "+
+			"so its rates say little about a production kernel.", strings.Join(options, ", ")), fix)
 	}
 }
 
@@ -176,7 +193,8 @@ func (e *exam) load(name, text string, cpus int) {
 	if err != nil {
 		e.garbled(name)
 	} else if load >= max(1, float64(cpus)/4) {
-		e.find(Warning, fmt.Sprintf("The load average is %.1f on %s. Other work takes time and cache from a measurement.", load, wording.Count(cpus, "CPU")), "find the work with 'top', and stop it or wait for it")
+		e.find(Warning, fmt.Sprintf("The load average is %.1f on %s. Other work takes time and cache from a measurement.",
+			load, wording.Count(cpus, "CPU")), "find the work with 'top', and stop it or wait for it")
 	}
 }
 

@@ -90,7 +90,9 @@ func (r *Report) Add(v Visit) {
 
 func (r *Report) unreached(host, reason, fix string) {
 	r.Hosts = append(r.Hosts, Host{Name: host, Ports: []string{}})
-	r.Findings = append(r.Findings, Finding{Host: host, Code: "unreached", Severity: Unknown, Message: "Nothing was checked: " + reason + ".", Fix: fix})
+	r.Findings = append(r.Findings, Finding{
+		Host: host, Code: "unreached", Severity: Unknown, Message: "Nothing was checked: " + reason + ".", Fix: fix,
+	})
 }
 
 func (r *Report) examine(host string, s Snapshot) {
@@ -102,7 +104,8 @@ func (r *Report) examine(host string, s Snapshot) {
 	case "FreeBSD":
 		examineFreeBSD(e)
 	default:
-		r.unreached(host, fmt.Sprintf("the system is %q, and the checks are for Linux and FreeBSD", e.host.System), "check this host by hand")
+		r.unreached(host, fmt.Sprintf("the system is %q, and the checks are for Linux and FreeBSD", e.host.System),
+			"check this host by hand")
 		return
 	}
 	if len(e.host.Ports) == 0 {
@@ -138,7 +141,9 @@ func (e *exam) check(code string, fn func()) {
 }
 
 func (e *exam) find(severity Severity, message, fix string, choices ...choice) {
-	e.findings = append(e.findings, Finding{Host: e.host.Name, Code: e.code, Severity: severity, Message: message, Fix: fix, choices: choices})
+	e.findings = append(e.findings, Finding{
+		Host: e.host.Name, Code: e.code, Severity: severity, Message: message, Fix: fix, choices: choices,
+	})
 }
 
 func (e *exam) lacks(format string, args ...any) {
@@ -154,7 +159,9 @@ func (e *exam) unread(reason, fix string) {
 			return
 		}
 	}
-	e.findings = append(e.findings, Finding{Host: e.host.Name, Code: "unread", Severity: Unknown, Message: reason, Fix: fix, Checks: []string{e.code}})
+	e.findings = append(e.findings, Finding{
+		Host: e.host.Name, Code: "unread", Severity: Unknown, Message: reason, Fix: fix, Checks: []string{e.code},
+	})
 }
 
 // need returns a file that the check can't do without.

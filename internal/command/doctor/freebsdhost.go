@@ -180,7 +180,8 @@ func (f freebsd) checkPower() {
 	case saving != nil:
 		f.find(Warning, "The CPUs are set to save energy."+why, sysctlFix(saving, "0"))
 	case ok && now < nominal:
-		f.find(Warning, fmt.Sprintf("The CPUs run at %d of %d MHz.%s", now, nominal, why), fmt.Sprintf("service powerd onestop\nsysctl dev.cpu.0.freq=%d", nominal))
+		f.find(Warning, fmt.Sprintf("The CPUs run at %d of %d MHz.%s", now, nominal, why),
+			fmt.Sprintf("service powerd onestop\nsysctl dev.cpu.0.freq=%d", nominal))
 	case !ok && all == nil:
 		f.lacks("the kernel does not control the CPUs' clock")
 	}
@@ -231,7 +232,8 @@ func (f freebsd) checkEntropy() {
 	const name, ethernet, interrupts = "kern.random.harvest.mask", 32, 128
 	if mask, _ := f.needKnob(name); mask&(ethernet|interrupts) != 0 {
 		fix, try := sysctlTo(name, mask)(mask &^ (ethernet | interrupts))
-		f.find(Advice, "The random generator harvests entropy from Ethernet frames or interrupts. All cores then contend for its buffer; its other sources remain without them.", fix, try...)
+		f.find(Advice, "The random generator harvests entropy from Ethernet frames or interrupts. "+
+			"All cores then contend for its buffer; its other sources remain without them.", fix, try...)
 	}
 }
 
@@ -245,7 +247,8 @@ func (f freebsd) checkChelsio() {
 		}
 	}
 	if tunables != nil {
-		f.find(Advice, "A Chelsio card reserves resources for TCP, RDMA or storage offload. A router uses none of them, and forwards faster with the resources free.",
+		f.find(Advice, "A Chelsio card reserves resources for TCP, RDMA or storage offload. "+
+			"A router uses none of them, and forwards faster with the resources free.",
 			loaderFix(settings...), choice{table: "boot", names: tunables, together: "chelsio_offloads", values: []any{-1, 0}})
 	}
 	for _, name := range f.matching(`^dev\.[a-z]+\.\d+\.%parent$`) {
@@ -270,7 +273,11 @@ func (f freebsd) checkMitigations() {
 	for _, m := range []struct {
 		label, state, tunable string
 		off                   int
-	}{{"PTI", "vm.pmap.pti", "vm.pmap.pti", 0}, {"IBRS", "hw.ibrs_active", "hw.ibrs_disable", 1}, {"MDS", "hw.mds_disable", "hw.mds_disable", 0}} {
+	}{
+		{"PTI", "vm.pmap.pti", "vm.pmap.pti", 0},
+		{"IBRS", "hw.ibrs_active", "hw.ibrs_disable", 1},
+		{"MDS", "hw.mds_disable", "hw.mds_disable", 0},
+	} {
 		state, ok := f.knob(m.state)
 		known = known || ok
 		if state != 0 {

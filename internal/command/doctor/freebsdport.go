@@ -198,7 +198,8 @@ func (p freebsdPort) irqs() (irqs []irq) {
 		irqs = append(irqs, irq{number, allowed[number]})
 	}
 	if irqs == nil {
-		p.unread("vmstat names no receive queue of "+p.name, "find its interrupts with 'vmstat -ai', and their CPUs with 'cpuset -g -x IRQ'")
+		p.unread("vmstat names no receive queue of "+p.name,
+			"find its interrupts with 'vmstat -ai', and their CPUs with 'cpuset -g -x IRQ'")
 	}
 	return irqs
 }
@@ -238,7 +239,8 @@ func (p freebsdPort) checkBudget() {
 		if budget == 0 {
 			budget = whenZero
 		}
-		p.find(Advice, fmt.Sprintf("%s handles %d packets at a time and then yields. A larger budget saves that work under load, but lets a flood starve user space.", p.name, budget), fix, try...)
+		p.find(Advice, fmt.Sprintf("%s handles %d packets at a time and then yields. "+
+			"A larger budget saves that work under load, but lets a flood starve user space.", p.name, budget), fix, try...)
 	}
 }
 

@@ -149,7 +149,8 @@ func (l linux) checkGovernor() {
 	for _, name := range names {
 		governor, ok := l.need(name)
 		if ok && governor != "performance" {
-			l.find(Warning, fmt.Sprintf("The CPU governor is %q. The clock rises only some time after the load does, so short trials read low and vary.", governor),
+			l.find(Warning, fmt.Sprintf("The CPU governor is %q. "+
+				"The clock rises only some time after the load does, so short trials read low and vary.", governor),
 				"echo performance | tee /"+pattern)
 		}
 		if governor != "performance" {
@@ -166,13 +167,15 @@ func (l linux) checkIsolation() {
 	if len(online) < isolateFrom {
 		l.lacks("%s are too few to set some apart", wording.Count(len(online), "CPU"))
 	} else if isolated, ok := l.need(cpuDir + "isolated"); ok && isolated == "" {
-		l.isolation(fmt.Sprintf("on a machine that only forwards, boot with: isolcpus=%[1]s nohz_full=%[1]s rcu_nocbs=%[1]s", formatCPUs(online[len(online)/isolateFrom:])))
+		l.isolation(fmt.Sprintf("on a machine that only forwards, boot with: isolcpus=%[1]s nohz_full=%[1]s rcu_nocbs=%[1]s",
+			formatCPUs(online[len(online)/isolateFrom:])))
 	}
 }
 
 func (l linux) checkIrqbalance() {
 	if running, _ := l.need("commands/irqbalance"); running != "" {
-		l.find(Warning, "irqbalance is running. It moves the queues' interrupts in the middle of a trial, and undoes any pinning.", "systemctl stop irqbalance")
+		l.find(Warning, "irqbalance is running. It moves the queues' interrupts in the middle of a trial, and undoes any pinning.",
+			"systemctl stop irqbalance")
 	}
 }
 
@@ -188,7 +191,8 @@ func (l linux) checkManagers() {
 func (l linux) checkBudget() {
 	const defaultWeight, defaultBudget = 64, 300
 	if weight, ok := l.number("proc/sys/net/core/dev_weight"); ok && weight < defaultWeight {
-		l.find(Advice, fmt.Sprintf("net.core.dev_weight is %d, below the default. Backlog queues are then served in small batches.", weight),
+		l.find(Advice,
+			fmt.Sprintf("net.core.dev_weight is %d, below the default. Backlog queues are then served in small batches.", weight),
 			sysctlFix([]string{"net.core.dev_weight"}, strconv.Itoa(defaultWeight)), sysctl("net.core.dev_weight", weight, defaultWeight))
 	}
 	budget, ok := l.number("proc/sys/net/core/netdev_budget")
@@ -211,9 +215,11 @@ func (l linux) checkBudget() {
 	fix, try := sysctlTo("net.core.netdev_budget", budget)(want)
 	switch {
 	case budget < defaultBudget:
-		l.find(Advice, fmt.Sprintf("net.core.netdev_budget is %d, below the default. Receiving then stops and starts again after few packets.", budget), fix, try...)
+		l.find(Advice, fmt.Sprintf("net.core.netdev_budget is %d, below the default. "+
+			"Receiving then stops and starts again after few packets.", budget), fix, try...)
 	case squeezed >= 1000 && squeezed*float64(budget) > 0.01*packets:
-		l.find(Advice, fmt.Sprintf("Receiving ran out of its budget of %d packets %.0f times since boot. Each time, packets waited in the ring while other work ran.", budget, squeezed), fix, try...)
+		l.find(Advice, fmt.Sprintf("Receiving ran out of its budget of %d packets %.0f times since boot. "+
+			"Each time, packets waited in the ring while other work ran.", budget, squeezed), fix, try...)
 	}
 }
 

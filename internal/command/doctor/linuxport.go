@@ -255,7 +255,8 @@ func (p linuxPort) checkModeration() {
 	case usecs == 0:
 		p.unmoderated(p.name, fix, nic("moderation", "off", strconv.Itoa(usual)))
 	case usecs >= long:
-		p.find(Advice, fmt.Sprintf("%s holds its interrupts back for %d µs. That adds to the latency, and the ring may overflow meanwhile.", p.name, usecs),
+		p.find(Advice, fmt.Sprintf("%s holds its interrupts back for %d µs. "+
+			"That adds to the latency, and the ring may overflow meanwhile.", p.name, usecs),
 			fix, nic("moderation", strconv.Itoa(usecs), strconv.Itoa(usual)))
 	}
 }

@@ -68,7 +68,8 @@ func Load(dir string) ([]Visit, error) {
 		}
 	}
 	if len(trees) == 0 {
-		return nil, fault.Inputf("%s: holds no recorded host, which would have commands/uname; name a folder that 'twice doctor --record' wrote", dir)
+		return nil, fault.Inputf("%s: holds no recorded host, which would have commands/uname; "+
+			"name a folder that 'twice doctor --record' wrote", dir)
 	}
 	var hosts []Visit
 	for _, tree := range trees {

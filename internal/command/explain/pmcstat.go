@@ -102,7 +102,8 @@ func (p *pmcstat) sample(ctx context.Context, d time.Duration, offer loader) (lo
 		return loaded, probed, err
 	}
 	if outcome.Started < loaded.Start || outcome.Started.Add(outcome.Took) > loaded.End {
-		return loaded, probed, errors.New("the probe ran past the load, perhaps as the load starved the device's user space; lower traffic.rate")
+		return loaded, probed, errors.New("the probe ran past the load, perhaps as the load starved the device's user space; " +
+			"lower traffic.rate")
 	}
 	outcome, err = p.run(ctx, 0, pmcRead, nil)
 	if err == nil && len(bytes.TrimSpace(outcome.Stdout)) > 0 {
@@ -132,7 +133,11 @@ func (p *pmcstat) annotate(ctx context.Context) {
 func within(load, unprobed results.ProbedLoad, window float64) results.ProbedLoad {
 	outside := (load.Seconds - window) / unprobed.Seconds
 	inside := func(all, usual int64) int64 { return max(0, all-int64(math.Round(float64(usual)*outside))) }
-	return results.ProbedLoad{Seconds: window, Received: inside(load.Received, unprobed.Received), Dropped: inside(load.Dropped, unprobed.Dropped)}
+	return results.ProbedLoad{
+		Seconds:  window,
+		Received: inside(load.Received, unprobed.Received),
+		Dropped:  inside(load.Dropped, unprobed.Dropped),
+	}
 }
 
 // readCallgraphs finds each counter by its name. Cycles are the event that is
@@ -152,7 +157,8 @@ func (p *pmcstat) readCallgraphs(output []byte) error {
 		case i >= 0:
 			p.found.Counters[p.counters[i]] = file.Stacks.Scaled(pmcCounterPeriod)
 		case p.found.Stacks != nil:
-			return fmt.Errorf("can't tell cycles among pmcstat's events %s; name counters as 'pmcstat -L' does", strings.Join(first.Events, ", "))
+			return fmt.Errorf("can't tell cycles among pmcstat's events %s; name counters as 'pmcstat -L' does",
+				strings.Join(first.Events, ", "))
 		default:
 			p.found.Stacks = file.Stacks
 		}

@@ -182,9 +182,11 @@ func (s *subject) open(ctx context.Context, p *Prober) {
 	case node.Host.Info().System == "freebsd":
 		s.device = &freeBSD{host: node.Host}
 	case node.Host.Info().System != "linux":
-		s.miss("Twice profiles Linux and FreeBSD, not "+node.Host.Info().System, "profile it in a run step, and draw the result with 'twice flame'")
+		s.miss("Twice profiles Linux and FreeBSD, not "+node.Host.Info().System,
+			"profile it in a run step, and draw the result with 'twice flame'")
 	case !isAgent:
-		s.miss("the device is driven through plain sh, and probes need the agent", "let the agent run there, or profile it in a run step and use 'twice flame'")
+		s.miss("the device is driven through plain sh, and probes need the agent",
+			"let the agent run there, or profile it in a run step and use 'twice flame'")
 	default:
 		s.device = &linux{agent: agent}
 	}
@@ -289,8 +291,9 @@ func (s *subject) recordTracing(load results.ProbedLoad, found probe.Findings) {
 	var excess int64
 	ledger.Reasons, excess = split(ledger, found.Drops)
 	if float64(excess) > 0.001*float64(ledger.Offered) {
-		s.probes.Notes = append(s.probes.Notes, "The kernel reported more drops than the ledger has in the device, as where it copies packets "+
-			"or has other traffic. The reasons are cut to the ledger's count; profile.drops in the JSON has the kernel's own.")
+		s.probes.Notes = append(s.probes.Notes,
+			"The kernel reported more drops than the ledger has in the device, as where it copies packets "+
+				"or has other traffic. The reasons are cut to the ledger's count; profile.drops in the JSON has the kernel's own.")
 	}
 	tracing.Measured, s.Record.Ledger = s.Record.Ledger, &ledger
 	traced := s.tracing.StreamRecords()

@@ -22,7 +22,9 @@ const AdviceDir = "advice"
 
 // Advise tries the cures that promise something on copies of the last file. measured is the
 // files' own run, and measure runs a further experiment.
-func (q *Inquiry) Advise(ctx context.Context, folder *results.Folder, measured *summary.Summary, measure func(experiment []byte) (*summary.Summary, error)) error {
+func (q *Inquiry) Advise(ctx context.Context, folder *results.Folder, measured *summary.Summary,
+	measure func(experiment []byte) (*summary.Summary, error),
+) error {
 	original := q.last()
 	subjects := []*subject{original}
 	var hopes []results.Advice
@@ -139,7 +141,8 @@ func (q *Inquiry) weigh(s *summary.Summary, name string, advice *results.Advice)
 		v := c.Versus
 		verdicts[v.Verdict] = true
 		words = append(words, state+" "+v.Size())
-		advice.Gains = append(advice.Gains, results.Gain{State: state, Percent: *v.Percent, Low: *v.Low, High: *v.High, Verdict: string(v.Verdict)})
+		advice.Gains = append(advice.Gains,
+			results.Gain{State: state, Percent: *v.Percent, Low: *v.Low, High: *v.High, Verdict: string(v.Verdict)})
 	}
 	if !verdicts[summary.Faster] || verdicts[summary.Slower] {
 		return "it is no clear gain: " + strings.Join(words, ", ")

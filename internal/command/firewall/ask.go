@@ -67,7 +67,8 @@ func (s *subject) stretches(way fate.Way) (all []stretch) {
 		all = append(all, stretch{chain.Rules[met.From:met.To], s.rules.Chain(met.Base), met.Matched})
 		if last := chain.Rules[met.To-1]; met.Target != "" && len(last.Branches) == 1 {
 			actions := last.Branches[0].Actions
-			unnamed[listing.ChainID{Family: chain.Family, Table: chain.Table, Name: met.Target}] = s.rules.Target(last, actions[len(actions)-1])
+			id := listing.ChainID{Family: chain.Family, Table: chain.Table, Name: met.Target}
+			unnamed[id] = s.rules.Target(last, actions[len(actions)-1])
 		}
 	}
 	return all

@@ -197,7 +197,8 @@ func (q *Inquiry) confirm(ctx context.Context, open []*suspect, sides ...*subjec
 				if c := causeOf(s.Packet, stage, before, after); !told[c] {
 					told[c] = true
 					differences = append(differences, results.Difference{
-						Probe: q.probe(s.Packet), State: c.state, Before: outcome(s.Packet, before[stage]), After: outcome(s.Packet, after[stage]),
+						Probe: q.probe(s.Packet), State: c.state,
+						Before: outcome(s.Packet, before[stage]), After: outcome(s.Packet, after[stage]),
 					})
 				}
 			}

@@ -252,7 +252,8 @@ func (q *Inquiry) describe() {
 		}
 		for _, m := range s.models {
 			if m.Crowded || m.Full {
-				q.note("The rules have more cases than Twice can keep apart, so the probes are less well aimed than usual. See the coverage.")
+				q.note("The rules have more cases than Twice can keep apart, so the probes are less well aimed than usual. " +
+					"See the coverage.")
 			}
 		}
 	}

@@ -31,7 +31,8 @@ func (q *Inquiry) usual(w reach.Wish) []probe.Packet {
 func (q *Inquiry) findPaths(ctx context.Context) error {
 	candidates := q.usual(q.wish)
 	if len(candidates) == 0 {
-		return fault.Inputf("no router forwards packets from or to such addresses; give --src and --dst unicast addresses of one IP version")
+		return fault.Inputf("no router forwards packets from or to such addresses; " +
+			"give --src and --dst unicast addresses of one IP version")
 	}
 	var shown reach.List
 	shown.Add(candidates...)
@@ -136,7 +137,8 @@ func (q *Inquiry) chooseMain(ctx context.Context, best probe.Packet, others []pr
 	case !somePass && wished && len(q.subjects) == 1:
 		return fault.Inputf("nothing passes on that path. %s. Leave the flags out to see what does", why)
 	case !somePass && !wished:
-		return fault.Inputf("these rules forward nothing. %s. Twice measures routers; for rules that guard a host, use dut.mode = \"receive\" in an experiment", why)
+		return fault.Inputf("these rules forward nothing. %s. Twice measures routers; "+
+			"for rules that guard a host, use dut.mode = \"receive\" in an experiment", why)
 	case refusals != nil:
 		q.note("Nothing was measured, as no path was found that suits a load. %s.", why)
 		return nil
@@ -147,7 +149,8 @@ func (q *Inquiry) chooseMain(ctx context.Context, best probe.Packet, others []pr
 	for _, s := range q.subjects {
 		if bears, err := q.bears(ctx, s, best); !bears {
 			limit := s.line(s.answers[best].limiter())
-			q.note("Nothing was measured, as %s:%d (%s) limits the rate of %s. Choose a path without a limit.", limit.File, limit.Line, limit.Text, q.probe(best).Words())
+			q.note("Nothing was measured, as %s:%d (%s) limits the rate of %s. Choose a path without a limit.",
+				limit.File, limit.Line, limit.Text, q.probe(best).Words())
 			return err
 		}
 	}
@@ -156,7 +159,8 @@ func (q *Inquiry) chooseMain(ctx context.Context, best probe.Packet, others []pr
 	for _, s := range q.subjects {
 		if c := s.answers[best]; !c.answered() {
 			stopped := c[slices.IndexFunc(c, func(a answer) bool { return !a.passed })]
-			q.note("Only new connections were measured, as none can be established. When a later packet comes, %s.", stopped.refusal(s.file.Name))
+			q.note("Only new connections were measured, as none can be established. When a later packet comes, %s.",
+				stopped.refusal(s.file.Name))
 			q.states = []string{"new"}
 		}
 	}
@@ -170,7 +174,9 @@ func (q *Inquiry) bears(ctx context.Context, s *subject, p probe.Packet) (bears 
 	}
 	const flows = 2000
 	passed := 0
-	err = q.send(ctx, s, slices.Repeat([]probe.Packet{p}, flows), func(_ probe.Packet, seen []star.Seen) { passed += count(seen[0].Passed) })
+	err = q.send(ctx, s, slices.Repeat([]probe.Packet{p}, flows), func(_ probe.Packet, seen []star.Seen) {
+		passed += count(seen[0].Passed)
+	})
 	return err == nil && 10*passed > 9*flows, err
 }
 

@@ -63,7 +63,8 @@ func (r *Result) answer() string {
 		if len(r.Changes) > 1 {
 			changes = fmt.Sprintf("%d changes help", len(r.Changes))
 		}
-		return fmt.Sprintf("%s: %s, from %s to %s, in %d fresh rounds.", changes, change(r.Versus), level(r.Today), level(r.Best), len(r.Best.Samples))
+		return fmt.Sprintf("%s: %s, from %s to %s, in %d fresh rounds.",
+			changes, change(r.Versus), level(r.Today), level(r.Best), len(r.Best.Samples))
 	case r.Blind != "":
 		return "No change could prove itself: " + r.Blind + "."
 	case !slices.ContainsFunc(r.Choices, func(v Verdict) bool { return v.Fate != Skipped }):

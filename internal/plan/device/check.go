@@ -28,7 +28,8 @@ func Check(system string, d experiment.Device) error {
 	name, names := firewallName(sys, d), firewallNames(sys)
 	switch {
 	case name != none && !slices.Contains(names, name) && d.Ruleset != "":
-		return fault.Unsupportedf("%s is for %s, which %s lacks: use a lab with %s as the device", filepath.Base(d.Ruleset), name, sys, systemsWith(name))
+		return fault.Unsupportedf("%s is for %s, which %s lacks: use a lab with %s as the device",
+			filepath.Base(d.Ruleset), name, sys, systemsWith(name))
 	case name != none && !slices.Contains(names, name):
 		return fault.Unsupportedf(`%s has no %s: set dut.firewall to "%s"`, sys, name, strings.Join(names, `" or "`))
 	case name == none && d.Asks(experiment.Filter) != nil:

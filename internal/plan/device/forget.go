@@ -28,7 +28,8 @@ func spellForget(s system, c Change) spelling {
 	case t == nil:
 		return s.spell(c)
 	case c.Spare:
-		return lacks("it could not spare the established ones; send those in a case of their own, or use the local lab or a guest, on Linux")
+		return lacks("it could not spare the established ones; " +
+			"send those in a case of their own, or use the local lab or a guest, on Linux")
 	case slices.ContainsFunc(c.Listed, isEverything):
 		return spelling{do: "refuse 'from any source that would take the connections of the host itself too; give traffic.src a prefix'"}
 	default:

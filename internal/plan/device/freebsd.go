@@ -88,8 +88,9 @@ func (freeBSD) pin(port string) (do, save string, outside bool) {
 	const head = `irqs=$(vmstat -ai | awk -v port="$port" 'index($2, port ":") == 1 && $2 ~ /:(rxq|que)/ { print substr($1, 4) + 0 }')
 mask() { cpuset -g "$@" | sed -n '1s/.*mask: *//p' | tr -d ' '; }
 `
+	domain := shell.Quote(deviceNode(port) + ".%domain")
 	do = head + `every() { mask -r -p $$ | expand; }
-near() { if domain=$(sysctl -n ` + shell.Quote(deviceNode(port)+".%domain") + ` 2>/dev/null); then mask -d "$domain" | expand; else every; fi; }
+near() { if domain=$(sysctl -n ` + domain + ` 2>/dev/null); then mask -d "$domain" | expand; else every; fi; }
 bind() { cpuset -l "$2" -x "$1"; }`
 	save = head + `for irq in $irqs; do echo "cpuset -l $(mask -x "$irq") -x $irq"; done`
 	return do, save, true

@@ -68,7 +68,8 @@ func (f ipf) load(p *plan, spec ruleset.Spec) error {
 		if p.generated() {
 			user.Argv = []string{"ipf", "-I", "-f", "-"}
 		}
-		const open = `{ [ -z "$lifeline" ] || printf 'pass %s quick on %s all\n' in "$lifeline" out "$lifeline"; } | sed 's/^/@1 /' | ipf -I -f -`
+		const open = `{ [ -z "$lifeline" ] || printf 'pass %s quick on %s all\n' in "$lifeline" out "$lifeline"; } | ` +
+			`sed 's/^/@1 /' | ipf -I -f -`
 		p.add(user, Change{Kind: Command, Name: "keep the way in open", Script: p.findLifeline() + open})
 	}
 	const mark = "mark=/var/run/twice.ipf\n"

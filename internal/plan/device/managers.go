@@ -59,13 +59,14 @@ func ParseManagers(output string) (found []Manager) {
 
 // remedies has PORT for a port's name.
 var remedies = map[string]string{
-	"NetworkManager":   "nmcli device set PORT managed no",
-	"systemd-networkd": "put Name=PORT under [Match] and Unmanaged=yes under [Link] in /etc/systemd/network/00-PORT.network, and run: networkctl reload",
-	"firewalld":        "systemctl stop firewalld",
-	"ufw":              "ufw disable, and reboot, as that leaves its chains in the path",
-	"Docker":           "systemctl disable docker.service docker.socket, and reboot, as stopping it leaves its rules",
-	"libvirt":          "virsh net-destroy default, and likewise for its other networks",
-	"kube-proxy":       "use a host that is no node of a cluster",
+	"NetworkManager": "nmcli device set PORT managed no",
+	"systemd-networkd": "put Name=PORT under [Match] and Unmanaged=yes under [Link] in /etc/systemd/network/00-PORT.network, " +
+		"and run: networkctl reload",
+	"firewalld":  "systemctl stop firewalld",
+	"ufw":        "ufw disable, and reboot, as that leaves its chains in the path",
+	"Docker":     "systemctl disable docker.service docker.socket, and reboot, as stopping it leaves its rules",
+	"libvirt":    "virsh net-destroy default, and likewise for its other networks",
+	"kube-proxy": "use a host that is no node of a cluster",
 }
 
 // Harm says in a sentence what it does to a run.
@@ -73,7 +74,8 @@ func (m Manager) Harm() string {
 	if m.Port != "" {
 		return fmt.Sprintf("%s manages the port %s, and may clear its addresses in the middle of a trial", m.Name, m.Port)
 	}
-	return m.Name + " has rules of its own here, which every case pays for, also one without a firewall. They track connections, and may drop the test's frames"
+	return m.Name + " has rules of its own here, which every case pays for, also one without a firewall. " +
+		"They track connections, and may drop the test's frames"
 }
 
 // Remedy says how to stop that.

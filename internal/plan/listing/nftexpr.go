@@ -20,7 +20,8 @@ var keys = map[string]Key{
 	"meta l4proto": Protocol, "meta length": Length, "meta mark": Mark, "meta nfproto": IP, "meta protocol": IP, "ether type": IP,
 	"ct state": State, "ct status": Status, "ct direction": Direction, "ct mark": ConnMark, "ct protocol": Protocol,
 	"ct original protocol": Protocol, "ct original proto-src": FirstSrcPort, "ct original proto-dst": FirstDstPort,
-	"ct original ip saddr": FirstSrc, "ct original ip daddr": FirstDst, "ct original ip6 saddr": FirstSrc, "ct original ip6 daddr": FirstDst,
+	"ct original ip saddr": FirstSrc, "ct original ip daddr": FirstDst,
+	"ct original ip6 saddr": FirstSrc, "ct original ip6 daddr": FirstDst,
 	"fib [daddr] type": Own, "fib [daddr iif] type": Own,
 }
 

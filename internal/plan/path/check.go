@@ -22,7 +22,8 @@ func (p *Path) Check() error {
 func (p *Path) checkNames() error {
 	d, dut := p.Case.Device, cmp.Or(p.Device, &Hop{Host: &experiment.Host{Place: "the lab file"}})
 	if p.Own && dut.In == dut.Out {
-		return fault.Inputf("%s: the device's other port has that name too; set both dut.in and dut.out", cmp.Or(p.Case.Places["dut.in"], p.Case.Places["dut.out"]))
+		return fault.Inputf("%s: the device's other port has that name too; set both dut.in and dut.out",
+			cmp.Or(p.Case.Places["dut.in"], p.Case.Places["dut.out"]))
 	}
 	for _, port := range []struct{ key, asked, real string }{{"dut.in", d.In, dut.In}, {"dut.out", d.Out, dut.Out}} {
 		if port.asked != "" && port.asked != port.real && !p.Own {
@@ -55,7 +56,8 @@ func (p *Path) checkAddresses() error {
 		case differs(p.in, in), differs(p.out, out):
 			return fault.Inputf("%s: %s gives the device the addresses %s and %s; keep them in one place", at, dut.Place, in, out)
 		case in.Overlaps(out) && dut != p.Receiver:
-			return fault.Inputf("%s: the device's ports would have %s and %s, which overlap; give each port a network of its own", at, in, out)
+			return fault.Inputf("%s: the device's ports would have %s and %s, which overlap; give each port a network of its own",
+				at, in, out)
 		case p.Owns(s.Src) && !s.Back:
 			return fault.Inputf("%s is the device's own address, which it takes for forged; send from another, like %s",
 				p.Case.At("traffic.src"), p.address(s.Sender, s.IP).Addr())

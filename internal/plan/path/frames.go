@@ -94,7 +94,8 @@ func (p *Path) CheckFrames() error {
 		}
 		frames := p.frames(i, 0)
 		if s.ToRoutes && frames.Targets == nil {
-			return fault.Inputf("%s has no IPv%d route that frames could be sent to; give it one, or change traffic.ip", p.Case.At("dut.route_file"), s.IP)
+			return fault.Inputf("%s has no IPv%d route that frames could be sent to; give it one, or change traffic.ip",
+				p.Case.At("dut.route_file"), s.IP)
 		}
 		if err := frames.Check(); err != nil {
 			return fault.Inputf("%s: stream %q: %w", p.Case.At("traffic.flows"), s.Name, err)

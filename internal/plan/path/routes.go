@@ -28,7 +28,8 @@ func (p *Path) Listed() (routes []netip.Prefix, note string) {
 		return slices.ContainsFunc(own, within) || !slices.ContainsFunc(p.Streams, used)
 	})
 	if left := len(f.Prefixes) - len(routes); left > 0 {
-		note = fmt.Sprintf("Of the %s routes in %s, %s are not loaded: they are of an IP version that has no traffic, or lie within the lab's own networks.",
+		note = fmt.Sprintf("Of the %s routes in %s, %s are not loaded: "+
+			"they are of an IP version that has no traffic, or lie within the lab's own networks.",
 			wording.Thousands(int64(len(f.Prefixes))), filepath.Base(f.Path), wording.Thousands(int64(left)))
 	}
 	return routes, note
@@ -53,7 +54,8 @@ func (p *Path) CheckRoutes(anyDestination bool) error {
 		return fault.Inputf("%s has no route to load; give it some of the traffic's IP version. %s", at, note)
 	}
 	if p.Peer != nil && slices.ContainsFunc(p.Streams, func(s Stream) bool { return s.ToRoutes }) {
-		return fault.Inputf(`%s: the peer has none of those routes, and would send the frames back; set traffic.dst to a prefix, or do without the peer`, at)
+		return fault.Inputf(`%s: the peer has none of those routes, and would send the frames back; `+
+			`set traffic.dst to a prefix, or do without the peer`, at)
 	}
 	if p.Own || anyDestination {
 		return nil

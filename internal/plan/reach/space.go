@@ -119,7 +119,8 @@ func numberOf(a netip.Addr) bdd.Number { return bdd.FromBytes(a.AsSlice()) }
 func valuesOf(p probe.Packet) values {
 	v := values{
 		listing.DSCP: bdd.N(p.DSCP), listing.TTL: bdd.N(p.TTL), listing.Length: bdd.N(p.Length), listing.Protocol: bdd.N(p.Protocol),
-		listing.Flags: bdd.N(p.Flags), listing.In: bdd.N(p.In), listing.Out: bdd.N(p.Out), listing.Type: bdd.N(p.Type), listing.Code: bdd.N(p.Code),
+		listing.Flags: bdd.N(p.Flags), listing.In: bdd.N(p.In), listing.Out: bdd.N(p.Out),
+		listing.Type: bdd.N(p.Type), listing.Code: bdd.N(p.Code),
 		listing.Src: numberOf(p.Src), listing.Dst: numberOf(p.Dst), listing.MAC: bdd.FromBytes(p.MAC[:]),
 		listing.SrcPort: bdd.N(p.SrcPort), listing.DstPort: bdd.N(p.DstPort),
 	}
@@ -149,7 +150,8 @@ func (s *Space) packet(v values) probe.Packet {
 	return probe.Packet{
 		In: int(of(listing.In)), Out: int(of(listing.Out)), Own: of(listing.Own) == 1, MAC: [6]byte(v[listing.MAC].Bytes(6)),
 		Src: s.address(v[listing.Src]), Dst: s.address(v[listing.Dst]),
-		DSCP: uint8(of(listing.DSCP)), TTL: uint8(of(listing.TTL)), Length: uint16(of(listing.Length)), Protocol: uint8(of(listing.Protocol)),
+		DSCP: uint8(of(listing.DSCP)), TTL: uint8(of(listing.TTL)),
+		Length: uint16(of(listing.Length)), Protocol: uint8(of(listing.Protocol)),
 		SrcPort: uint16(of(listing.SrcPort)), DstPort: uint16(of(listing.DstPort)),
 		Flags: uint8(of(listing.Flags)), Type: uint8(of(listing.Type)), Code: uint8(of(listing.Code)),
 	}.Tidy()

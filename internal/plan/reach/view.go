@@ -48,7 +48,8 @@ var (
 		listing.In: listing.Out, listing.Out: listing.In, listing.InGroup: listing.OutGroup, listing.OutGroup: listing.InGroup,
 	}
 	firsts = map[listing.Key]listing.Key{
-		listing.FirstSrc: listing.Src, listing.FirstDst: listing.Dst, listing.FirstSrcPort: listing.SrcPort, listing.FirstDstPort: listing.DstPort,
+		listing.FirstSrc: listing.Src, listing.FirstDst: listing.Dst,
+		listing.FirstSrcPort: listing.SrcPort, listing.FirstDstPort: listing.DstPort,
 	}
 )
 

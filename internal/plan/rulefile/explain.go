@@ -52,7 +52,8 @@ func (f *File) Explain(complaint string) string {
 		lines = append(lines, include.String()+".")
 	}
 	if option := lacking(complaint); option != "" {
-		lines = append(lines, fmt.Sprintf("This kernel seems to lack CONFIG_%s. Load its module, or use 'twice run --lab' with a guest whose kernel has it.", option))
+		lines = append(lines, fmt.Sprintf("This kernel seems to lack CONFIG_%s. "+
+			"Load its module, or use 'twice run --lab' with a guest whose kernel has it.", option))
 	}
 	if f.Language == NFTables && listedForIPTables.Match(f.Text) {
 		lines = append(lines, "nft can't read back the rules that it lists for iptables. Use the output of iptables-save.")
@@ -65,7 +66,8 @@ func (f *File) Explain(complaint string) string {
 		lines = append(lines, "The rules need an ipset. Make it in an experiment's steps.dut.prepare, as with 'ipset restore'.")
 	}
 	if strings.Contains(complaint, "Invalid argument") && namesUsers.Match(f.Text) {
-		lines = append(lines, "Without root, a lab knows no users or groups. Run Twice as root, or try a copy without the rules that name them.")
+		lines = append(lines,
+			"Without root, a lab knows no users or groups. Run Twice as root, or try a copy without the rules that name them.")
 	}
 	return strings.Join(lines, "\n")
 }
@@ -93,5 +95,6 @@ func (i Include) String() string {
 	if i.Pattern {
 		what = "matches no file"
 	}
-	return fmt.Sprintf("%s: the include %q %s; put it in one of the places that Twice tried: %s", i.Place, i.Name, what, wording.Series(i.Tried))
+	return fmt.Sprintf("%s: the include %q %s; put it in one of the places that Twice tried: %s",
+		i.Place, i.Name, what, wording.Series(i.Tried))
 }

@@ -58,9 +58,11 @@ func (p *Probe) explain(w walk) (what, remedy string) {
 			"Check that the link is up and that its next hop answers, or set traffic.dst to an address that is routed to " + out
 	case len(w.hooks) > 0 && !p.Path.OneLink():
 		return "no rule dropped it, but the device did not route it.",
-			"Check that it forwards and has a route to traffic.dst, and that traffic.src is an address that it accepts on " + in + " (rp_filter)"
+			"Check that it forwards and has a route to traffic.dst, " +
+				"and that traffic.src is an address that it accepts on " + in + " (rp_filter)"
 	case p.Tallies != nil:
-		return "no rule dropped it, but it did not come out.", "Check that the device has a route to traffic.dst, or to what a rule made of that"
+		return "no rule dropped it, but it did not come out.",
+			"Check that the device has a route to traffic.dst, or to what a rule made of that"
 	case len(w.hooks) == 0 && p.File != nil:
 		return "it did not come out. The rules could not be traced, so it is unknown which of them dropped it, if any.",
 			`Tracing needs dut.firewall "pf" or "ipfw", or else "nftables" or "iptables" and the program nft on the device. ` + p.toPass()
@@ -80,7 +82,8 @@ func (p *Probe) taken(w walk, own bool) (what, remedy string) {
 	}
 	if own {
 		what = fmt.Sprintf("the device took it for itself: %s is its own address, and no port forward sent it on.", p.Sent.Dst.Addr())
-		remedy = "For a port forward, set traffic.protocol, traffic.dst_port and dut.in to what its rule tests. Otherwise set traffic.dst to an address beyond the device"
+		remedy = "For a port forward, set traffic.protocol, traffic.dst_port and dut.in to what its rule tests. " +
+			"Otherwise set traffic.dst to an address beyond the device"
 	}
 	if w.stopped != nil {
 		what += " Then " + w.stopped.words("")
@@ -106,7 +109,8 @@ func (d decision) words(routedTo string) string {
 	case d.Policy:
 		return fmt.Sprintf("%s in the table %s %s %s.", who, d.Chain.Family, d.Chain.Table, did)
 	}
-	return fmt.Sprintf("the rule with handle %d of the chain %s in the table %s %s %s.", d.Handle, d.Chain.Name, d.Chain.Family, d.Chain.Table, did)
+	return fmt.Sprintf("the rule with handle %d of the chain %s in the table %s %s %s.",
+		d.Handle, d.Chain.Name, d.Chain.Family, d.Chain.Table, did)
 }
 
 // below sets a rule's text off below a message.
@@ -115,7 +119,8 @@ func below(rule string) string { return wording.Below(wording.Printable(rule)) }
 // toPass is the remedy for a probe that the rules dropped.
 func (p *Probe) toPass() string {
 	if p.Stream.Reply {
-		return `The rules must let answers back in, as "ct state established accept" or "keep state" does. If they are not meant to, measure forwarding with traffic.state = "unreplied"`
+		return `The rules must let answers back in, as "ct state established accept" or "keep state" does. ` +
+			`If they are not meant to, measure forwarding with traffic.state = "unreplied"`
 	}
 	remedy := "Send what the rules pass, with traffic.src, traffic.dst, traffic.protocol and traffic.dst_port"
 	if names := interfaces(p.File); len(names) > 0 {
@@ -142,7 +147,8 @@ func (p *Probe) afterDevice(in, out string, left trace.Sighting) (what, remedy s
 	case left.Link == in:
 		return what + ", back towards the source.", towardsSource
 	case leftPeer:
-		return fmt.Sprintf("%s. The peer sent it on by %s.", what, onward.Link), "Give the peer a route to it towards the sink, in steps.peer.startup"
+		return fmt.Sprintf("%s. The peer sent it on by %s.", what, onward.Link),
+			"Give the peer a route to it towards the sink, in steps.peer.startup"
 	case atPeer:
 		return fmt.Sprintf("%s. It reached the peer by %s, and got no further.", what, arrival.Link),
 			"Check the peer's routes, forwarding and rp_filter, in steps.peer.startup and host.peer.sysctl"

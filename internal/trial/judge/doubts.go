@@ -21,7 +21,8 @@ func (e *Evidence) ofLoad(d time.Duration) float64 {
 func (e *Evidence) OfferDoubts(tolerance float64) (doubts results.Doubts) {
 	if !e.within(tolerance) {
 		paced := e.totals(func(s Stream) bool { return s.Intended > 0 })
-		doubts.Raise(results.GeneratorLimited, "the generator offered %.1f%% of the load that was asked for", 100*float64(paced.Offered)/paced.Intended)
+		doubts.Raise(results.GeneratorLimited, "the generator offered %.1f%% of the load that was asked for",
+			100*float64(paced.Offered)/paced.Intended)
 	}
 	var deviceWaited float64
 	if e.Device != nil {
@@ -100,7 +101,8 @@ func (s Stream) deliveryDoubts() (doubts results.Doubts) {
 			n, s.Shapes.Inspected, s.Name, strings.Join(slices.Sorted(maps.Keys(s.Shapes.Damage)), " or "))
 	}
 	if s.Duplicates > 0 {
-		doubts.Raise(results.Duplicates, "%d copies came beside the %d frames of the stream %q, which count once", s.Duplicates, s.Received, s.Name)
+		doubts.Raise(results.Duplicates, "%d copies came beside the %d frames of the stream %q, which count once",
+			s.Duplicates, s.Received, s.Name)
 	}
 	return doubts
 }

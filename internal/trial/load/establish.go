@@ -45,7 +45,8 @@ func (t *Traffic) Establish(ctx context.Context) error {
 	connects := t.Case.Has(experiment.Established) || t.Case.Renews()
 	if flows := t.Case.Flows(); connects && !t.Kind.Opens && flows > t.Room() {
 		return fault.As(fault.Input, fault.Unsupportedf("%s: %s connections would fill the table of this whole machine, which holds %s; "+
-			"use at most %s, or a guest with --lab", t.Case.At("traffic.flows"), thousands(flows), thousands(int(t.Table.Limit)), thousands(t.Room())))
+			"use at most %s, or a guest with --lab",
+			t.Case.At("traffic.flows"), thousands(flows), thousands(int(t.Table.Limit)), thousands(t.Room())))
 	}
 	t.established = nil
 	for i, s := range t.Streams {
@@ -70,7 +71,8 @@ func (t *Traffic) Establish(ctx context.Context) error {
 			return t.unopened(b)
 		}
 		if lost := int(flows.Count) - b.Open; lost > 0 {
-			t.Notes = append(t.Notes, fmt.Sprintf("The device refused %s of the stream %q. Their frames are sent all the same.", wording.Count(lost, "flow"), s.Name))
+			t.Notes = append(t.Notes, fmt.Sprintf("The device refused %s of the stream %q. Their frames are sent all the same.",
+				wording.Count(lost, "flow"), s.Name))
 		}
 		t.established = append(t.established, b)
 		t.openedAt = time.Now()
@@ -84,22 +86,26 @@ func (t *Traffic) unopened(b *Batch) error {
 	s, u := t.Streams[b.stream], &Unopened{Lane: -1}
 	// A replay has a place for each packet, so several may be of one flow.
 	open := b.Open * s.Flows / int(b.flows.Count)
-	lead := fmt.Sprintf("%s: only %s of the %s flows of the stream %q became connections", t.Case.At("traffic.flows"), thousands(open), thousands(s.Flows), s.Name)
+	lead := fmt.Sprintf("%s: only %s of the %s flows of the stream %q became connections",
+		t.Case.At("traffic.flows"), thousands(open), thousands(s.Flows), s.Name)
 	switch {
 	case b.Shortage == judge.NoAnswers && b.Open == 0:
 		t.example, u.Lane = b.example, b.back
 		u.text = fmt.Sprintf("%s: the stream %q reached the sink, but no answer came back, as %s",
 			t.Case.At("traffic.state"), s.Name, judge.WhereLost(b.Last.Ledger()))
 	case b.Shortage == judge.NoEntries:
-		u.text = fmt.Sprintf("%s: the device's table holds %s connections, and the case has %s flows; use fewer, or raise the table's limit "+
-			"(net.netfilter.nf_conntrack_max on Linux)", t.Case.At("traffic.flows"), thousands(int(b.Last.State.Limit)), thousands(t.Case.Flows()))
+		u.text = fmt.Sprintf("%s: the device's table holds %s connections, and the case has %s flows; "+
+			"use fewer, or raise the table's limit (net.netfilter.nf_conntrack_max on Linux)",
+			t.Case.At("traffic.flows"), thousands(int(b.Last.State.Limit)), thousands(t.Case.Flows()))
 	case b.Shortage == judge.NoPorts:
-		u.text = lead + ", as NAT has no more ports; use fewer flows, widen traffic.dst or traffic.dst_port, or give NAT more addresses or ports"
+		u.text = lead + ", as NAT has no more ports; " +
+			"use fewer flows, widen traffic.dst or traffic.dst_port, or give NAT more addresses or ports"
 	case b.Shortage == judge.NoAnswers:
 		u.text = lead + ", as the answers to the others did not come back; use fewer flows, or look at the device's table and its time-outs"
 	default:
 		u.text = lead + `. Of the others' frames, ` + judge.WhereLost(b.Last.Ledger()) +
-			". A rule that blocks or limits connections does that, and so do a full table and NAT without ports; use fewer flows, or only those that may pass"
+			". A rule that blocks or limits connections does that, and so do a full table and NAT without ports; " +
+			"use fewer flows, or only those that may pass"
 	}
 	return u
 }

@@ -62,7 +62,8 @@ func (c tally) received() *judge.Port {
 	}
 	p.Loose = slices.Contains(c.driver.Full, driver.Dropped)
 	if why := c.blind(); why != "" {
-		p.Blind = fmt.Sprintf("%s on %s (%s) may have had no room for them, and %s", c.port, c.Name, cmp.Or(c.facts.Driver, "no driver"), why)
+		p.Blind = fmt.Sprintf("%s on %s (%s) may have had no room for them, and %s",
+			c.port, c.Name, cmp.Or(c.facts.Driver, "no driver"), why)
 	}
 	return p
 }
@@ -149,8 +150,9 @@ func (t *Traffic) noteUnknownDrivers() {
 	for _, h := range t.Hops {
 		for _, port := range h.Ports() {
 			if c := t.tallyOf(h, port, nil); c.facts.Physical && !c.driver.Known() {
-				t.Notes = append(t.Notes, fmt.Sprintf("Twice does not know the driver %s of %s on %s. It reads the kernel's usual counters, "+
-					"and a frame that such a port had no room for may stay unexplained.", c.facts.Driver, port, h.Name))
+				t.Notes = append(t.Notes,
+					fmt.Sprintf("Twice does not know the driver %s of %s on %s. It reads the kernel's usual counters, "+
+						"and a frame that such a port had no room for may stay unexplained.", c.facts.Driver, port, h.Name))
 			}
 		}
 	}

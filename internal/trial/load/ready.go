@@ -26,13 +26,15 @@ type Blocked struct {
 }
 
 func (b *Blocked) Error() string {
-	lead := fmt.Sprintf("no probe crossed the path within %v: of the stream %q from %s to %s nothing arrived", b.Waited, b.Stream.Name, b.Stream.Src, b.Stream.Dst)
+	lead := fmt.Sprintf("no probe crossed the path within %v: of the stream %q from %s to %s nothing arrived",
+		b.Waited, b.Stream.Name, b.Stream.Src, b.Stream.Dst)
 	why := ", and " + judge.WhereLost(b.Ledger)
 	if b.Cause != "" {
 		why = ".\n" + b.Cause
 	}
 	if b.Stream.VLAN+b.Stream.VLANOut > 0 && 2*b.Ledger.Unexplained > b.Ledger.Offered {
-		why += "\nA card may also drop tagged frames itself: a virtual function unless it is trusted, and FreeBSD's ix until 'ifconfig PORT -vlanhwfilter'."
+		why += "\nA card may also drop tagged frames itself: " +
+			"a virtual function unless it is trusted, and FreeBSD's ix until 'ifconfig PORT -vlanhwfilter'."
 	}
 	return lead + why
 }

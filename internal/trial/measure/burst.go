@@ -34,7 +34,8 @@ const (
 
 func (burst) Plan(p *path.Path, m experiment.Measure, info lab.Info) (Needs, error) {
 	if c := p.Case; len(c.Streams) > 1 {
-		return Needs{}, fault.Inputf(`a burst is the frames of one stream, back to back; remove traffic.streams.%s, or measure "throughput"`, c.Streams[1].Name)
+		return Needs{}, fault.Inputf(`a burst is the frames of one stream, back to back; `+
+			`remove traffic.streams.%s, or measure "throughput"`, c.Streams[1].Name)
 	}
 	full, runs := loadLength(m, rfcBurstLoad), time.Duration(repeats(m, burstRuns, rfcBurstRuns))
 	return Needs{
@@ -118,7 +119,8 @@ func (burst) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, e
 		d := s.Doubts.Raise(results.NoThroughput, "even single frames were lost")
 		d.Remedy = results.NoTraffic.Traits().Remedy
 	case slow:
-		s.Doubts.Raise(results.GeneratorLimited, "the bursts left at %spps, not %spps; faster ones would be shorter", ether.Scaled(rate), ether.Scaled(s.top))
+		s.Doubts.Raise(results.GeneratorLimited, "the bursts left at %spps, not %spps; faster ones would be shorter",
+			ether.Scaled(rate), ether.Scaled(s.top))
 	case s.Limit == results.LimitGenerator && !steady.Wire():
 		s.Doubts.Raise(results.GeneratorLimited, "the device carried the generator's longest burst, so it may be able to do more")
 	}
@@ -127,7 +129,8 @@ func (burst) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, e
 	var planned, met gaps
 	planned.add(s.ceiling == results.LimitRate, belowLineRate)
 	met.add(paced && excess > 0.01, "the generator's frames were not back to back")
-	met.add(s.Limit != results.LimitDUT && s.Limit != results.LimitLink, fmt.Sprintf("the limit is %s, not the device or the link", s.Limit))
+	met.add(s.Limit != results.LimitDUT && s.Limit != results.LimitLink,
+		fmt.Sprintf("the limit is %s, not the device or the link", s.Limit))
 	s.conform(planned, met, fmt.Sprintf("back-to-back frames of %s, the mean of %d searches in each trial", s.protocols(), len(lengths)))
 	return s.Result, nil
 }

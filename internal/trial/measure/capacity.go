@@ -92,8 +92,9 @@ func (f *filling) hold(n int) (held int, all bool, err error) {
 	entries := int(b.Last.State.Entries) - b.Others
 	switch {
 	case all && 10*entries < n && len(f.held) == 0:
-		return 0, false, fault.As(fault.Input, fault.Unsupportedf(`measure.kind = "capacity": the device tracks no connections of this traffic `+
-			"that Twice can see; set dut.stateful, dut.nat, or a dut.ruleset that tests their state"))
+		return 0, false, fault.As(fault.Input,
+			fault.Unsupportedf(`measure.kind = "capacity": the device tracks no connections of this traffic `+
+				"that Twice can see; set dut.stateful, dut.nat, or a dut.ruleset that tests their state"))
 	case all && 20*entries < 19*n:
 		held, all, b.Shortage = entries, false, judge.NoEntries
 	case !all:
@@ -113,7 +114,8 @@ func (f *filling) explain(held, upper int) {
 	f.Limit, f.Facts[factRanOut] = results.LimitDUT, string(f.shortage[upper])
 	switch f.shortage[upper] {
 	case judge.NoLeave:
-		d := f.Doubts.Raise(results.DeviceDiscards, "a rule or a queue refused further connections, so this shows the device's policy, not its table")
+		d := f.Doubts.Raise(results.DeviceDiscards,
+			"a rule or a queue refused further connections, so this shows the device's policy, not its table")
 		d.Remedy = "for a limit on connections this is as it should be; otherwise send only what the rules pass"
 	case judge.NoTime, "":
 		f.Limit = results.LimitUnknown

@@ -69,7 +69,8 @@ func numberIn(output []byte, pattern string) (float64, error) {
 	}
 	value, err := foreign.ParseNumber(strings.TrimSpace(text), 0)
 	if err != nil {
-		return 0, fmt.Errorf("%q is no plain number; print it without separators, and give a pattern whose first group is only the number", text)
+		return 0, fmt.Errorf("%q is no plain number; "+
+			"print it without separators, and give a pattern whose first group is only the number", text)
 	}
 	return value, nil
 }
@@ -84,7 +85,8 @@ func reach(t *Subject, name string) (*lab.Node, error) {
 	if n := t.Nodes.Named(name); n != nil {
 		return n, nil
 	}
-	return nil, fault.Inputf("the kind %q runs on the host %q, and this case has no way into one; name another, or add it to the lab file", t.Measure.Kind, name)
+	return nil, fault.Inputf("the kind %q runs on the host %q, and this case has no way into one; "+
+		"name another, or add it to the lab file", t.Measure.Kind, name)
 }
 
 // capture runs a script, and keeps its stdout as well as logging it.

@@ -27,7 +27,8 @@ const factRanOut = "ran out"
 // checkOpening says why a kind can't open connections of its own in a lab.
 func checkOpening(p *path.Path) error {
 	if p.Device != nil && !p.Own && !p.Device.Reachable() {
-		return fault.Unsupportedf("%s: the kind %q empties the device's table before each load, and Twice has no way in; give it ssh or exec", p.Device.Place, p.Kind)
+		return fault.Unsupportedf("%s: the kind %q empties the device's table before each load, and Twice has no way in; "+
+			"give it ssh or exec", p.Device.Place, p.Kind)
 	}
 	return nil
 }
@@ -37,7 +38,8 @@ func (connections) Plan(p *path.Path, m experiment.Measure, info lab.Info) (Need
 	const fewest = 10_000
 	if len(p.Streams) > 0 {
 		if flows := p.Frames(0)[0].Flows; flows < fewest {
-			return Needs{}, fault.Inputf("%s: a load can open only %d connections, and a rate takes %s; raise traffic.flows, or widen a prefix or a port range",
+			return Needs{}, fault.Inputf("%s: a load can open only %d connections, and a rate takes %s; "+
+				"raise traffic.flows, or widen a prefix or a port range",
 				p.Case.At("traffic.flows"), flows, wording.Thousands(fewest))
 		}
 	}
@@ -80,7 +82,8 @@ func (connections) Measure(ctx context.Context, t *Subject, at clock.Time) (*Res
 	s.metric("upper-bound", results.ConnRate, f.upperBound(), results.Higher)
 	s.metric("confirming-loss", results.Percent, 100*confirming.Loss(), "")
 	s.keep(confirming, f.deciding)
-	s.Facts["goal"] = fmt.Sprintf("at most %s failed in two or more of five loads of %v, each into an empty table and proved by the far side's answers",
+	s.Facts["goal"] = fmt.Sprintf("at most %s failed in two or more of five loads of %v, "+
+		"each into an empty table and proved by the far side's answers",
 		percent(f.Loss), f.Final)
 	return s.Result, nil
 }
@@ -92,7 +95,8 @@ func (s *series) fitLoads(g search.Goal) search.Goal {
 		g.Final = max(time.Duration(seconds*1e3)*time.Millisecond, time.Millisecond)
 		g.Sum = 5 * g.Final
 		why, remedy := s.bound()
-		s.Notes = append(s.Notes, fmt.Sprintf("Loads of new connections were made shorter than measure.duration, since %s. For longer ones, %s.", why, remedy))
+		s.Notes = append(s.Notes,
+			fmt.Sprintf("Loads of new connections were made shorter than measure.duration, since %s. For longer ones, %s.", why, remedy))
 	}
 	if top := most / g.Final.Seconds(); top < s.top {
 		s.top, s.ceiling = top, results.LimitLab
@@ -103,7 +107,8 @@ func (s *series) fitLoads(g search.Goal) search.Goal {
 // bound says what keeps a load from opening more connections, and what would lift that.
 func (s *series) bound() (why, remedy string) {
 	if s.Traffic.MostOpen() == s.Traffic.Room() {
-		return "the local lab shares its table with the whole machine, and never fills it", "measure in a guest or on real hosts, with --lab"
+		return "the local lab shares its table with the whole machine, and never fills it",
+			"measure in a guest or on real hosts, with --lab"
 	}
 	return "the stream has no more flows", "raise traffic.flows, or widen a prefix or a port range"
 }
@@ -169,7 +174,8 @@ func (s *series) ranOut(f found) (commonest judge.Shortage) {
 func (s *series) doubtBucket(f found) error {
 	l, err := s.Traffic.Offer(s.ctx, 0, s.unbroken(f.Final*3/4, f.Final/4, 1, []float64{1.25 * f.Upper})...)
 	if err == nil && f.Conditional*(1-f.Loss) > 1.05*l.Rate() {
-		d := s.Doubts.Raise(results.DeviceMemory, "the device sustains only %s; a limiter's burst took the rest of such short loads", s.rate(l.Rate()))
+		d := s.Doubts.Raise(results.DeviceMemory,
+			"the device sustains only %s; a limiter's burst took the rest of such short loads", s.rate(l.Rate()))
 		d.Remedy = "use a longer measure.duration"
 	}
 	return err

@@ -174,7 +174,8 @@ func (k *forwarding) repeat(entrants []*entrant) bool {
 	spoilt, first := false, entrants[0]
 	for _, e := range entrants {
 		if leaveOutDisturbed(e.load) {
-			first.Notes = append(first.Notes, "Some slices in which other work held a core are left out of the samples. The ledgers and the rate over time keep them.")
+			first.Notes = append(first.Notes,
+				"Some slices in which other work held a core are left out of the samples. The ledgers and the rate over time keep them.")
 		}
 		spoilt = spoilt || e.load.Spoilt()
 	}

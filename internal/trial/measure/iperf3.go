@@ -89,19 +89,22 @@ func (k iperf3) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result
 		return nil, err
 	}
 	if o.TimedOut { // iperf3 would only say that it was interrupted
-		return nil, fault.Devicef("iperf3 from %s to %s %s; check the device's firewall, or try fewer flows or another version of iperf3", s.From, s.addr, o.Failure)
+		return nil, fault.Devicef("iperf3 from %s to %s %s; "+
+			"check the device's firewall, or try fewer flows or another version of iperf3", s.From, s.addr, o.Failure)
 	}
 	tests, err := foreign.ParseIperf3(o.Stdout)
 	if err != nil || len(tests) == 0 {
 		return nil, fault.Devicef("iperf3 on %s gave no result (%s): %s", s.From, cmp.Or(o.Failure, fmt.Sprint(err)), k.complaint(o.Stdout))
 	}
 	if tests[0].Unreached {
-		return nil, fault.Devicef("iperf3 on %s could not reach its server at %s (%s); check the device's routes and firewall, and the server's lines in the trial's log", s.From, s.addr, cmp.Or(tests[0].Error, o.Failure))
+		return nil, fault.Devicef("iperf3 on %s could not reach its server at %s (%s); check the device's routes and firewall, "+
+			"and the server's lines in the trial's log", s.From, s.addr, cmp.Or(tests[0].Error, o.Failure))
 	}
 	var bits, retransmits, packets, lost, jitter float64
 	for test := tests[0]; test != nil; test = test.Back {
 		if test.Error != "" || test.Received == nil {
-			return nil, fault.Devicef("iperf3 from %s to %s failed: %s; check the device's routes and firewall", s.From, s.addr, cmp.Or(test.Error, o.Failure, "no receiver's total"))
+			return nil, fault.Devicef("iperf3 from %s to %s failed: %s; check the device's routes and firewall",
+				s.From, s.addr, cmp.Or(test.Error, o.Failure, "no receiver's total"))
 		}
 		bits += test.Received.BitsPerSecond
 		packets += orZero(test.Received.Packets)

@@ -45,7 +45,8 @@ func leadIn(m experiment.Measure) time.Duration {
 func (latency) Plan(p *path.Path, m experiment.Measure, info lab.Info) (needs Needs, err error) {
 	c := p.Case
 	if c.Streams[0].Drop {
-		return needs, fault.Inputf(`%s: the main stream carries the probes, so it must pass; put expect = "drop" in a [traffic.streams.NAME]`, c.At("traffic.expect"))
+		return needs, fault.Inputf(`%s: the main stream carries the probes, so it must pass; `+
+			`put expect = "drop" in a [traffic.streams.NAME]`, c.At("traffic.expect"))
 	}
 	if unpaced(c.Streams[0]) {
 		needs = searchNeeds(goals(m)[:1], m, info)
@@ -159,7 +160,8 @@ func (s *series) describe(d *delays, clockError time.Duration, probed []offered)
 		s.metric("clock-error", results.Nanos, float64(clockError), "")
 	}
 	if float64(clockError) > d.percentile(50)/10 {
-		s.Doubts.Raise(results.ClockError, "the two clocks may differ by %v, and the median delay is %v", clockError.Round(time.Microsecond), time.Duration(d.percentile(50)).Round(time.Microsecond))
+		s.Doubts.Raise(results.ClockError, "the two clocks may differ by %v, and the median delay is %v",
+			clockError.Round(time.Microsecond), time.Duration(d.percentile(50)).Round(time.Microsecond))
 	}
 	if d.TotalCount() < fewProbes {
 		s.Doubts.Raise(results.FewProbes, "only %d probes arrived, too few for the highest percentiles", d.TotalCount())

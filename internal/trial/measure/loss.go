@@ -75,7 +75,8 @@ func (loss) Measure(ctx context.Context, t *Subject, at clock.Time) (*Result, er
 	if s.Limit == results.LimitGenerator && !top.Wire() {
 		s.Doubts.Raise(results.GeneratorLimited, "the generator did not overload the device, so it may be able to do more")
 	} else if short || len(points) == 0 {
-		s.Doubts.Raise(results.GeneratorLimited, "the curve ends early, as the generator offered at most %spps", ether.Scaled(offeredRate(top)))
+		s.Doubts.Raise(results.GeneratorLimited,
+			"the curve ends early, as the generator offered at most %spps", ether.Scaled(offeredRate(top)))
 	}
 	s.keep(peak, []offered{peak, top})
 	var planned, met gaps

@@ -98,7 +98,8 @@ func (m *memory) outlast(ctx context.Context, e *entrant) (err error) {
 			break
 		}
 		if m.leadIn == longestLeadIn {
-			d := e.Doubts.Raise(results.DeviceMemory, "after %v the device still lived on what it had saved up; it sustains about %spps", m.leadIn, ether.Scaled(m.sustained))
+			d := e.Doubts.Raise(results.DeviceMemory,
+				"after %v the device still lived on what it had saved up; it sustains about %spps", m.leadIn, ether.Scaled(m.sustained))
 			d.Remedy = `offer more, or set traffic.rate to "max"`
 			break
 		}
@@ -134,10 +135,12 @@ func (e *entrant) outlastFading(ctx context.Context) (err error) {
 		if e.load, err = e.Traffic.Offer(ctx, 0, e.unbroken(d, d, 1, nil)...); err != nil {
 			return err
 		}
-		e.Notes = append(e.Notes, "Where the rate fell during a load, as it does while a token bucket runs out, it was measured again after a longer lead-in.")
+		e.Notes = append(e.Notes,
+			"Where the rate fell during a load, as it does while a token bucket runs out, it was measured again after a longer lead-in.")
 	}
 	if fades(e.load) {
-		e.Doubts.Raise(results.DeviceMemory, "%.0f%% of the frames came early in the load, beyond the rate at which it ended", 100*e.load.Surplus())
+		e.Doubts.Raise(results.DeviceMemory,
+			"%.0f%% of the frames came early in the load, beyond the rate at which it ended", 100*e.load.Surplus())
 	}
 	return nil
 }
@@ -149,7 +152,8 @@ func (s *series) doubtMemory(rate float64) error {
 	}
 	m, err := findMemory(s.ctx, s.Subject)
 	if m != nil && rate > 1.05*m.sustained {
-		s.Doubts.Raise(results.DeviceMemory, "the device sustains only %spps; a token bucket or a queue took the rest of such short loads", ether.Scaled(m.sustained))
+		s.Doubts.Raise(results.DeviceMemory,
+			"the device sustains only %spps; a token bucket or a queue took the rest of such short loads", ether.Scaled(m.sustained))
 	}
 	return err
 }

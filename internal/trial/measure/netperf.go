@@ -29,7 +29,8 @@ func init() { kinds["netperf"] = func() Kind { return netperf{} } }
 
 func (netperf) Plan(p *path.Path, m experiment.Measure, info lab.Info) (Needs, error) {
 	if s := p.Case.Streams[0]; s.Rate.Unit != ether.Max || s.Both || s.TCP && s.SizeSet {
-		return Needs{}, fault.Inputf(`netperf sends one way, as fast as it can, and TCP chooses its own frames; remove traffic.rate, direction and size, or use the kind "iperf3"`)
+		return Needs{}, fault.Inputf(`netperf sends one way, as fast as it can, and TCP chooses its own frames; ` +
+			`remove traffic.rate, direction and size, or use the kind "iperf3"`)
 	}
 	return planSockets(p, m, info, device.Tool{Name: "netperf", Package: "netperf"}, device.Tool{Name: "netserver", Package: "netperf"})
 }
@@ -69,7 +70,8 @@ func (k netperf) Measure(ctx context.Context, t *Subject, at clock.Time) (*Resul
 	tests, err := foreign.ParseNetperf(o.Stdout)
 	failed := func(t *foreign.Netperf) bool { return t.Error != "" }
 	if err != nil || len(tests) != s.Flows || slices.ContainsFunc(tests, failed) {
-		return nil, fault.Devicef("netperf from %s to %s gave no result: %s; check the device's routes and firewall", s.From, s.addr, cmp.Or(o.Failure, lastLine(o.Stdout)))
+		return nil, fault.Devicef("netperf from %s to %s gave no result: %s; check the device's routes and firewall",
+			s.From, s.addr, cmp.Or(o.Failure, lastLine(o.Stdout)))
 	}
 	var total, sent, received float64
 	for _, test := range tests {

@@ -138,7 +138,8 @@ func (s *series) keep(shown offered, deciding []offered) {
 	var table strings.Builder
 	table.WriteString("intended_pps,seconds,offered,received,loss_percent,kept_pace\n")
 	for _, o := range s.loads {
-		fmt.Fprintf(&table, "%.1f,%.6f,%d,%d,%.6g,%t\n", o.Outcome.Rate, o.Duration.Seconds(), o.Offered, o.Received, 100*o.Loss(), !o.Behind)
+		fmt.Fprintf(&table, "%.1f,%.6f,%d,%d,%.6g,%t\n",
+			o.Outcome.Rate, o.Duration.Seconds(), o.Offered, o.Received, 100*o.Loss(), !o.Behind)
 	}
 	r.Files["loads.csv"] = table.String()
 }

@@ -55,11 +55,14 @@ func planSockets(p *path.Path, m experiment.Measure, info lab.Info, client, serv
 	case len(s.Sizes) > 1:
 		return Needs{}, fault.Inputf("%s: %s can't mix sizes; give one", c.At("traffic.size"), m.Kind)
 	case s.TCP && s.SizeSet && s.Sizes[0] < smallestTCP:
-		return Needs{}, fault.Inputf(`%s: real TCP can't be held to such small frames; give at least %d, or use protocol = "udp"`, c.At("traffic.size"), smallestTCP)
+		return Needs{}, fault.Inputf(`%s: real TCP can't be held to such small frames; give at least %d, or use protocol = "udp"`,
+			c.At("traffic.size"), smallestTCP)
 	case s.Src.IsValid() || s.SrcPort[0] != 0 || s.DstPort[0] != s.DstPort[1] || s.Trains:
-		return Needs{}, fault.Inputf("%s chooses its own source, and sends to one port; remove traffic.src, src_port, trains and any range of dst_port", m.Kind)
+		return Needs{}, fault.Inputf("%s chooses its own source, and sends to one port; "+
+			"remove traffic.src, src_port, trains and any range of dst_port", m.Kind)
 	case s.Dst.IsValid() && (!s.Dst.IsSingleIP() || info.Own && !loopback):
-		return Needs{}, fault.Inputf(`%s: %s goes to the sink's own address; remove the key, or give "127.0.0.1" for loopback`, c.At("traffic.dst"), m.Kind)
+		return Needs{}, fault.Inputf(`%s: %s goes to the sink's own address; remove the key, or give "127.0.0.1" for loopback`,
+			c.At("traffic.dst"), m.Kind)
 	}
 	serverHost := s.From
 	if !s.Dst.Addr().IsLoopback() {
@@ -172,7 +175,8 @@ func (s *sockets) keep(bits float64, further ...results.Metric) {
 	case s.trial.Info.SharedCore && s.trial.Device != nil:
 		r.Limit = results.LimitSharedCore
 	case busy >= 0 && busy < 0.8:
-		d := r.Doubts.Raise(results.GeneratorLimited, "the device's core was busy for only %.0f%% of the test, so the ends or a queue set the rate", 100*busy)
+		d := r.Doubts.Raise(results.GeneratorLimited,
+			"the device's core was busy for only %.0f%% of the test, so the ends or a queue set the rate", 100*busy)
 		d.Remedy = `measure the device itself with the kind "forwarding"`
 	}
 }

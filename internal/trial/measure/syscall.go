@@ -34,7 +34,8 @@ func (systemCall) Measure(ctx context.Context, t *Subject, at clock.Time) (*Resu
 	}
 	a, ok := n.Host.(host.Served)
 	if !ok {
-		return nil, fault.Unsupportedf(`host %s: the kind "syscall" needs Twice's agent there; install Twice on that host, or time a program with the kind "command"`, n.Spec.Name)
+		return nil, fault.Unsupportedf(`host %s: the kind "syscall" needs Twice's agent there; `+
+			`install Twice on that host, or time a program with the kind "command"`, n.Spec.Name)
 	}
 	if err := clock.SleepUntil(ctx, at); err != nil {
 		return nil, err

@@ -115,7 +115,8 @@ func (s *series) doubtSearch(f found) {
 	// An outside generator makes up for a stall with a burst. Twice's own gives those frames up.
 	afterBurst := func(o offered) bool { return f.missedAtUpper(o) && o.Stalled > 0 }
 	if s.Outside() && slices.ContainsFunc(s.loads, afterBurst) {
-		d := s.Doubts.Raise(results.Stall, "the generator stalled at %s, and the burst that makes up for it may be why that rate missed the goal", s.rate(f.Upper))
+		d := s.Doubts.Raise(results.Stall,
+			"the generator stalled at %s, and the burst that makes up for it may be why that rate missed the goal", s.rate(f.Upper))
 		d.Remedy = "give the generator cores of its own, or tolerate some loss in measure.loss"
 	}
 	switch {
@@ -124,9 +125,11 @@ func (s *series) doubtSearch(f found) {
 	case f.Lower == 0 && !f.Unreachable:
 		s.Doubts.Raise(results.NoThroughput, "more than %s was lost even at %s", percent(f.Loss), s.rate(f.Upper))
 	case f.Upper > 0 && !f.Unreachable && len(passed) > 0:
-		s.Doubts.Raise(results.Erratic, "%s missed the goal, though a full load at %s met it", s.rate(f.Upper), s.rate(passed[0].Outcome.Rate))
+		s.Doubts.Raise(results.Erratic, "%s missed the goal, though a full load at %s met it",
+			s.rate(f.Upper), s.rate(passed[0].Outcome.Rate))
 	case f.Lower == 0, f.limit == results.LimitGenerator && s.Case.Device.Mode != experiment.Wire:
-		s.Doubts.Raise(results.GeneratorLimited, "the generator could not keep to %s, so the device may be able to do more", s.rate(max(f.Lower, f.Upper)))
+		s.Doubts.Raise(results.GeneratorLimited,
+			"the generator could not keep to %s, so the device may be able to do more", s.rate(max(f.Lower, f.Upper)))
 	}
 }
 

@@ -21,10 +21,12 @@ import (
 func (b *Bench) openImages(context.Context) error {
 	e := b.runner.Experiment
 	if !slices.ContainsFunc(e.Axes, func(a experiment.Axis) bool { return a.Key == imageKey && len(a.Values) > 1 }) {
-		return fault.Inputf("%s: there is no history to search; give --repo and --good, or two or more images in dut.image, oldest first", e.Name)
+		return fault.Inputf("%s: there is no history to search; "+
+			"give --repo and --good, or two or more images in dut.image, oldest first", e.Name)
 	}
 	if len(e.Axes) > 1 || b.options.Case != "" {
-		return fault.Inputf("%s: a search through images needs one case for each; leave dut.image as the only list, with no [[case]] and no --case", e.Name)
+		return fault.Inputf("%s: a search through images needs one case for each; "+
+			"leave dut.image as the only list, with no [[case]] and no --case", e.Name)
 	}
 	var revisions []bisect.Revision
 	b.bases, b.avoid = map[string]*experiment.Case{}, map[string]bool{}
@@ -45,7 +47,8 @@ func (b *Bench) openImages(context.Context) error {
 			return name == r.ID || name == r.Name || path == image
 		})
 		if i < 0 {
-			problems = append(problems, fault.Inputf("--%s %q is not in dut.image; name one of its images, such as %s, or give --repo", flag, name, revisions[0].Name))
+			problems = append(problems, fault.Inputf("--%s %q is not in dut.image; name one of its images, such as %s, or give --repo",
+				flag, name, revisions[0].Name))
 		}
 		return max(i, 0)
 	}
@@ -155,7 +158,8 @@ func (b *Bench) readHistory(ctx context.Context, repo *revision.Repo, base *expe
 		b.state.Follow[imageKey] = b.options.Image
 	}
 	if len(b.state.Follow) == 0 && len(b.stepHosts(base)) == 0 {
-		return fault.Inputf("%s: nothing in it depends on the revision; name a file that git tracks in %s as dut.ruleset, use $TWICE_TREE in a step, or give --image", b.runner.Experiment.Name, repo.Dir)
+		return fault.Inputf("%s: nothing in it depends on the revision; name a file that git tracks in %s as dut.ruleset, "+
+			"use $TWICE_TREE in a step, or give --image", b.runner.Experiment.Name, repo.Dir)
 	}
 	for _, key := range slices.Sorted(maps.Keys(b.state.Follow)) {
 		fmt.Fprintf(b.progress, "%s is each revision's %s\n", key, b.state.Follow[key])

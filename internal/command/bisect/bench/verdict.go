@@ -19,7 +19,8 @@ func (b *Bench) Conclude(ctx context.Context, result *bisect.Result) error {
 		}
 	}
 	b.arrange(result)
-	return b.runner.Finish("Bisection. " + result.Answer() + " The table pools all its rounds, and revisions were measured at different times, so only the comparisons can be set side by side.")
+	return b.runner.Finish("Bisection. " + result.Answer() + " The table pools all its rounds, " +
+		"and revisions were measured at different times, so only the comparisons can be set side by side.")
 }
 
 // ConcludeSample completes the folder of revisions that were only sampled.
@@ -35,7 +36,8 @@ func (b *Bench) pointIntoMerge(ctx context.Context, result *bisect.Result) error
 	}
 	base, tip, err := b.builder.Repo.Branch(ctx, result.Commits[0], b.state.Revisions[result.Before].ID)
 	if base != "" {
-		result.Notes = append(result.Notes, fmt.Sprintf("It is a merge. To search the branch that it brought in, run again with --good %.12s --bad %.12s", base, tip))
+		result.Notes = append(result.Notes,
+			fmt.Sprintf("It is a merge. To search the branch that it brought in, run again with --good %.12s --bad %.12s", base, tip))
 	}
 	return err
 }

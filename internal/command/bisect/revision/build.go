@@ -71,7 +71,8 @@ func (b *Builder) Build(ctx context.Context, id string) (string, error) {
 		if _, broken := errors.AsType[*Broken](err); broken && b.proven != "" && b.Command != "" {
 			fmt.Fprintf(b.Progress, "%.12s did not build; checking that this machine still builds\n", id)
 			if control := b.make(ctx, b.proven); control != nil {
-				return "", fmt.Errorf("%.12s built before and no longer does, so this machine is at fault, or what builds left in %s: %v", b.proven, b.work(), control)
+				return "", fmt.Errorf("%.12s built before and no longer does, "+
+					"so this machine is at fault, or what builds left in %s: %v", b.proven, b.work(), control)
 			}
 		}
 		if err != nil {

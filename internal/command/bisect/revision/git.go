@@ -47,7 +47,10 @@ func git(ctx context.Context, dir string, args ...string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	quiet := []string{"-C", dir, "--literal-pathspecs", "-c", "core.hooksPath=" + os.DevNull, "-c", "core.fsmonitor=false", "-c", "gc.auto=0"}
+	quiet := []string{
+		"-C", dir, "--literal-pathspecs",
+		"-c", "core.hooksPath=" + os.DevNull, "-c", "core.fsmonitor=false", "-c", "gc.auto=0",
+	}
 	cmd := exec.CommandContext(ctx, program, append(quiet, args...)...)
 	var stderr bytes.Buffer
 	cmd.Env, cmd.Stderr = environ(), &stderr

@@ -122,7 +122,8 @@ func endsInBackslash(s string) bool { return (len(s)-len(strings.TrimRight(s, `\
 func (f *ini) continueValue(e *entry, line string, number, gap int) {
 	switch {
 	case stepLine.MatchString(line) || phaseLine.MatchString(line):
-		f.errorf(number, "%.40q would become part of %s on line %d; remove the indentation, or the backslash before it", line, e.key, e.line)
+		f.errorf(number, "%.40q would become part of %s on line %d; remove the indentation, or the backslash before it",
+			line, e.key, e.line)
 	case len(e.value) > maxValue: // reported when it is expanded
 	case gap == 0 && endsInBackslash(e.value):
 		e.value = e.value[:len(e.value)-1] + line

@@ -104,7 +104,8 @@ func (f *ini) step(phase wire.PhaseName, s *section, e *entry) wire.Step {
 	if phase != wire.Run {
 		step.Spawn = spawnKey && phase == wire.Startup
 		if limitKey || spawnKey && !step.Spawn {
-			f.warnf(e.line, "%s is an ordinary step in [%s], as in Conductor: it is waited for, %d s at most", e.key, s.name, wire.DefaultTimeout)
+			f.warnf(e.line, "%s is an ordinary step in [%s], as in Conductor: it is waited for, %d s at most",
+				e.key, s.name, wire.DefaultTimeout)
 		}
 		return step
 	}

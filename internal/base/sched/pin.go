@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"strings"
+	"sync"
 
 	"twice/internal/base/fault"
 )
@@ -26,4 +27,18 @@ func Pin(cpus ...int) (unpin func(), err error) {
 			runtime.UnlockOSThread()
 		}
 	}, nil
+}
+
+// Go runs f in a group, pinned to cpus. It returns once that has begun, or with why it can't.
+func Go(group *sync.WaitGroup, cpus []int, f func()) error {
+	pinned := make(chan error)
+	group.Go(func() {
+		unpin, err := Pin(cpus...)
+		pinned <- err
+		if err == nil {
+			defer unpin()
+			f()
+		}
+	})
+	return <-pinned
 }

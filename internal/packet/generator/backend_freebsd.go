@@ -21,20 +21,11 @@ func (g *Generator) chooseMode() error {
 	if c.Trains {
 		return fault.Unsupportedf("trains need Linux's UDP segmentation; leave them out, as netmap is faster without")
 	}
-	asked := c.Backend == "netmap" || p.Kind == port.Switched
-	if asked || c.Backend == "" && !p.Software() {
-		err := netmap.Unfit(p)
-		if err == nil || asked {
-			err = g.openNetmap()
-		}
-		if err == nil {
-			return nil
-		}
-		if asked {
-			return fault.Unsupportedf("netmap on %s: %v", p.Name, err)
-		}
-		g.fallback = "no netmap: " + err.Error()
+	opened, fallback, err := netmap.Try(p, c.Backend, g.openNetmap)
+	if opened || err != nil {
+		return err
 	}
+	g.fallback = fallback
 	return g.openQueues("bpf", func(int) (queue, error) { return openTap(p, c.longest()) })
 }
 
@@ -44,14 +35,14 @@ func (g *Generator) openNetmap() error {
 		return err
 	}
 	if threads := len(g.config.CPUs); threads > len(shared.Senders) {
-		shared.Close() // the lack of queues says more
+		shared.Close() // its error would matter less than the lack of queues
 		return fault.Inputf("%d threads need a queue each, and the port has %d", threads, len(shared.Senders))
 	}
 	g.undo = append(g.undo, shared.Close)
 	return g.openQueues("netmap", func(id int) (queue, error) { return newNetmapQueue(shared.Senders[id]), nil })
 }
 
-// openProbes has them go the way of all frames, as nothing here stamps what is sent.
+// openProbes sends probes through the first thread's own queue, as nothing here stamps what is sent.
 func (g *Generator) openProbes() error {
 	g.workers[0].probes.prober = g.workers[0].queue.(prober)
 	return nil

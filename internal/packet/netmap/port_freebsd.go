@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"twice/internal/base/clock"
+	"twice/internal/base/fault"
 	"twice/internal/base/sched"
 	"twice/internal/packet/ether"
 	"twice/internal/packet/port"
@@ -45,12 +46,25 @@ var (
 	ports   = map[string]*Port{}
 )
 
-// Unfit says why netmap is not the best way on a port, or returns nil.
-func Unfit(p *port.Port) error {
-	if !p.Netmap {
-		return fmt.Errorf("the driver %s lacks it", p.Kind)
+// Try calls open where netmap is the way on a port, given the backend that the user named or "".
+// If netmap was only preferred and does not work, fallback says why, and the caller goes on without.
+func Try(p *port.Port, backend string, open func() error) (opened bool, fallback string, err error) {
+	required := backend == "netmap" || p.Kind == port.Switched
+	switch {
+	case required:
+		if err := open(); err != nil {
+			return false, "", fault.Unsupportedf("netmap on %s: %v", p.Name, err)
+		}
+		return true, "", nil
+	case backend != "" || p.Software():
+		return false, "", nil
+	case !p.Netmap:
+		return false, fmt.Sprintf("no netmap: the driver %s lacks it", p.Kind), nil
 	}
-	return nil
+	if err := open(); err != nil {
+		return false, "no netmap: " + err.Error(), nil
+	}
+	return true, "", nil
 }
 
 // Open takes a port over. If it is the first to, the thread that receives runs on cpus.
@@ -105,9 +119,7 @@ func (p *Port) start(from *port.Port, cpus []int) (err error) {
 	if err != nil {
 		return err
 	}
-	pinned := make(chan error)
-	p.stopped.Go(func() { p.run(cpus, pinned) })
-	return <-pinned
+	return sched.Go(&p.stopped, cpus, p.run)
 }
 
 // Receive names who gets the frames from now on. With nil, the host gets all.
@@ -123,12 +135,8 @@ func (p *Port) Err() error {
 	return err
 }
 
-func (p *Port) run(cpus []int, pinned chan<- error) {
-	unpin, err := sched.Pin(cpus...)
-	if pinned <- err; err != nil {
-		return
-	}
-	defer unpin()
+func (p *Port) run() {
+	var err error
 	waits := []unix.PollFd{{Fd: int32(p.in.fd), Events: unix.POLLIN}}
 	if p.fromHost != nil {
 		waits = append(waits, unix.PollFd{Fd: int32(p.fromHost.fd), Events: unix.POLLIN})

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"twice/internal/base/clock"
-	"twice/internal/base/fault"
 	"twice/internal/packet/frame"
 	"twice/internal/packet/netmap"
 	"twice/internal/packet/port"
@@ -15,22 +14,19 @@ import (
 // Backends are those that this system has, the best first.
 var Backends = []string{"netmap", "bpf"}
 
-func (s *Sink) chooseBackend(p *port.Port, c Config) (err error) {
-	asked := c.Backend == "netmap" || p.Kind == port.Switched
-	if asked || c.Backend == "" && !p.Software() {
-		if err = netmap.Unfit(p); err == nil || asked {
-			s.backend, err = openNetmap(p, c)
-		}
-		if err == nil {
-			s.mode = "netmap"
-			return nil
-		}
-		if asked {
-			return fault.Unsupportedf("netmap on %s: %v", p.Name, err)
-		}
-		s.fallback = "no netmap: " + err.Error()
+func (s *Sink) chooseBackend(p *port.Port, c Config) error {
+	opened, fallback, err := netmap.Try(p, c.Backend, func() (err error) {
+		s.backend, err = openNetmap(p, c)
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	s.mode = "bpf"
+	if opened {
+		s.mode = "netmap"
+		return nil
+	}
+	s.mode, s.fallback = "bpf", fallback
 	s.backend, err = openTap(p, c)
 	return err
 }

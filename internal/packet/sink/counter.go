@@ -53,20 +53,13 @@ func newCounter(c Config) *counter {
 // poll has a thread drain the feed from now on.
 func (s *counter) poll(f feed) (backend, error) {
 	s.feed = f
-	pinned := make(chan error)
-	s.stopped.Go(func() { s.run(pinned) })
-	if err := <-pinned; err != nil {
+	if err := sched.Go(&s.stopped, s.table.config.CPUs, s.run); err != nil {
 		return nil, errors.Join(err, s.close())
 	}
 	return s, nil
 }
 
-func (s *counter) run(pinned chan<- error) {
-	unpin, err := sched.Pin(s.table.config.CPUs...)
-	if pinned <- err; err != nil {
-		return
-	}
-	defer unpin()
+func (s *counter) run() {
 	for !s.stop.Load() {
 		s.Lock()
 		full, _ := s.feed.drain(s.table) // the next read meets the error again

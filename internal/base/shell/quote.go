@@ -6,10 +6,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/lists"
 )
 
 // Quote returns s as one word for sh.
@@ -35,12 +35,7 @@ const SystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 // Path returns path followed by the folders of SystemPath that it lacks.
 func Path(path string) string {
-	dirs := filepath.SplitList(path)
-	for _, dir := range filepath.SplitList(SystemPath) {
-		if !slices.Contains(dirs, dir) {
-			dirs = append(dirs, dir)
-		}
-	}
+	dirs := lists.AppendNew(filepath.SplitList(path), filepath.SplitList(SystemPath)...)
 	return strings.Join(dirs, ":")
 }
 

@@ -60,9 +60,9 @@ func sshConfig(vm *experiment.VM, machine int) string {
 }
 
 // bootDisk boots a system from a snapshot of its disk, and reaches it by ssh.
-func (g *guest) bootDisk(ctx context.Context, config qemu.Config, cpus qemu.CPUs, dir string) (err error) {
+func (g *guest) bootDisk(ctx context.Context, config qemu.Config, dir string) (err error) {
 	config.Memory = cmp.Or(config.Memory, 2<<30)
-	if g.machine, err = qemu.Start(ctx, g.lab.program, config, &g.files, cpus, g.console); err != nil {
+	if g.machine, err = qemu.Start(ctx, g.lab.program, config, &g.files, g.cpus, g.console); err != nil {
 		return err
 	}
 	file, err := memoryFile("ssh_config")

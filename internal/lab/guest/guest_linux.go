@@ -55,9 +55,9 @@ func (g *guest) boot(ctx context.Context, dir string) error {
 	config.CPUs, _ = shape(g.given, g.c)
 	if format.Disk() {
 		config.Disk, config.DiskFormat = image, string(format)
-		return g.bootDisk(ctx, config, g.cpus, dir)
+		return g.bootDisk(ctx, config, dir)
 	}
-	if err := g.bootKernel(ctx, config, g.cpus, image); err != nil {
+	if err := g.bootKernel(ctx, config, image); err != nil {
 		return err
 	}
 	return g.rename(ctx, path.InPort, path.OutPort)

@@ -76,7 +76,7 @@ func (g *guest) pack(ctx context.Context, config *qemu.Config, image string) err
 }
 
 // bootKernel boots a Linux kernel with the agent as its first process.
-func (g *guest) bootKernel(ctx context.Context, config qemu.Config, cpus qemu.CPUs, image string) error {
+func (g *guest) bootKernel(ctx context.Context, config qemu.Config, image string) error {
 	if err := g.pack(ctx, &config, image); err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (g *guest) bootKernel(ctx context.Context, config qemu.Config, cpus qemu.CP
 		return err
 	}
 	config.Channel = number
-	if g.machine, err = qemu.Start(ctx, g.lab.program, config, &g.files, cpus, g.console); err != nil {
+	if g.machine, err = qemu.Start(ctx, g.lab.program, config, &g.files, g.cpus, g.console); err != nil {
 		socket.Close()
 		return err
 	}

@@ -82,13 +82,10 @@ func (g *guest) standBehind(space *local.Namespace, h *path.Hop) error {
 	}
 	// It must neither speak itself nor look into frames. A kernel may lack either ability.
 	local.Inside(space.Pid, func() error {
-		for name, value := range map[string]string{
+		return local.SetNet(map[string]string{
 			"ipv6/conf/all/disable_ipv6": "1", "ipv6/conf/default/disable_ipv6": "1",
 			"bridge/bridge-nf-call-iptables": "0", "bridge/bridge-nf-call-ip6tables": "0",
-		} {
-			os.WriteFile("/proc/sys/net/"+name, []byte(value), 0)
-		}
-		return nil
+		})
 	})
 	links, bridge := space.Links, &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}
 	bridge.Name = "bridge0"

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -114,17 +115,28 @@ func Settle(Place) error {
 	}
 	// New ports must be done talking before the load starts, or their frames
 	// would blur the ledger.
-	for name, value := range map[string]string{
+	err := SetNet(map[string]string{
 		"ipv6/conf/default/accept_dad":                        "0",
 		"ipv6/conf/default/router_solicitations":              "0",
 		"ipv6/conf/default/mldv2_unsolicited_report_interval": "1",
 		"ipv4/igmp_link_local_mcast_reports":                  "0",
-	} {
-		if err := os.WriteFile("/proc/sys/net/"+name, []byte(value), 0); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	})
+	if err != nil {
+		return err
 	}
 	return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}})
+}
+
+// SetNet sets sysctls of the calling thread's namespace, by their paths below net. It passes
+// over those that the kernel lacks, tries all the others, and returns the first error.
+func SetNet(values map[string]string) (first error) {
+	for name, value := range values {
+		err := os.WriteFile("/proc/sys/net/"+name, []byte(value), 0)
+		if !errors.Is(err, fs.ErrNotExist) {
+			first = cmp.Or(first, err)
+		}
+	}
+	return first
 }
 
 // Leave has nothing to do, as the kernel ends a namespace's processes with its first.

@@ -45,8 +45,10 @@ func (l *localLab) adapt() error {
 	if l.SharedCore || l.HostWide {
 		return fault.Unsupportedf("--shared-core and --host-wide are for Linux's local lab; leave them out")
 	}
-	// In turns, one case's frames would wait in that thread behind the other's.
-	l.info.Live, l.info.Batches, l.info.Overhead = 1, true, time.Second
+	// All epairs share a thread, in which one live case's frames would wait behind another's.
+	l.info.Live = 1
+	l.info.Batches = true
+	l.info.Overhead = time.Second
 	l.info.Notes = []string{"One kernel thread serves all epairs, so the device's rates include the sink's reception."}
 	return checkJails()
 }
@@ -64,12 +66,7 @@ func checkSystem(c *experiment.Case) error {
 }
 
 func (l *localLab) Start(ctx context.Context, p *path.Path, _ string) (lab.Rig, error) {
-	r, cpus := &rig{name: fmt.Sprintf("twice-%08x", rand.Uint32())}, l.placement(p.Case)
-	for _, h := range p.Hops {
-		spec := *h.Host
-		spec.CPUs = cpus[h.Name]
-		r.nodes = append(r.nodes, &lab.Node{Spec: &spec})
-	}
+	r := &rig{name: fmt.Sprintf("twice-%08x", rand.Uint32()), nodes: l.nodesOf(p)}
 	if err := r.start(ctx, p); err != nil {
 		return nil, errors.Join(err, r.Stop())
 	}
@@ -92,7 +89,8 @@ func (r *rig) start(ctx context.Context, p *path.Path) (err error) {
 	}
 	err = lab.All(r.nodes, func(n *lab.Node) error {
 		cpus := n.Spec.CPUs
-		if n.Spec.Name == experiment.DUT { // whose core is only kept free for the epairs' thread, which would starve the agent
+		if n.Spec.Name == experiment.DUT {
+			// Its core is kept free for the epairs' thread, which would starve the agent.
 			cpus = nil
 		}
 		agent, err := spawn(ctx, n.Spec.Name, r.name+"."+n.Spec.Name, cpus)
@@ -104,17 +102,24 @@ func (r *rig) start(ctx context.Context, p *path.Path) (err error) {
 	if err != nil {
 		return err
 	}
-	lend, inside := "set -e\n", map[string]string{}
-	for i, to := range p.Hops[1:] {
-		from := p.Hops[i]
-		lend += fmt.Sprintf("ifconfig epair%d create >/dev/null\n", i)
-		plug := func(end string, h *path.Hop, name, mac string) {
-			end = fmt.Sprint("epair", i, end)
-			lend += shell.Join("ifconfig", end, "ether", mac) + "\n" + shell.Join("ifconfig", end, "vnet", h.Name) + "\n"
-			inside[h.Name] += shell.Join("ifconfig", end, "name", name) + "\n" + shell.Join("ifconfig", name, "up") + "\n"
-		}
-		plug("a", from, cmp.Or(from.Out, from.Port), cmp.Or(from.MACOut, from.MAC))
-		plug("b", to, cmp.Or(to.In, to.Port), to.MAC)
+	return r.cable(ctx, p.Hops)
+}
+
+// cable joins each hop to the next by an epair.
+func (r *rig) cable(ctx context.Context, hops []*path.Hop) error {
+	ifconfig := func(args ...string) string { return "ifconfig " + shell.Join(args...) + "\n" }
+	lend := "set -e\n"
+	inside := map[string]string{} // each jail's script
+	plug := func(epair string, e end) {
+		lend += ifconfig(epair, "ether", e.mac) + ifconfig(epair, "vnet", e.host)
+		inside[e.host] += ifconfig(epair, "name", e.port) + ifconfig(e.port, "up")
+	}
+	for i, to := range hops[1:] {
+		epair := fmt.Sprint("epair", i)
+		lend += "ifconfig " + epair + " create >/dev/null\n"
+		near, far := ends(hops[i], to)
+		plug(epair+"a", near)
+		plug(epair+"b", far)
 	}
 	if _, err := host.Output(ctx, r.outer, lend); err != nil {
 		return fmt.Errorf("making the lab's epairs: %w", err)

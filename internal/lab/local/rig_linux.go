@@ -1,7 +1,6 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,12 +34,7 @@ type rig struct {
 }
 
 func (l *localLab) Start(ctx context.Context, p *path.Path, _ string) (lab.Rig, error) {
-	r, cpus := &rig{path: p, spaces: make([]*Namespace, len(p.Hops))}, l.placement(p.Case)
-	for _, h := range p.Hops {
-		spec := *h.Host
-		spec.CPUs = cpus[h.Name]
-		r.nodes = append(r.nodes, &lab.Node{Spec: &spec})
-	}
+	r := &rig{path: p, nodes: l.nodesOf(p), spaces: make([]*Namespace, len(p.Hops))}
 	if err := r.start(ctx, !l.info.SharedCore && p.Device != nil); err != nil {
 		return nil, errors.Join(err, r.Stop())
 	}
@@ -69,10 +63,12 @@ func (r *rig) start(ctx context.Context, ownCore bool) error {
 		return nil
 	}
 	err := r.isolate(r.nodes[1].Spec.CPUs)
-	// A search is misled by frames that pile up behind other work. In turns, though,
-	// each case's thread would cut short the drain of the one before.
-	for i := 0; !r.path.Kind.Steady && i < len(r.threads); i++ {
-		sched.Hasten(r.threads[i])
+	// A search is misled by frames that pile up behind other work. Steady loads take turns,
+	// though, where a hastened thread would cut short the drain of the case before.
+	if !r.path.Kind.Steady {
+		for _, thread := range r.threads {
+			sched.Hasten(thread)
+		}
 	}
 	return err
 }
@@ -85,21 +81,21 @@ func MAC(text string) net.HardwareAddr {
 
 // Join connects a hop to the next by a veth pair, and brings it up.
 func Join(a *Namespace, from *path.Hop, b *Namespace, to *path.Hop, queues int) error {
-	aPort, bPort := cmp.Or(from.Out, from.Port), cmp.Or(to.In, to.Port)
+	near, far := ends(from, to)
 	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.HardwareAddr, attrs.MTU = aPort, MAC(cmp.Or(from.MACOut, from.MAC)), from.MTU
+	attrs.Name, attrs.HardwareAddr, attrs.MTU = near.port, MAC(near.mac), from.MTU
 	attrs.NumRxQueues, attrs.NumTxQueues = queues, queues
 	pair := netlink.NewVeth(attrs)
-	pair.PeerName, pair.PeerHardwareAddr, pair.PeerNamespace = bPort, MAC(to.MAC), netlink.NsPid(b.Pid)
+	pair.PeerName, pair.PeerHardwareAddr, pair.PeerNamespace = far.port, MAC(far.mac), netlink.NsPid(b.Pid)
 	if err := a.Links.LinkAdd(pair); err != nil {
 		return fault.Unsupportedf("can't make a veth pair (%w); load the module as root with 'modprobe veth'", err)
 	}
-	peer, err := b.Links.LinkByName(bPort)
+	peer, err := b.Links.LinkByName(far.port)
 	if err == nil {
 		err = errors.Join(a.Links.LinkSetUp(pair), b.Links.LinkSetUp(peer))
 	}
 	if err != nil {
-		return fmt.Errorf("bringing up %s and %s: %w", aPort, bPort, err)
+		return fmt.Errorf("bringing up %s and %s: %w", near.port, far.port, err)
 	}
 	return nil
 }
@@ -111,8 +107,8 @@ func (r *rig) isolate(cpus []int) (err error) {
 	if err != nil || !r.path.Case.BothWays() {
 		return err
 	}
-	next := r.path.Hops[2]
-	back, err := isolate(r.spaces[2], cmp.Or(next.In, next.Port), r.spaces[1], dut.Out, cpus)
+	_, next := ends(dut, r.path.Hops[2])
+	back, err := isolate(r.spaces[2], next.port, r.spaces[1], dut.Out, cpus)
 	r.threads, r.perCore = append(r.threads, back...), 2
 	return err
 }

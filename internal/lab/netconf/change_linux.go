@@ -151,16 +151,18 @@ func addVLAN(c device.Change) error {
 	}
 	attrs := netlink.NewLinkAttrs()
 	attrs.Name, attrs.ParentIndex = c.Link, port.Attrs().Index
-	if err := netlink.LinkAdd(&netlink.Vlan{LinkAttrs: attrs, VlanId: c.Number}); !errors.Is(err, unix.EEXIST) {
-		return err
-	}
-	return nil
+	return addLink(&netlink.Vlan{LinkAttrs: attrs, VlanId: c.Number})
 }
 
 func addIdle(c device.Change) error {
 	pair := netlink.NewVeth(netlink.NewLinkAttrs())
 	pair.Name, pair.PeerName = c.Link, c.Name
-	if err := netlink.LinkAdd(pair); !errors.Is(err, unix.EEXIST) {
+	return addLink(pair)
+}
+
+// addLink accepts a link that is there already.
+func addLink(link netlink.Link) error {
+	if err := netlink.LinkAdd(link); !errors.Is(err, unix.EEXIST) {
 		return err
 	}
 	return nil

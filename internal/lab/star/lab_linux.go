@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/netip"
-	"os"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -81,17 +79,12 @@ func Open(ctx context.Context, file *rulefile.File, ip int, ports []probe.Port) 
 }
 
 func settle() error {
-	for name, value := range map[string]string{
+	return local.SetNet(map[string]string{
 		"ipv4/ip_forward": "1", "ipv6/conf/all/forwarding": "1",
 		"ipv4/conf/all/rp_filter": "0", "ipv4/conf/default/rp_filter": "0",
 		"ipv4/conf/all/send_redirects": "0", "ipv4/conf/default/send_redirects": "0",
 		"ipv4/conf/all/accept_local": "1", "ipv6/conf/default/addr_gen_mode": "1",
-	} {
-		if err := os.WriteFile("/proc/sys/net/"+name, []byte(value), 0); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	return nil
+	})
 }
 
 func alone(a netip.Addr) *net.IPNet {

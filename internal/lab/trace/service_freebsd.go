@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"slices"
 	"sync"
@@ -64,7 +63,7 @@ func (s *service) start(trial uint32) error {
 const tunnelHeader = 4
 
 func probesOf(trial uint32) (filter []unix.BpfInsn) {
-	const headers, tag = 128, 4
+	const tag = 4
 	var offsets []uint32
 	for _, link := range []uint32{tunnelHeader, ether.Header, ether.Header + tag} {
 		for _, data := range dataOffsets {
@@ -75,7 +74,7 @@ func probesOf(trial uint32) (filter []unix.BpfInsn) {
 		filter = append(filter,
 			unix.BpfInsn{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: at},
 			unix.BpfInsn{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: trial, Jf: 1},
-			unix.BpfInsn{Code: unix.BPF_RET, K: headers})
+			unix.BpfInsn{Code: unix.BPF_RET, K: snapLen})
 	}
 	return append(filter, unix.BpfInsn{Code: unix.BPF_RET})
 }
@@ -128,10 +127,5 @@ func send(probe Probe) error {
 		return err
 	}
 	defer t.Close()
-	copy(probe.Frame[len(p.MAC):], p.MAC[:])
-	// A port that has no room drops the probe, as it would any frame.
-	if err := t.Send(probe.Frame); err != nil && err != unix.ENOBUFS {
-		return fmt.Errorf("sending a probe on %s: %w", p.Name, err)
-	}
-	return nil
+	return probe.send(p, t.Send)
 }

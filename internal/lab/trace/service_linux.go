@@ -107,23 +107,21 @@ func (s *service) send(probe Probe) error {
 	if err := p.Bind(fd, 0); err != nil {
 		return err
 	}
-	copy(probe.Frame[len(p.MAC):], p.MAC[:])
-	// A port that has no room drops the probe, as it would any frame.
-	if _, err := unix.Write(fd, probe.Frame); err != nil && err != unix.ENOBUFS {
-		return fmt.Errorf("sending a probe on %s: %w", p.Name, err)
-	}
-	return nil
+	return probe.send(p, func(b []byte) error {
+		_, err := unix.Write(fd, b)
+		return err
+	})
 }
 
 // openTap sees the probes on every link, from their IP header on, so also in tunnels.
 func openTap(trial uint32) (int, error) {
-	const headers = 128
+
 	var filter []unix.SockFilter
 	for _, data := range dataOffsets {
 		filter = append(filter,
 			unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: data + frame.TrialAt},
 			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: trial, Jf: 1},
-			unix.SockFilter{Code: unix.BPF_RET, K: headers})
+			unix.SockFilter{Code: unix.BPF_RET, K: snapLen})
 	}
 	filter = append(filter, unix.SockFilter{Code: unix.BPF_RET})
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
@@ -131,12 +129,12 @@ func openTap(trial uint32) (int, error) {
 		return closed, os.NewSyscallError("opening a packet socket", err)
 	}
 	return fd, errors.Join(
-		unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}),
+		port.SetFilter(fd, filter),
 		unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: port.Wire(unix.ETH_P_ALL)}))
 }
 
 func readTap(fd int) (seen []Sighting, err error) {
-	for b := make([]byte, 128); ; {
+	for b := make([]byte, snapLen); ; {
 		n, from, err := unix.Recvfrom(fd, b, 0)
 		if err == unix.EAGAIN {
 			return seen, nil

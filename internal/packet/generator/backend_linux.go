@@ -51,8 +51,7 @@ func (g *Generator) openXDP() error {
 			if err = g.enableXDP(); err == nil {
 				return nil
 			}
-			err = errors.Join(err, g.closeQueues())
-			g.workers = nil
+			err = errors.Join(err, g.dropWorkers())
 		}
 		g.fallback = "no zero-copy: " + err.Error()
 	}

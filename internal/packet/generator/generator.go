@@ -104,14 +104,19 @@ func (g *Generator) openQueues(mode string, open func(id int) (queue, error)) er
 	for id := range threads {
 		q, err := open(id)
 		if err != nil {
-			err = errors.Join(err, g.closeQueues())
-			g.workers = nil
-			return err
+			return errors.Join(err, g.dropWorkers())
 		}
 		g.workers = append(g.workers, newWorker(g.config, q, id, threads))
 	}
 	g.mode = mode
 	return nil
+}
+
+// dropWorkers takes back openQueues, so that another mode can be tried.
+func (g *Generator) dropWorkers() error {
+	err := g.closeQueues()
+	g.workers = nil
+	return err
 }
 
 // closeQueues closes them side by side, as each waits for an RCU grace period.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/lists"
 )
 
 // Destination refuses what lies outside the ranges set aside for benchmarks.
@@ -40,11 +41,7 @@ func (r Routes) Port(port string, byFlag bool) error {
 			}
 			return fault.Inputf("port %s carries a default route, so using it could cut the host off or reach a real network; %s", port, remedy)
 		}
-		for _, upper := range r.Above[stack[i]] {
-			if !slices.Contains(stack, upper) {
-				stack = append(stack, upper)
-			}
-		}
+		stack = lists.AppendNew(stack, r.Above[stack[i]]...)
 	}
 	return nil
 }

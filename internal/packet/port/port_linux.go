@@ -106,7 +106,13 @@ func (p *Port) Bind(fd int, kind uint16) error {
 	return os.NewSyscallError("binding to "+p.Name, unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: p.Index, Protocol: Wire(kind)}))
 }
 
-// Wire returns an Ethernet type as a socket address holds it.
+// Wire returns 16 bits in the network's order, as a socket address holds them and BPF loads them.
 func Wire(kind uint16) uint16 {
 	return binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, kind))
+}
+
+// SetFilter gives a socket a classic BPF filter.
+func SetFilter(fd int, filter []unix.SockFilter) error {
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &program)
 }

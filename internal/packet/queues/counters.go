@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"twice/internal/base/lists"
 	"twice/internal/packet/driver"
 )
 
@@ -23,10 +24,12 @@ func patterns(system string) func() []*regexp.Regexp {
 	return sync.OnceValue(func() (compiled []*regexp.Regexp) {
 		var texts []string
 		for _, d := range driver.Of(system) {
-			if d.Queue != "" && !slices.Contains(texts, d.Queue) {
-				texts = append(texts, d.Queue)
-				compiled = append(compiled, regexp.MustCompile("^"+d.Queue+"$"))
+			if d.Queue != "" {
+				texts = lists.AppendNew(texts, d.Queue)
 			}
+		}
+		for _, text := range texts {
+			compiled = append(compiled, regexp.MustCompile("^"+text+"$"))
 		}
 		return compiled
 	})

@@ -9,6 +9,7 @@ import (
 
 	"twice/internal/packet/ether"
 	"twice/internal/packet/frame"
+	"twice/internal/packet/port"
 )
 
 // Offsets in struct __sk_buff, and the verdicts of a tc program.
@@ -431,9 +432,7 @@ func (p *program) emit(instructions ...asm.Instruction) {
 }
 
 // wire16 and wire32 return what a load of v from a frame gives.
-func wire16(v uint16) int32 {
-	return int32(binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, v)))
-}
+func wire16(v uint16) int32 { return int32(port.Wire(v)) }
 
 func wire32(v uint32) int32 {
 	return int32(binary.NativeEndian.Uint32(binary.BigEndian.AppendUint32(nil, v)))

@@ -90,7 +90,7 @@ func listen(p *port.Port, fd int, kind uint16) error {
 		{Code: unix.BPF_RET, K: 0},
 	}
 	return errors.Join(
-		attachFilter(fd, filter),
+		port.SetFilter(fd, filter),
 		unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_IGNORE_OUTGOING, 1),
 		unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_AUXDATA, 1),
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 4<<20),

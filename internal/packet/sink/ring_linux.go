@@ -74,16 +74,12 @@ func (s *ringFeed) cutMostFrames() error {
 		return nil
 	}
 	const random = 1<<32 - 0x1000 + 56 // SKF_AD_OFF + SKF_AD_RANDOM
-	return attachFilter(s.fd, []unix.SockFilter{
+	return port.SetFilter(s.fd, []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: random},
 		{Code: unix.BPF_JMP | unix.BPF_JSET | unix.BPF_K, K: wholeEvery - 1, Jt: 1},
 		{Code: unix.BPF_RET, K: uint32(s.slotSize)},
 		{Code: unix.BPF_RET, K: shortSnap},
 	})
-}
-
-func attachFilter(fd int, filter []unix.SockFilter) error {
-	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})
 }
 
 // drain stops after one lap.

@@ -1,11 +1,11 @@
 package fastpath
 
 import (
-	"encoding/binary"
-
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
+
+	"twice/internal/packet/port"
 )
 
 // Places in struct bpf_fib_lookup, which lies at the end of the stack.
@@ -41,9 +41,7 @@ const (
 )
 
 // wire returns a 16-bit field as a load from the frame sees it.
-func wire(value uint16) int32 {
-	return int32(binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, value)))
-}
+func wire(value uint16) int32 { return int32(port.Wire(value)) }
 
 // program returns the forwarder. The hooks differ only in where their context
 // keeps the frame and the interface, and in the verdict that means "not mine".

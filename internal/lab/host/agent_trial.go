@@ -3,9 +3,7 @@ package host
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"sync"
 
 	"twice/internal/lab/host/agent"
 )
@@ -95,51 +93,4 @@ func (a *Agent) End(ctx context.Context, log io.Writer, filesDir string) ([]Outc
 		}))
 	}
 	return a.byOurClock(closing.Outcomes), Named(a.info.Name, errors.Join(errs...))
-}
-
-// sharedLog lets a host's batches, which may overlap, write to one log or none.
-type sharedLog struct {
-	mu *sync.Mutex
-	to io.Writer
-}
-
-func (l sharedLog) Write(p []byte) (int, error) {
-	if l.to == nil {
-		return len(p), nil
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	n, err := l.to.Write(p)
-	if err != nil {
-		err = fmt.Errorf("storing its output on the controller: %w", err)
-	}
-	return n, err
-}
-
-// splitLog sorts the writes of agent.Steps.Split.
-type splitLog struct{ stdout, stderr io.Writer }
-
-func (l splitLog) Write(p []byte) (int, error) {
-	if len(p) == 0 {
-		return 0, nil
-	}
-	to := l.stdout
-	if p[0] == 2 {
-		to = l.stderr
-	}
-	n, err := to.Write(p[1:])
-	return n + 1, err
-}
-
-// forgivingLog keeps its first error for later.
-type forgivingLog struct {
-	to  io.Writer
-	err error
-}
-
-func (l *forgivingLog) Write(p []byte) (int, error) {
-	if l.err == nil {
-		_, l.err = l.to.Write(p)
-	}
-	return len(p), nil
 }

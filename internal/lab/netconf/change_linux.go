@@ -1,7 +1,6 @@
 package netconf
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,17 +8,14 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"twice/internal/base/shell"
 	"twice/internal/lab/netconf/fastpath"
 	"twice/internal/plan/device"
 )
@@ -247,70 +243,6 @@ func setSysctl(c device.Change) error {
 		return err
 	} else if err != nil || n < len(strings.TrimRight(c.Value, " \t")) {
 		return errors.New("the kernel rejects the value")
-	}
-	return nil
-}
-
-func command(ctx context.Context, c device.Change) error {
-	argv := c.Argv
-	if argv == nil {
-		argv = []string{"sh", "-c", c.Standalone()}
-	}
-	err := execute(ctx, argv, c.Stdin)
-	if err == nil || !c.Divisible || !strings.Contains(err.Error(), "Message too long") {
-		return err
-	}
-	// Without root, nft and iptables can't grow their socket's buffer to fit a large transaction.
-	for _, part := range c.Parts() {
-		if err := execute(ctx, part.Argv, part.Stdin); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func execute(ctx context.Context, argv []string, stdin []byte) error {
-	path, err := shell.Look(argv[0])
-	if err != nil {
-		return failure{device.StatusNoTool, err.Error()}
-	}
-	cmd := exec.CommandContext(ctx, path, argv[1:]...)
-	cmd.Args[0], cmd.Stdin, cmd.WaitDelay = argv[0], bytes.NewReader(stdin), time.Second
-	cmd.Env = shell.Environ(map[string]string{"LC_ALL": "C"})
-	output, err := cmd.CombinedOutput()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		const enough = 16 << 10
-		return failure{exit.ExitCode(), string(output[:min(len(output), enough)])}
-	}
-	return err
-}
-
-func (s *service) makeJail(ports []string) error {
-	var jail *os.File
-	err := elsewhere(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() error {
-		lo, err := find("lo")
-		if err == nil {
-			err = netlink.LinkSetUp(lo)
-		}
-		if err == nil {
-			jail, err = os.Open("/proc/thread-self/ns/net")
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	s.jail = jail
-	s.mu.Unlock()
-	for _, name := range ports {
-		port, err := find(name)
-		if err == nil {
-			err = netlink.LinkSetNsFd(port, int(jail.Fd()))
-		}
-		if err != nil {
-			return err
-		}
 	}
 	return nil
 }

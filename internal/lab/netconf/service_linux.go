@@ -4,11 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
-	"runtime"
 	"sync"
-
-	"github.com/vishvananda/netns"
-	"golang.org/x/sys/unix"
 
 	"twice/internal/lab/host/agent"
 	"twice/internal/lab/host/rpc"
@@ -53,46 +49,4 @@ func (s *service) Reset() error {
 	}
 	s.jail, s.forwarders = nil, nil
 	return errors.Join(failures...)
-}
-
-// inJail runs f where the ports are: in the jail that the agent or sh made, if
-// there is one. Programs that f starts run there too.
-func (s *service) inJail(f func() error) error {
-	s.mu.Lock()
-	jail := s.jail
-	s.mu.Unlock()
-	if jail == nil {
-		var own unix.Stat_t
-		err := unix.Stat("/proc/thread-self/ns/net", &own)
-		if err == nil {
-			jail, err = os.Open(device.JailPath(own.Ino))
-		}
-		if err != nil {
-			return f()
-		}
-		defer jail.Close()
-	}
-	return elsewhere(func() error { return netns.Set(netns.NsHandle(jail.Fd())) }, f)
-}
-
-// elsewhere runs f on a thread that enter has moved to another network namespace.
-func elsewhere(enter, f func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		home, err := netns.Get()
-		if err != nil {
-			done <- err
-			return
-		}
-		defer home.Close()
-		if err = enter(); err == nil {
-			err = f()
-		}
-		if netns.Set(home) == nil { // else the thread must die with the goroutine
-			runtime.UnlockOSThread()
-		}
-		done <- err
-	}()
-	return <-done
 }

@@ -2,7 +2,6 @@ package queues
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 
 	"twice/internal/base/clock"
@@ -129,23 +128,4 @@ func readingOfSysctls(port, text string, at clock.Time) (Reading, error) {
 		return r, fault.Inputf("no driver has a port %q; give the driver's name for it, such as ix0, even if it was renamed", port)
 	}
 	return r, fault.Unsupportedf("%s: Twice knows no per-queue counter of its driver; 'vmstat -i' shows each queue's interrupts", port)
-}
-
-// parseCPTimes reads FreeBSD's kern.cp_times: user, nice, system, interrupt and
-// idle ticks for each CPU.
-func parseCPTimes(text string) (cpus []Ticks) {
-	fields := strings.Fields(text)
-	for cpu := 0; 5*cpu+5 <= len(fields); cpu++ {
-		var t [5]uint64
-		for i := range t {
-			var err error
-			if t[i], err = strconv.ParseUint(fields[5*cpu+i], 10, 64); err != nil {
-				return nil
-			}
-		}
-		if all := sum(t[:]); all > 0 { // else there is no such CPU
-			cpus = append(cpus, Ticks{cpu, t[3], all - t[4], all})
-		}
-	}
-	return cpus
 }

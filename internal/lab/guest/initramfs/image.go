@@ -9,7 +9,6 @@ import (
 	"encoding/binary"
 	"io"
 	"os"
-	"path/filepath"
 	"regexp"
 
 	"twice/internal/base/fault"
@@ -100,22 +99,6 @@ type Kernel struct {
 
 	modules map[string]module // by name
 	cache   Cache
-}
-
-// Cache is a folder for what is slow to unpack. Entries are named by checksum,
-// so any of them may be deleted between runs.
-type Cache string
-
-// DefaultCache returns $TWICE_CACHE, or a folder in the user's cache.
-func DefaultCache() (Cache, error) {
-	if dir := os.Getenv("TWICE_CACHE"); dir != "" {
-		return Cache(dir), nil
-	}
-	dir, err := os.UserCacheDir()
-	if err != nil {
-		return "", fault.Inputf("there is no folder for unpacked kernels (%w); name one in TWICE_CACHE", err)
-	}
-	return Cache(filepath.Join(dir, "twice", "guests")), nil
 }
 
 // Open returns the kernel of an image whose format is Linux or Package.

@@ -1,0 +1,85 @@
+package netconf
+
+import (
+	"os"
+	"runtime"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"twice/internal/plan/device"
+)
+
+// makeJail moves ports into a new network namespace, which lasts until Reset.
+func (s *service) makeJail(ports []string) error {
+	var jail *os.File
+	err := elsewhere(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() error {
+		lo, err := find("lo")
+		if err == nil {
+			err = netlink.LinkSetUp(lo)
+		}
+		if err == nil {
+			jail, err = os.Open("/proc/thread-self/ns/net")
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	s.jail = jail
+	s.mu.Unlock()
+	for _, name := range ports {
+		port, err := find(name)
+		if err == nil {
+			err = netlink.LinkSetNsFd(port, int(jail.Fd()))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inJail runs f where the ports are: in the jail that the agent or sh made, if
+// there is one. Programs that f starts run there too.
+func (s *service) inJail(f func() error) error {
+	s.mu.Lock()
+	jail := s.jail
+	s.mu.Unlock()
+	if jail == nil {
+		var own unix.Stat_t
+		err := unix.Stat("/proc/thread-self/ns/net", &own)
+		if err == nil {
+			jail, err = os.Open(device.JailPath(own.Ino))
+		}
+		if err != nil {
+			return f()
+		}
+		defer jail.Close()
+	}
+	return elsewhere(func() error { return netns.Set(netns.NsHandle(jail.Fd())) }, f)
+}
+
+// elsewhere runs f on a thread that enter has moved to another network namespace.
+func elsewhere(enter, f func() error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		home, err := netns.Get()
+		if err != nil {
+			done <- err
+			return
+		}
+		defer home.Close()
+		if err = enter(); err == nil {
+			err = f()
+		}
+		if netns.Set(home) == nil { // else the thread must die with the goroutine
+			runtime.UnlockOSThread()
+		}
+		done <- err
+	}()
+	return <-done
+}

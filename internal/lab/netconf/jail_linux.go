@@ -49,17 +49,34 @@ func (s *service) inJail(f func() error) error {
 	jail := s.jail
 	s.mu.Unlock()
 	if jail == nil {
-		var own unix.Stat_t
-		err := unix.Stat("/proc/thread-self/ns/net", &own)
-		if err == nil {
-			jail, err = os.Open(device.JailPath(own.Ino))
-		}
-		if err != nil {
+		if jail = namedJail(); jail == nil {
 			return f()
 		}
 		defer jail.Close()
 	}
-	return elsewhere(func() error { return netns.Set(netns.NsHandle(jail.Fd())) }, f)
+	enter := func() error {
+		return os.NewSyscallError("entering the device's jail", netns.Set(netns.NsHandle(jail.Fd())))
+	}
+	return elsewhere(enter, f)
+}
+
+// namedJail opens the jail that sh made for this host, or returns nil.
+func namedJail() *os.File {
+	var own unix.Stat_t
+	if unix.Stat("/proc/thread-self/ns/net", &own) != nil {
+		return nil
+	}
+	jail, err := os.Open(device.JailPath(own.Ino))
+	if err != nil {
+		return nil
+	}
+	// The file can outlast its mount, and a later host then be given the inode in its name.
+	var system unix.Statfs_t
+	if unix.Fstatfs(int(jail.Fd()), &system) == nil && system.Type != unix.NSFS_MAGIC {
+		jail.Close()
+		return nil
+	}
+	return jail
 }
 
 // elsewhere runs f on a thread that enter has moved to another network namespace.

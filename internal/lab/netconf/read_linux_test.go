@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
 
 	"twice/internal/experiment"
 	"twice/internal/plan/device"
@@ -123,5 +124,17 @@ func BenchmarkApply(b *testing.B) {
 				check(b, err)
 			}
 		})
+	}
+}
+
+func TestFileLeftByAJailIsNoJail(t *testing.T) {
+	n := startNode(t, "dut", native)
+	var own unix.Stat_t
+	check(t, unix.Fstat(int(n.ns), &own))
+	n.sh(t, "mkdir -p /run/netns; : >"+device.JailPath(own.Ino))
+	ports, err := Ports(t.Context(), n.Host)
+	check(t, err)
+	if _, found := ports["lo"]; !found {
+		t.Errorf("the host has the ports %v, want its loopback", ports)
 	}
 }

@@ -3,6 +3,7 @@ package netconf
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"sync"
 
@@ -27,11 +28,20 @@ type service struct {
 func (s *service) Register(mux *rpc.Mux) {
 	ApplyMethod.Handle(mux, s.apply)
 	PortsMethod.Handle(mux, func(context.Context, struct{}) (ports map[string]device.Port, err error) {
-		err = s.inJail(func() error { ports, err = readPorts(); return err })
-		return ports, err
+		err = s.inJail(func() (err error) {
+			ports, err = readPorts()
+			return err
+		})
+		if err != nil {
+			return nil, fmt.Errorf("listing its ports: %w", err)
+		}
+		return ports, nil
 	})
 	CountMethod.Handle(mux, func(_ context.Context, req CountRequest) (counters device.Counters, err error) {
-		err = s.inJail(func() error { counters, err = readCounters(req); return err })
+		err = s.inJail(func() (err error) {
+			counters, err = readCounters(req)
+			return err
+		})
 		return counters, err
 	})
 }

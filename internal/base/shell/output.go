@@ -154,7 +154,8 @@ type Capture struct {
 func (c *Capture) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.over = c.over || len(c.kept)+len(p) > MaxCapture; c.over {
+	c.over = c.over || len(c.kept)+len(p) > MaxCapture
+	if c.over {
 		c.kept = nil
 	} else {
 		c.kept = append(c.kept, p...)

@@ -75,8 +75,9 @@ func liveGroups(leader int) (groups []int) {
 		if sid, err := unix.Getsid(pid); err != nil || sid != leader {
 			continue
 		}
+		seen = true
 		group, err := unix.Getpgid(pid)
-		if seen = true; err == nil && group > 1 && !slices.Contains(groups, group) && !(visible && zombie(pid)) {
+		if err == nil && group > 1 && !slices.Contains(groups, group) && !(visible && zombie(pid)) {
 			groups = append(groups, group)
 		}
 	}

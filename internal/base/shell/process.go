@@ -158,26 +158,33 @@ func (p *Process) connect() (theirs []*os.File, err error) {
 	if err != nil {
 		return nil, err
 	}
-	p.gate, p.cmd.ExtraFiles, theirs = gate, []*os.File{held}, []*os.File{held}
+	p.gate = gate
+	p.cmd.ExtraFiles = []*os.File{held}
+	theirs = append(theirs, held)
 
 	output, w, err := newPump(p.script.Output, &p.tail)
 	if err != nil {
 		return theirs, err
 	}
-	p.pumps, p.cmd.Stdout, p.cmd.Stderr, theirs = append(p.pumps, output), w, w, append(theirs, w)
+	p.pumps = append(p.pumps, output)
+	p.cmd.Stdout, p.cmd.Stderr = w, w
+	theirs = append(theirs, w)
 	if p.script.Stdout != nil {
 		stdout, w, err := newPump(p.script.Stdout, &p.tail)
 		if err != nil {
 			return theirs, err
 		}
-		p.pumps, p.cmd.Stdout, theirs = append(p.pumps, stdout), w, append(theirs, w)
+		p.pumps = append(p.pumps, stdout)
+		p.cmd.Stdout = w
+		theirs = append(theirs, w)
 	}
 	if len(p.script.Stdin) > 0 || p.script.Tether {
 		r, w, err := os.Pipe()
 		if err != nil {
 			return theirs, err
 		}
-		p.cmd.Stdin, theirs = r, append(theirs, r)
+		p.cmd.Stdin = r
+		theirs = append(theirs, r)
 		if p.script.Tether {
 			p.tether = w
 			return theirs, nil
@@ -194,7 +201,7 @@ func (p *Process) reap() {
 	p.cmd.Wait() // the status is in ProcessState
 	p.exitAt = time.Now()
 	leaders.pids.Delete(p.Group())
-	p.Alive()
+	p.Alive() // notes an empty group before its id can become another's
 	close(p.exited)
 	for _, pump := range p.pumps {
 		pump.flush()

@@ -16,6 +16,7 @@ import (
 	"twice/internal/lab/host"
 	"twice/internal/lab/netconf"
 	"twice/internal/lab/remote"
+	"twice/internal/plan/device"
 	"twice/internal/plan/path"
 )
 
@@ -80,10 +81,12 @@ func (g *guest) bootDisk(ctx context.Context, config qemu.Config, dir string) (e
 		return err
 	}
 	// The agent is copied at every boot, which is not worth a line each time.
-	if g.ssh.lab, err = remote.New(&experiment.Lab{Name: g.lab.File.Name, Hosts: []*experiment.Host{spec}}, nil); err != nil {
+	g.ssh.lab, err = remote.New(&experiment.Lab{Name: g.lab.File.Name, Hosts: []*experiment.Host{spec}}, nil)
+	if err != nil {
 		return err
 	}
-	if g.ssh.rig, err = g.ssh.lab.Start(ctx, &path.Path{Case: &experiment.Case{Name: g.c.Name}}, dir); err != nil {
+	g.ssh.rig, err = g.ssh.lab.Start(ctx, &path.Path{Case: &experiment.Case{Name: g.c.Name}}, dir)
+	if err != nil {
 		return err
 	}
 	return g.findPorts(ctx)
@@ -113,23 +116,32 @@ func (g *guest) findPorts(ctx context.Context) error {
 		return err
 	}
 	spec := g.node.Spec
-	for name, mac := range map[*string]string{&spec.Port: spec.MAC, &spec.In: spec.MAC, &spec.Out: spec.MACOut} {
-		if *name == "" {
+	wanted := []struct {
+		name *string
+		mac  string
+	}{{&spec.Port, spec.MAC}, {&spec.In, spec.MAC}, {&spec.Out, spec.MACOut}}
+	for _, w := range wanted {
+		if *w.name == "" {
 			continue
 		}
-		*name = ""
-		for found, port := range ports {
-			// A VLAN interface has its port's address, and a longer name.
-			if port.MAC == mac && (*name == "" || len(found) < len(*name)) {
-				*name = found
-			}
-		}
-		if *name == "" {
+		*w.name = portWith(ports, w.mac)
+		if *w.name == "" {
 			return fault.Devicef("the guest's system shows no port with the address %s; it needs a driver for %s, or choose another vm.nic",
-				mac, qemu.Model(g.given.VM.NIC))
+				w.mac, qemu.Model(g.given.VM.NIC))
 		}
 	}
-	return g.rename(ctx, g.node.Spec.In, g.node.Spec.Out)
+	return g.rename(ctx, spec.In, spec.Out)
+}
+
+// portWith returns the name of the port that has an address, or "".
+func portWith(ports map[string]device.Port, mac string) (shortest string) {
+	for name, port := range ports {
+		// A VLAN interface has its port's address, and a longer name.
+		if port.MAC == mac && (shortest == "" || len(name) < len(shortest)) {
+			shortest = name
+		}
+	}
+	return shortest
 }
 
 func (g *guest) reboot(ctx context.Context, log io.Writer) error {

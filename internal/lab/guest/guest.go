@@ -122,14 +122,16 @@ func (o *Options) contents(h *experiment.Host, c *experiment.Case, info lab.Info
 // inputScripts returns the text of the shell scripts among dut.files.
 func inputScripts(root string) (scripts []string) {
 	const maxScript = 1 << 20
-	if root, _ = filepath.EvalSymlinks(root); root == "." {
+	root, _ = filepath.EvalSymlinks(root)
+	if root == "." { // which is what "" becomes
 		return nil
 	}
 	filepath.Walk(root, func(path string, info os.FileInfo, err error) error {
 		if err != nil || !info.Mode().IsRegular() || info.Size() > maxScript {
 			return nil // sending the files reports what is wrong with them
 		}
-		if text, _ := os.ReadFile(path); strings.HasPrefix(string(text), "#!") || strings.HasSuffix(path, ".sh") {
+		text, _ := os.ReadFile(path)
+		if strings.HasPrefix(string(text), "#!") || strings.HasSuffix(path, ".sh") {
 			scripts = append(scripts, string(text))
 		}
 		return nil

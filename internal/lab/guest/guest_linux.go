@@ -63,8 +63,7 @@ func (g *guest) boot(ctx context.Context, dir string) error {
 	return g.rename(ctx, path.InPort, path.OutPort)
 }
 
-// rename gives the device's ports the names that the case asks for. They have
-// the given ones now.
+// rename gives the device's ports, now called in and out, the names that the case asks for.
 func (g *guest) rename(ctx context.Context, in, out string) error {
 	spec, asked := g.node.Spec, g.c.Device
 	if spec.Name != experiment.DUT {

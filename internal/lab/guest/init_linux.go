@@ -66,7 +66,8 @@ func loadDrivers(bus string) {
 	devices, _ := filepath.Glob("/sys/bus/" + bus + "/devices/*")
 	for _, dir := range devices {
 		alias, err := os.ReadFile(dir + "/modalias")
-		if _, unbound := os.Stat(dir + "/driver"); err == nil && unbound != nil {
+		_, unbound := os.Stat(dir + "/driver")
+		if err == nil && unbound != nil {
 			args = append(args, strings.TrimSpace(string(alias)))
 		}
 	}
@@ -83,7 +84,12 @@ func namePorts() error {
 	if err != nil {
 		return err
 	}
-	names := map[string]string{path.InMAC: path.InPort, path.OutMAC: path.OutPort, path.SourceMAC: path.SourcePort, path.SinkMAC: path.SinkPort}
+	names := map[string]string{
+		path.InMAC:     path.InPort,
+		path.OutMAC:    path.OutPort,
+		path.SourceMAC: path.SourcePort,
+		path.SinkMAC:   path.SinkPort,
+	}
 	links = slices.DeleteFunc(links, func(l netlink.Link) bool { return names[l.Attrs().HardwareAddr.String()] == "" })
 	if len(links) == 0 {
 		return errors.New("the kernel has no driver for the guest's ports; it needs CONFIG_VIRTIO_PCI and CONFIG_VIRTIO_NET " +

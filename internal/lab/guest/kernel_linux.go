@@ -69,7 +69,8 @@ func (g *guest) pack(ctx context.Context, config *qemu.Config, image string) err
 	// only half of the memory that is left.
 	const kernelsOwn, usual = 128 << 20, 1 << 30
 	least := kernelsOwn + 3*size
-	if config.Memory = cmp.Or(config.Memory, max(usual, 2*least)); config.Memory < least {
+	config.Memory = cmp.Or(config.Memory, max(usual, 2*least))
+	if config.Memory < least {
 		return fault.Inputf(`%s: vm.memory is too small for the guest's programs and modules; give at least "%dM"`, g.given.Place, least>>20+1)
 	}
 	return err

@@ -82,15 +82,7 @@ func New(o Options) (_ lab.Lab, err error) {
 		return nil, err
 	}
 	l.allowForDisks()
-	switch p := l.place(l.cores, l.most); {
-	case len(p.guest) < l.most && !l.kvm:
-		l.note("The guest's %d CPUs take turns on %d of this machine's, so their number says nothing about scaling.", l.most, len(p.guest))
-	case slices.Contains(p.guest, p.io[0]):
-		l.note("QEMU moves the frames on the guest's own cores, so rates include that work. With %d cores it would have one to itself.", coresWanted(l.most))
-	}
-	if _, placed := stated(l.File, l.most); !placed && len(l.cores) < l.coresWanted() && l.coresWanted() > coresWanted(l.most) {
-		l.note("The testers' guests share cores, so they send and count less than they could. With %d cores each would have its own.", l.coresWanted())
-	}
+	l.noteSharing()
 	l.info.SharedCore = len(l.cores) < 2
 	if cache, err := initramfs.DefaultCache(); err == nil {
 		cache.Prune()
@@ -102,19 +94,40 @@ func (l *guestLab) note(format string, args ...any) {
 	l.info.Notes = append(l.info.Notes, fmt.Sprintf(format, args...))
 }
 
+// noteSharing says what has to share a core, for want of more.
+func (l *guestLab) noteSharing() {
+	p := l.place(l.cores, l.most)
+	switch {
+	case len(p.guest) < l.most && !l.kvm:
+		l.note("The guest's %d CPUs take turns on %d of this machine's, so their number says nothing about scaling.", l.most, len(p.guest))
+	case slices.Contains(p.guest, p.io[0]):
+		l.note("QEMU moves the frames on the guest's own cores, so rates include that work. With %d cores it would have one to itself.", coresWanted(l.most))
+	}
+	_, placed := stated(l.File, l.most)
+	testersAreGuests := l.coresWanted() > coresWanted(l.most)
+	if testersAreGuests && !placed && len(l.cores) < l.coresWanted() {
+		l.note("The testers' guests share cores, so they send and count less than they could. With %d cores each would have its own.", l.coresWanted())
+	}
+}
+
 // accelerate chooses between KVM and emulation.
 func (l *guestLab) accelerate() error {
-	chosen, place, remedy := "", "", results.Emulated.Traits().Remedy
+	var chosen, place string
+	remedy := results.Emulated.Traits().Remedy
 	for _, h := range l.vms {
-		if own := qemu.Accelerator(h.VM.Args); own != "" && chosen != "" && own != chosen {
-			return fault.Inputf("%s: vm.args asks for %s, and %s for %s; give all guests the same accelerator", h.Place, own, place, chosen)
-		} else if own != "" {
-			chosen, place = own, h.Place
+		own := qemu.Accelerator(h.VM.Args)
+		if own == "" {
+			continue
 		}
+		if chosen != "" && own != chosen {
+			return fault.Inputf("%s: vm.args asks for %s, and %s for %s; give all guests the same accelerator", h.Place, own, place, chosen)
+		}
+		chosen, place = own, h.Place
 	}
 	if chosen == "" || chosen == "kvm" {
 		err := qemu.ProbeKVM(context.Background(), l.program)
-		if l.kvm = err == nil; !l.kvm && chosen == "kvm" {
+		l.kvm = err == nil
+		if !l.kvm && chosen == "kvm" {
 			return fmt.Errorf("%s: vm.args asks for KVM, which does not work here (%w); take that out to emulate the guest", place, err)
 		}
 		remedy = fmt.Sprintf("use a machine and an account that can use KVM (here: %v)", err)
@@ -127,7 +140,8 @@ func (l *guestLab) accelerate() error {
 	}
 	if slices.ContainsFunc(l.vms, func(h *experiment.Host) bool { return qemu.Model(h.VM.NIC) == qemu.Virtio }) {
 		f, err := os.OpenFile(vhostDevice, os.O_RDWR, 0)
-		if l.vhost = err == nil; l.vhost {
+		if err == nil {
+			l.vhost = true
 			return f.Close()
 		}
 		l.note("The guest's ports work without vhost-net (%v), so they may limit its rate.", err)
@@ -146,7 +160,8 @@ func (l *guestLab) allowForDisks() {
 		boots := time.Duration(0) // side by side
 		for _, h := range l.guestsOf(c) {
 			if _, format, err := imageOf(h, c); err == nil && format.Disk() {
-				if boots = max(boots, 1); bootsTwice(c, h.Name) {
+				boots = max(boots, 1)
+				if bootsTwice(c, h.Name) {
 					boots = 2
 				}
 			}
@@ -226,7 +241,9 @@ func (l *guestLab) checkGuest(h *experiment.Host, c *experiment.Case) error {
 	if isDevice {
 		queues = max(queues, c.Device.Cores)
 	}
-	switch model, have := qemu.Model(h.VM.NIC), len(l.place(l.cores, cpus).guest); {
+	model := qemu.Model(h.VM.NIC)
+	have := len(l.place(l.cores, cpus).guest)
+	switch {
 	case model != qemu.Virtio && queues > 1:
 		return fault.Unsupportedf(`%s: the NIC model %s has one queue, too few for dut.cores or vm.queues; use vm.nic = "virtio"`, h.Place, model)
 	case isDevice && l.kvm && have < cpus:

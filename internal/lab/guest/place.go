@@ -17,8 +17,10 @@ func coresWanted(cpus int) int { return cpus + 2 }
 
 // place deals cores out. The generator keeps one to itself, since it never sleeps.
 func place(cores []int, cpus int) placement {
-	p := placement{source: cores[:1], sink: cores[:1], guest: cores[max(min(1, len(cores)-1), len(cores)-cpus):]}
-	if p.io = p.guest; len(cores) >= coresWanted(cpus) {
+	kept := min(1, len(cores)-1) // for the generator, unless there is no other
+	guest := cores[max(kept, len(cores)-cpus):]
+	p := placement{source: cores[:1], sink: cores[:1], guest: guest, io: guest}
+	if len(cores) >= coresWanted(cpus) {
 		p.io, p.sink = cores[1:2], cores[1:2]
 	}
 	return p

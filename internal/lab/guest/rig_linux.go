@@ -72,7 +72,8 @@ func (r *rig) add(ctx context.Context, l *guestLab, c *experiment.Case, h *path.
 	r.nodes = append(r.nodes, n)
 	if h.Name == experiment.DUT {
 		n.Spec.CPUs = nil // the guest numbers its own
-		r.guests = append(r.guests, &guest{lab: l, c: c, given: l.dut, node: n, cpus: qemu.CPUs{Guest: placed.guest, IO: placed.io}})
+		cpus := qemu.CPUs{Guest: placed.guest, IO: placed.io}
+		r.guests = append(r.guests, &guest{lab: l, c: c, given: l.dut, node: n, cpus: cpus})
 		return nil
 	}
 	cores := placed.sink
@@ -139,8 +140,9 @@ func (r *rig) DeviceTime() (ran, waited time.Duration, err error) {
 	if dut == nil {
 		return 0, 0, errors.ErrUnsupported
 	}
-	if ran, waited, err = dut.machine.Time(); err != nil && dut.machine.Err() != nil {
-		err = errors.ErrUnsupported // the trial fails for the better reason
+	ran, waited, err = dut.machine.Time()
+	if err != nil && dut.machine.Err() != nil {
+		err = errors.ErrUnsupported // the guest is gone, and the trial will say why
 	}
 	return ran, waited, err
 }

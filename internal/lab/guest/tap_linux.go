@@ -34,13 +34,15 @@ func (g *guest) plug(space *local.Namespace, name, tapMAC, guestMAC string, brid
 	if err := local.Inside(space.Pid, func() error { return g.openQueues(name, &end) }); err != nil {
 		return err
 	}
-	g.ports, g.feeds = append(g.ports, end), append(g.feeds, feed{space, name, bridged})
+	g.ports = append(g.ports, end)
+	g.feeds = append(g.feeds, feed{space, name, bridged})
 
 	links := space.Links
 	tap, err := links.LinkByName(name)
 	if err == nil {
 		// With a qdisc, a full tap may hold frames back where nothing counts their loss.
-		direct := &netlink.GenericQdisc{QdiscType: "noqueue", QdiscAttrs: netlink.QdiscAttrs{LinkIndex: tap.Attrs().Index, Parent: netlink.HANDLE_ROOT}}
+		root := netlink.QdiscAttrs{LinkIndex: tap.Attrs().Index, Parent: netlink.HANDLE_ROOT}
+		direct := &netlink.GenericQdisc{QdiscType: "noqueue", QdiscAttrs: root}
 		err = errors.Join(links.LinkSetHardwareAddr(tap, local.MAC(tapMAC)), links.QdiscReplace(direct), links.LinkSetUp(tap))
 	}
 	if err != nil {
@@ -80,14 +82,15 @@ func (g *guest) standBehind(space *local.Namespace, h *path.Hop) error {
 	if err := g.plug(space, cable, tapMAC, h.MAC, true); err != nil {
 		return err
 	}
-	// It must neither speak itself nor look into frames. A kernel may lack either ability.
+	// The bridge must neither send frames of its own nor filter any. A kernel may lack these settings.
 	local.Inside(space.Pid, func() error {
 		return local.SetNet(map[string]string{
 			"ipv6/conf/all/disable_ipv6": "1", "ipv6/conf/default/disable_ipv6": "1",
 			"bridge/bridge-nf-call-iptables": "0", "bridge/bridge-nf-call-ip6tables": "0",
 		})
 	})
-	links, bridge := space.Links, &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}
+	links := space.Links
+	bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}
 	bridge.Name = "bridge0"
 	if err := links.LinkAdd(bridge); err != nil {
 		return fault.Unsupportedf("can't make a bridge for the guest %s (%w); load the module as root with 'modprobe bridge'", h.Name, err)
@@ -95,7 +98,10 @@ func (g *guest) standBehind(space *local.Namespace, h *path.Hop) error {
 	for name, mac := range map[string]string{cable: tapMAC, h.Port: portMAC} {
 		port, err := links.LinkByName(name)
 		if err == nil {
-			err = errors.Join(links.LinkSetHardwareAddr(port, local.MAC(mac)), links.LinkSetMTU(port, max(h.MTU, 1500)), links.LinkSetMaster(port, bridge))
+			err = errors.Join(
+				links.LinkSetHardwareAddr(port, local.MAC(mac)),
+				links.LinkSetMTU(port, max(h.MTU, 1500)),
+				links.LinkSetMaster(port, bridge))
 		}
 		if err != nil {
 			return fmt.Errorf("bridging %s: %w", name, err)

@@ -132,7 +132,8 @@ func readGreeting(in *bufio.Reader) (g agent.Greeting, err error) {
 		if err != nil && err != bufio.ErrBufferFull {
 			return g, err
 		}
-		if _, text, ok := strings.Cut(string(line), agent.GreetingPrefix); ok && json.Unmarshal([]byte(text), &g) == nil {
+		_, text, ok := strings.Cut(string(line), agent.GreetingPrefix)
+		if ok && json.Unmarshal([]byte(text), &g) == nil {
 			return g, nil
 		}
 		skipped += len(line)
@@ -163,7 +164,8 @@ func (a *Agent) claim(ctx context.Context, resume string, progress io.Writer) (r
 	}
 	var c agent.Claimed
 	err = awaitRole(ctx, a.info.Name, a.lease, progress, func() (holder string, err error) {
-		c, err = agent.LeaseClaim.Call(ctx, a.conn, agent.Claim{Role: a.info.Name, Controller: controller(), Lease: a.lease, Resume: resume})
+		claim := agent.Claim{Role: a.info.Name, Controller: controller(), Lease: a.lease, Resume: resume}
+		c, err = agent.LeaseClaim.Call(ctx, a.conn, claim)
 		return c.Holder, err
 	})
 	if err != nil {

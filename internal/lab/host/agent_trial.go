@@ -40,12 +40,12 @@ func (a *Agent) Run(ctx context.Context, b Batch) ([]Outcome, error) {
 	if len(b.Commands) == 0 {
 		return nil, nil
 	}
-	steps := agent.Steps{Commands: b.Commands}
+	steps := agent.Steps{Commands: b.Commands, Split: b.Stderr != nil}
 	if b.At != 0 {
 		steps.At = a.ToHost(b.At)
 	}
 	var log io.Writer = sharedLog{&a.logMu, b.Log}
-	if steps.Split = b.Stderr != nil; steps.Split {
+	if steps.Split {
 		log = splitLog{log, sharedLog{&a.logMu, b.Stderr}}
 	}
 	trial := a.current()

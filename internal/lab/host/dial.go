@@ -54,6 +54,9 @@ func (d Dialer) Await(ctx context.Context, patience time.Duration) (Remote, erro
 	return d.await(ctx, patience, nil, "")
 }
 
+// Down reports whether an error is that of a host which can't be reached, or no longer.
+func Down(err error) bool { return errors.Is(err, ErrUnreachable) || errors.Is(err, ErrLost) }
+
 // ErrSameBoot matches the error of a host that answers, but has not rebooted.
 var ErrSameBoot = errors.New("it still has its old boot id")
 
@@ -72,7 +75,8 @@ func (d Dialer) await(ctx context.Context, patience time.Duration, t *openTrial,
 	deadline := time.Now().Add(patience)
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
 		h, err := d.dial(ctx, t, oldBoot)
-		if !errors.Is(err, ErrUnreachable) && !errors.Is(err, ErrLost) && !errors.Is(err, ErrSameBoot) || time.Now().After(deadline) {
+		notYet := Down(err) || errors.Is(err, ErrSameBoot)
+		if !notYet || time.Now().After(deadline) {
 			return h, err
 		}
 		if err := clock.Sleep(ctx, pause); err != nil {

@@ -114,7 +114,8 @@ func (d Dialer) findAgent(ctx context.Context, s *session) (path, whyNot string,
 		} else if b == nil {
 			continue
 		}
-		if path, err = d.install(ctx, s, b); err == nil || errors.Is(err, ErrLost) || errors.Is(err, ErrUnreachable) {
+		path, err = d.install(ctx, s, b)
+		if err == nil || Down(err) {
 			return path, "", err
 		}
 		whyNot = fmt.Sprintf("copying it failed (%v)", err)

@@ -86,7 +86,8 @@ func (l *link) endInput() { l.once.Do(func() { l.out.Close() }) }
 // It reports whether that was not needed.
 func (l *link) close(patience time.Duration) (inTime bool) {
 	l.endInput()
-	if inTime = l.waitExit(patience); !inTime {
+	inTime = l.waitExit(patience)
+	if !inTime {
 		syscall.Kill(-l.cmd.Process.Pid, syscall.SIGKILL)
 		l.waitExit(shell.Grace)
 	}

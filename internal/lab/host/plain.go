@@ -57,7 +57,8 @@ func newPlain(ctx context.Context, d Dialer, s *session, resume string) (_ *plai
 	p := &plain{spec: d.Spec, guard: s, all: map[*session]bool{}, lingering: map[*openTrial][]*job{}}
 	p.watch = newWatch(d.Lease)
 	p.info = Info{Name: d.Spec.Name, System: s.facts.system, Arch: s.facts.arch, BootID: s.facts.boot}
-	p.home, err = s.ask(journalFunctions + "twice_locate " + shell.Quote(url.QueryEscape(d.Spec.Name)) + `; printf %s "$twice_home"`)
+	locate := shell.Join("twice_locate", url.QueryEscape(d.Spec.Name))
+	p.home, err = s.ask(journalFunctions + locate + `; printf %s "$twice_home"`)
 	if err != nil {
 		return nil, false, err
 	}
@@ -219,7 +220,8 @@ func (p *plain) do(ctx context.Context, script string, stdout io.Writer) error {
 		return p.failed(ctx, err)
 	}
 	stop := s.obey(ctx)
-	if err = s.do(script, stdout); stop() && !errors.Is(err, ErrLost) {
+	err = s.do(script, stdout)
+	if stop() && !errors.Is(err, ErrLost) {
 		p.giveBack(s)
 	} else {
 		p.drop(s)
@@ -344,7 +346,8 @@ func (p *plain) End(ctx context.Context, log io.Writer, filesDir string) (outcom
 		}
 	}
 	var files shell.Tail
-	if err := errors.Join(p.do(ctx, fmt.Sprintf("rm -f %s/undo.* %[1]s/id; ls -A %[1]s/files || :", dir), &files), sweep()); err != nil {
+	closing := fmt.Sprintf("rm -f %s/undo.* %[1]s/id; ls -A %[1]s/files || :", dir)
+	if err := errors.Join(p.do(ctx, closing, &files), sweep()); err != nil {
 		return outcomes, err
 	}
 	p.trial.Store(nil)

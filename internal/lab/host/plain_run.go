@@ -25,7 +25,9 @@ func (p *plain) Run(ctx context.Context, b Batch) (outcomes []Outcome, err error
 		if err != nil {
 			return outcomes, p.failed(ctx, err)
 		}
-		if outcomes, at = append(outcomes, o), 0; o.Failure != "" && !c.MayFail {
+		outcomes = append(outcomes, o)
+		at = 0 // only the first waits
+		if o.Failure != "" && !c.MayFail {
 			break
 		}
 	}
@@ -77,7 +79,8 @@ func (p *plain) start(ctx context.Context, t *openTrial, c Command, at clock.Tim
 	j.stdout.set(watched{j, stdout})
 	s.stderr.set(watched{j, stderr})
 	stop := s.obey(ctx)
-	if j.group, err = s.arm(commandScript(p.scope(t), c, stdout == stderr), &j.tail); err == nil && at != 0 {
+	j.group, err = s.arm(commandScript(p.scope(t), c, stdout == stderr), &j.tail)
+	if err == nil && at != 0 {
 		err = clock.SleepUntil(ctx, at)
 	}
 	if !stop() || err != nil {
@@ -107,7 +110,8 @@ func (s *session) arm(script string, said *shell.Tail) (group int, err error) {
 	if !armed {
 		<-s.synced
 	}
-	if group, err = strconv.Atoi(word); !armed || err != nil || group <= 1 {
+	group, err = strconv.Atoi(word)
+	if !armed || err != nil || group <= 1 {
 		return 0, fmt.Errorf("starting a command: %s", said)
 	}
 	return group, nil
@@ -162,13 +166,15 @@ func (p *plain) await(ctx context.Context, j *job, c Command) (timedOut bool, er
 	case <-j.done:
 		return false, errors.Join(j.err, context.Cause(j.logging))
 	case <-limit:
-		if timedOut = true; c.Interrupt {
+		timedOut = true
+		if c.Interrupt {
 			signal = "INT"
 		}
 	case <-j.logging.Done():
 		err = context.Cause(j.logging)
 	case <-ctx.Done():
-		if err = context.Cause(ctx); p.holding.Load() {
+		err = context.Cause(ctx)
+		if p.holding.Load() {
 			return false, err // it may be restarting the host
 		}
 	}
@@ -198,7 +204,8 @@ func (p *plain) keep(t *openTrial, j *job) {
 	j.copied = make(chan struct{})
 	go func() {
 		defer close(j.copied)
-		if <-j.done; j.err == nil {
+		<-j.done
+		if j.err == nil {
 			_, _, j.copyErr = j.session.finish(&j.stdout)
 		}
 	}()
@@ -214,10 +221,12 @@ func (p *plain) retire(ctx context.Context, t *openTrial) (err error) {
 	defer cancel()
 	for _, j := range jobs {
 		stop := j.session.obey(ctx)
-		if <-j.done; j.err == nil {
+		<-j.done
+		if j.err == nil {
 			j.session.send("twice_done 0") // if this fails, so does the reading
 		}
-		if <-j.copied; stop() && j.err == nil && j.copyErr == nil {
+		<-j.copied
+		if stop() && j.err == nil && j.copyErr == nil {
 			p.giveBack(j.session)
 		} else {
 			p.drop(j.session)

@@ -146,7 +146,8 @@ func copyUntil(w io.Writer, r *bufio.Reader, mark string) (rest string, err erro
 		}
 		// Hold back only what may be the start of the mark.
 		free := len(data)
-		if i := bytes.LastIndexByte(data, mark[0]); err == nil && i >= 0 && len(data)-i < len(mark) && mark[:len(data)-i] == string(data[i:]) {
+		i := bytes.LastIndexByte(data, mark[0])
+		if err == nil && i >= 0 && len(data)-i < len(mark) && mark[:len(data)-i] == string(data[i:]) {
 			free = i
 		}
 		if free > 0 {

@@ -2,6 +2,7 @@ package local
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -47,41 +48,69 @@ var innermost bool
 
 // Settle moves this process into a new jail with a network stack of its own and the machine's files.
 func Settle(p Place) error {
-	const create, attach, fresh, inherit, mostHosts = 0x01, 0x04, 1, 2, 8
-	number := func(n int32) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(&n)), 4) }
-	complaint := make([]byte, 256)
-	parameters := map[string][]byte{
-		"name": append([]byte(p.Jail), 0), "errmsg": complaint, "vnet": number(fresh), "host": number(inherit),
-		"children.max": number(0), "enforce_statfs": number(0),
-	}
+	const fresh, inherit, mostHosts = 1, 2, 8
 	outer := !strings.Contains(p.Jail, ".")
+	var children int32
 	if outer {
-		parameters["children.max"] = number(mostHosts)
-	}
-	var vector []unix.Iovec
-	for key, value := range parameters {
-		for _, b := range [][]byte{append([]byte(key), 0), value} {
-			vector = append(vector, unix.Iovec{Base: &b[0]})
-			vector[len(vector)-1].SetLen(len(b))
-		}
+		children = mostHosts
 	}
 	dir, err := os.Getwd()
 	if err != nil {
 		return err
 	}
-	if _, _, errno := unix.Syscall(unix.SYS_JAIL_SET, uintptr(unsafe.Pointer(&vector[0])), uintptr(len(vector)), create|attach); errno != 0 {
-		return fmt.Errorf("can't make a jail (%w) %s; that takes a kernel with 'options VIMAGE', and no jail around Twice", errno, unix.ByteSliceToString(complaint))
+	err = enterNewJail(map[string][]byte{
+		"name":           cString(p.Jail),
+		"vnet":           cInt(fresh),
+		"host":           cInt(inherit),
+		"children.max":   cInt(children),
+		"enforce_statfs": cInt(0),
+	})
+	if err != nil {
+		return err
 	}
 	innermost = !outer
-	if err = os.Chdir(dir); err == nil && len(p.CPUs) > 0 {
-		err = sched.ConfineProcess(p.CPUs)
+	// Entering a jail moves a process to its root.
+	if err := os.Chdir(dir); err != nil {
+		return err
 	}
-	return err
+	if len(p.CPUs) == 0 {
+		return nil
+	}
+	return sched.ConfineProcess(p.CPUs)
+}
+
+func cString(s string) []byte { return append([]byte(s), 0) }
+func cInt(n int32) []byte     { return binary.NativeEndian.AppendUint32(nil, uint32(n)) }
+
+// enterNewJail calls jail_set(2), which takes names and values in turn.
+func enterNewJail(parameters map[string][]byte) error {
+	const create, attach = 0x01, 0x04
+	var vector []unix.Iovec
+	add := func(name string, value []byte) {
+		for _, b := range [][]byte{cString(name), value} {
+			v := unix.Iovec{Base: &b[0]}
+			v.SetLen(len(b))
+			vector = append(vector, v)
+		}
+	}
+	for name, value := range parameters {
+		add(name, value)
+	}
+	complaint := make([]byte, 256)
+	add("errmsg", complaint)
+	_, _, errno := unix.Syscall(unix.SYS_JAIL_SET,
+		uintptr(unsafe.Pointer(&vector[0])), uintptr(len(vector)), create|attach)
+	if errno != 0 {
+		return fmt.Errorf("can't make a jail (%w) %s; that takes a kernel with 'options VIMAGE', and no jail around Twice",
+			errno, unix.ByteSliceToString(complaint))
+	}
+	return nil
 }
 
 // Leave ends what steps have left in this process's jail, which would keep it in being.
 func Leave() {
-	if innermost { // so that "all processes" are only those, and no agent that is still cleaning up
+	// In an outer jail, "all processes" would include agents that are still cleaning up.
+	if innermost {
 		unix.Kill(-1, unix.SIGKILL)
 	}
 }

@@ -81,7 +81,8 @@ func (l *localLab) Check(c *experiment.Case) error {
 		}
 		groOff := name == experiment.DUT && t.NIC.GRO != nil && !*t.NIC.GRO
 		tsoOn := name == experiment.Source && t.NIC.TSO != nil && *t.NIC.TSO
-		if t.NIC.Queues != 0 || t.NIC.CPUs != "" || (groOff || tsoOn) && !l.info.SharedCore {
+		undoesOwnCore := (groOff || tsoOn) && !l.info.SharedCore
+		if t.NIC.Queues != 0 || t.NIC.CPUs != "" || undoesOwnCore {
 			return fault.Unsupportedf("%s.nic: the local lab sets queues, CPUs, GRO and TSO itself, to give the device its core; set dut.cores, or %s", table, elsewhere)
 		}
 		for _, sysctl := range hostWide(t) {
@@ -93,8 +94,10 @@ func (l *localLab) Check(c *experiment.Case) error {
 	return nil
 }
 
+// hostWide returns the sysctls that no namespace or jail has a copy of.
 func hostWide(t experiment.Tuning) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(t.Sysctl)), func(name string) bool { return device.InJail(runtime.GOOS, name) })
+	names := slices.Sorted(maps.Keys(t.Sysctl))
+	return slices.DeleteFunc(names, func(name string) bool { return device.InJail(runtime.GOOS, name) })
 }
 
 func (l *localLab) Reserve(ctx context.Context) (release func(), err error) {
@@ -109,7 +112,9 @@ func (l *localLab) Reserve(ctx context.Context) (release func(), err error) {
 // placement returns each host's CPUs in a case.
 func (l *localLab) placement(c *experiment.Case) map[string][]int {
 	n := cmp.Or(c.Device.Cores, 1)
-	source, dut, sink := l.cpus[:n], l.cpus[len(l.cpus)-n:], l.cpus[:1]
+	source := l.cpus[:n]
+	dut := l.cpus[len(l.cpus)-n:]
+	sink := l.cpus[:1]
 	if l.info.SharedCore {
 		dut, sink = source, dut
 	} else if len(l.cpus) > 2*n {

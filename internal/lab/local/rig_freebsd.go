@@ -81,7 +81,8 @@ sysctl -i net.inet.ip.fw.enable=0 net.inet6.ip6.fw.enable=0 net.inet6.ip6.dad_co
 
 func (r *rig) start(ctx context.Context, p *path.Path) (err error) {
 	// Only outside a jail can the module be loaded. It does nothing until it is used.
-	if said, err := exec.CommandContext(ctx, "/sbin/kldload", "-n", "if_epair").CombinedOutput(); err != nil {
+	said, err := exec.CommandContext(ctx, "/sbin/kldload", "-n", "if_epair").CombinedOutput()
+	if err != nil {
 		return fault.Unsupportedf("the local lab needs epairs, and 'kldload if_epair' fails: %s", cmp.Or(strings.TrimSpace(string(said)), err.Error()))
 	}
 	if r.outer, err = spawn(ctx, "lab", r.name, nil); err != nil {

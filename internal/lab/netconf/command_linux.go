@@ -36,7 +36,9 @@ func execute(ctx context.Context, argv []string, stdin []byte) error {
 		return failure{device.StatusNoTool, err.Error()}
 	}
 	cmd := exec.CommandContext(ctx, path, argv[1:]...)
-	cmd.Args[0], cmd.Stdin, cmd.WaitDelay = argv[0], bytes.NewReader(stdin), time.Second
+	cmd.Args[0] = argv[0]
+	cmd.Stdin = bytes.NewReader(stdin)
+	cmd.WaitDelay = time.Second
 	cmd.Env = shell.Environ(map[string]string{"LC_ALL": "C"})
 	output, err := cmd.CombinedOutput()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {

@@ -6,7 +6,6 @@
 package netconf
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -57,10 +56,16 @@ func Guard(ctx context.Context, h host.Host, byFlag bool, ports ...string) error
 		return host.Named(h.Info().Name, fault.Unsupportedf("Twice can't read the routes of %s", h.Info().System))
 	}
 	text, err := Output(ctx, h, script)
-	for _, port := range ports {
-		err = cmp.Or(err, host.Named(h.Info().Name, guard.Parse(string(text)).Port(port, byFlag)))
+	if err != nil {
+		return err
 	}
-	return err
+	routes := guard.Parse(string(text))
+	for _, port := range ports {
+		if err := routes.Port(port, byFlag); err != nil {
+			return host.Named(h.Info().Name, err)
+		}
+	}
+	return nil
 }
 
 // Apply makes the changes in order, and lists them in log, which may be nil.
@@ -119,7 +124,9 @@ func Ports(ctx context.Context, h host.Host) (map[string]device.Port, error) {
 func Count(ctx context.Context, h host.Host, ports []string, d *experiment.Device) (device.Counters, error) {
 	system := h.Info().System
 	agent, served := h.(host.Served)
-	if !served || system != device.Linux && (system != device.FreeBSD || d != nil && d.Jail) {
+	jailed := d != nil && d.Jail
+	agentCounts := system == device.Linux || system == device.FreeBSD && !jailed
+	if !served || !agentCounts {
 		return countBy(ctx, h, device.CountScript(system, ports, d), ports)
 	}
 	limited, cancel := context.WithTimeout(ctx, readTimeout)
@@ -165,7 +172,8 @@ func Managers(ctx context.Context, h host.Host, ports []string) ([]device.Manage
 	return device.ParseManagers(string(output)), err
 }
 
-// Prove records a host, and has it compared with that at the end of its trial, after all that is undone from now on.
+// Prove records a host's state, and journals a comparison with that. Undo scripts run newest first,
+// so it comes after the undoing of every later change.
 // It returns the folders in which earlier trials have kept what they could not restore.
 func Prove(ctx context.Context, h host.Host, p device.Proof) (kept []string, err error) {
 	if err := h.Journal(ctx, host.Undo{What: "the trial", Script: p.After()}); err != nil {

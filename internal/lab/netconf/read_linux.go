@@ -36,7 +36,8 @@ func readPorts() (map[string]device.Port, error) {
 		p := device.Port{MAC: a.HardwareAddr.String(), MTU: a.MTU,
 			Up: a.RawFlags&unix.IFF_UP != 0, Carrier: a.RawFlags&unix.IFF_LOWER_UP != 0}
 		p.Driver, _ = tool.Driver(a.Name) // a loopback has none
-		if p.Physical = link.Type() == "device" && p.Driver != "" && !driver.Named(device.Linux, p.Driver).Hypervisor; p.Physical {
+		p.Physical = link.Type() == "device" && p.Driver != "" && !driver.Named(device.Linux, p.Driver).Hypervisor
+		if p.Physical {
 			p.Speed = tool.Speed(a.Name)
 		}
 		ports[a.Name] = p
@@ -121,9 +122,12 @@ func readPort(c device.Counters, tool *ethtool.Tool, name string) error {
 		return err
 	}
 	for _, qdisc := range qdiscs {
-		if a := qdisc.Attrs(); a.Parent == netlink.HANDLE_ROOT && a.Statistics != nil && a.Statistics.Queue != nil {
-			c[name+device.QdiscDropped], c[name+device.QdiscBacklog] = uint64(a.Statistics.Queue.Drops), uint64(a.Statistics.Queue.Qlen)
-			c[name+device.QdiscDelayed] = uint64(a.Statistics.Queue.Overlimits)
+		a := qdisc.Attrs()
+		if a.Parent == netlink.HANDLE_ROOT && a.Statistics != nil && a.Statistics.Queue != nil {
+			queue := a.Statistics.Queue
+			c[name+device.QdiscDropped] = uint64(queue.Drops)
+			c[name+device.QdiscBacklog] = uint64(queue.Qlen)
+			c[name+device.QdiscDelayed] = uint64(queue.Overlimits)
 		}
 	}
 	own, _ := tool.Stats(name) // many drivers keep none

@@ -123,7 +123,8 @@ func (s *Server) Reset() error {
 
 func (s *Server) closeLocked() error {
 	open := s.session
-	if s.session = nil; open == nil {
+	s.session = nil
+	if open == nil {
 		return nil
 	}
 	return open.close()

@@ -214,7 +214,9 @@ func (p programs) egress() asm.Instructions {
 			asm.FnKtimeGetNs.Call(), asm.LoadMem(asm.R1, asm.R8, 8, asm.DWord), asm.Sub.Reg(asm.R0, asm.R1),
 			asm.JSLT.Imm(asm.R0, 0, "exit"), asm.StoreMem(asm.RFP, elapsedAt, asm.R0, asm.DWord)},
 		p.received(), p.atPort(), zero(keyAt, 24),
-		asm.Instructions{asm.Mov.Imm(asm.R1, 0), asm.StoreMem(asm.R8, 0, asm.R1, asm.DWord), asm.LoadMem(asm.R1, asm.RFP, elapsedAt, asm.DWord)},
+		asm.Instructions{
+			asm.Mov.Imm(asm.R1, 0), asm.StoreMem(asm.R8, 0, asm.R1, asm.DWord),
+			asm.LoadMem(asm.R1, asm.RFP, elapsedAt, asm.DWord)},
 		bucket(), p.count(countTime),
 		asm.Instructions{
 			asm.FnGetPrandomU32.Call(), asm.JSet.Imm(asm.R0, stackEvery-1, "exit"),

@@ -50,7 +50,10 @@ func attributes(name string) (*perf.Attr, error) {
 	if !ok {
 		return nil, fmt.Errorf("no such event on Linux; choose from %s", strings.Join(Events(), ", "))
 	}
-	return &perf.Attr{Label: name, Type: perf.EventType(e.kind), Config: e.config, CountFormat: perf.CountFormat{Enabled: true, Running: true}}, nil
+	return &perf.Attr{
+		Label: name, Type: perf.EventType(e.kind), Config: e.config,
+		CountFormat: perf.CountFormat{Enabled: true, Running: true},
+	}, nil
 }
 
 // openSampler samples every period events or, with no period, frequency times a second.
@@ -66,7 +69,8 @@ func openSampler(name string, cpus []int, period, frequency uint64) (*sampler, e
 	attr.SampleFormat = perf.SampleFormat{Tid: true, Time: true, Period: true, Callchain: true}
 	attr.Options = perf.Options{Disabled: true, UseClockID: true}
 	attr.ClockID = unix.CLOCK_MONOTONIC
-	if attr.SetSamplePeriod(period); period == 0 {
+	attr.SetSamplePeriod(period)
+	if period == 0 {
 		attr.SetSampleFreq(frequency)
 	}
 	s := &sampler{name: name, period: period, chains: map[chain]float64{}}
@@ -110,7 +114,8 @@ func (s *sampler) drain(ev *perf.Event, w Window) error {
 	for ev.HasRecord() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		record, err := ev.ReadRecord(ctx)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return fmt.Errorf("reading samples of %s: %w", s.name, err)
 		}
 		switch r := record.(type) {
@@ -197,7 +202,8 @@ func (s *sampler) stacks(kernel names, user *userNames) profile.Stacks {
 		default:
 			frames = user.frames(c.pid, unpack(c.user))
 		}
-		if frames = append(frames, kernel.frames(unpack(c.kernel))...); len(frames) == 0 {
+		frames = append(frames, kernel.frames(unpack(c.kernel))...)
+		if len(frames) == 0 {
 			frames = []string{profile.Unknown}
 		}
 		stacks.Add(frames, weight)

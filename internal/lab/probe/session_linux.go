@@ -33,7 +33,9 @@ func openSession(req Request) (*session, Opened) {
 	if s.tracer, err = openTracer(req); err != nil {
 		opened.Missing = append(opened.Missing, tracingFault(err))
 	} else if s.tracer.reasons == nil {
-		opened.Missing = append(opened.Missing, results.Missing{What: "drop reasons", Reason: "this kernel gives none", Remedy: "use Linux 5.17 or later"})
+		opened.Missing = append(opened.Missing, results.Missing{
+			What: "drop reasons", Reason: "this kernel gives none", Remedy: "use Linux 5.17 or later",
+		})
 	}
 	opened.Sample, opened.Trace = s.time != nil, s.tracer != nil
 	// Reading the kernel's types leaves garbage, and collecting it must not run into a load.
@@ -157,7 +159,8 @@ func (s *session) finish() (Findings, error) {
 	user := newUserNames()
 	found.Event, found.CPUs, found.Period = s.time.name, len(s.time.events), float64(s.time.period)
 	if s.coarse {
-		found.Notes = append(found.Notes, fmt.Sprintf("The kernel has no high-resolution timers, so it gave only %.0f samples a second; see CONFIG_HIGH_RES_TIMERS.", 1e9/found.Period))
+		found.Notes = append(found.Notes, fmt.Sprintf(
+			"The kernel has no high-resolution timers, so it gave only %.0f samples a second; see CONFIG_HIGH_RES_TIMERS.", 1e9/found.Period))
 	}
 	if s.time.name == Cycles {
 		found.Period = cyclePeriod(s.time.period, s.hertz, s.time.gaps)

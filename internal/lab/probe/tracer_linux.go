@@ -35,14 +35,17 @@ func openTracer(req Request) (_ *tracer, err error) {
 			t.close()
 		}
 	}()
-	for into, spec := range map[**ebpf.Map]*ebpf.MapSpec{
-		&t.counts: {Name: "twice_counts", Type: ebpf.PerCPUHash, KeySize: 24, ValueSize: 8, MaxEntries: 2048},
-		&t.slots:  {Name: "twice_slots", Type: ebpf.Array, KeySize: 4, ValueSize: 16, MaxEntries: 1 << slotBits},
-		&t.stacks: {Name: "twice_stacks", Type: ebpf.StackTrace, KeySize: 4, ValueSize: 8 * stackDepth, MaxEntries: 512},
-	} {
-		if *into, err = ebpf.NewMap(spec); err != nil {
-			return nil, err
-		}
+	newMap := func(name string, kind ebpf.MapType, key, value, entries uint32) (*ebpf.Map, error) {
+		return ebpf.NewMap(&ebpf.MapSpec{Name: name, Type: kind, KeySize: key, ValueSize: value, MaxEntries: entries})
+	}
+	if t.counts, err = newMap("twice_counts", ebpf.PerCPUHash, 24, 8, 2048); err != nil {
+		return nil, err
+	}
+	if t.slots, err = newMap("twice_slots", ebpf.Array, 4, 16, 1<<slotBits); err != nil {
+		return nil, err
+	}
+	if t.stacks, err = newMap("twice_stacks", ebpf.StackTrace, 4, 8*stackDepth, 512); err != nil {
+		return nil, err
 	}
 	if t.layout, t.reasons, err = readKernelTypes(); err != nil {
 		return nil, err
@@ -55,14 +58,18 @@ func openTracer(req Request) (_ *tracer, err error) {
 
 	wanted := map[string]asm.Instructions{}
 	if len(t.ports) > 0 {
-		wanted["napi_gro_receive_entry"], wanted["netif_receive_skb"], wanted["net_dev_start_xmit"] = t.handOver(), t.ingress(), t.egress()
+		wanted["napi_gro_receive_entry"] = t.handOver()
+		wanted["netif_receive_skb"] = t.ingress()
+		wanted["net_dev_start_xmit"] = t.egress()
 	}
 	if t.reasons != nil {
 		wanted["kfree_skb"] = t.drop()
 	}
 	for tracepoint, ins := range wanted {
 		// The kernel lets only programs under a licence that suits the GPL read its memory.
-		t.loaded[tracepoint], err = ebpf.NewProgram(&ebpf.ProgramSpec{Name: "twice_probe", Type: ebpf.RawTracepoint, Instructions: ins, License: "Dual BSD/GPL"})
+		t.loaded[tracepoint], err = ebpf.NewProgram(&ebpf.ProgramSpec{
+			Name: "twice_probe", Type: ebpf.RawTracepoint, Instructions: ins, License: "Dual BSD/GPL",
+		})
 		if err != nil {
 			return nil, fmt.Errorf("the program for %s: %w", tracepoint, err)
 		}

@@ -79,7 +79,8 @@ func (l *remoteLab) Info() lab.Info {
 		}
 		info.Installs = info.Installs || spec.Name == experiment.DUT && spec.Install != ""
 	}
-	if info.Reboots = len(machines); info.Reboots > 0 {
+	info.Reboots = len(machines)
+	if info.Reboots > 0 {
 		info.Overhead += 90 * time.Second // a guess; machines reboot side by side
 	}
 	return info
@@ -152,7 +153,8 @@ func each[T any](items []T, f func(T) error) error {
 	// Joined errors take the first blame that they hold, and the rig's is the
 	// safe one: it never counts against the device.
 	err := errors.Join(errs...)
-	if fault.Of(err) == fault.Device && slices.ContainsFunc(errs, func(e error) bool { return e != nil && fault.Of(e) == fault.Rig }) {
+	ofRig := func(e error) bool { return e != nil && fault.Of(e) == fault.Rig }
+	if fault.Of(err) == fault.Device && slices.ContainsFunc(errs, ofRig) {
 		return fault.As(fault.Rig, err)
 	}
 	return err

@@ -54,7 +54,8 @@ func (m *member) use(h host.Remote) {
 
 func (m *member) close() error {
 	h := m.host
-	if m.host = nil; h == nil {
+	m.host = nil
+	if h == nil {
 		return nil
 	}
 	return h.Close()
@@ -62,13 +63,11 @@ func (m *member) close() error {
 
 // blame puts a failure to come back on the device, where this is the device.
 func (m *member) blame(ctx context.Context, err error) error {
-	if m.spec.Name == experiment.DUT && ctx.Err() == nil && down(err) {
+	if m.spec.Name == experiment.DUT && ctx.Err() == nil && host.Down(err) {
 		return fault.As(fault.Device, err)
 	}
 	return err
 }
-
-func down(err error) bool { return errors.Is(err, host.ErrUnreachable) || errors.Is(err, host.ErrLost) }
 
 // prepare leaves the host connected, with the case's image installed.
 func (m *member) prepare(ctx context.Context, c *experiment.Case, dir string) error {
@@ -88,10 +87,11 @@ func (m *member) prepare(ctx context.Context, c *experiment.Case, dir string) er
 	}
 	// A bisection builds one image after another under the same name.
 	image := fmt.Sprintln(c.Device.Image, info.Size(), info.ModTime().UnixNano())
-	if image == m.image || err != nil && !(m.seen && down(err)) {
+	// A device that the last image left dead may boot the next from the network.
+	leftDead := m.seen && host.Down(err)
+	if image == m.image || err != nil && !leftDead {
 		return err
 	}
-	// A device that the last image left dead may boot the next from the network.
 	m.image = "unknown"
 	if err := m.install(ctx, c, dir); err != nil {
 		return err
@@ -111,7 +111,7 @@ func (m *member) connect(ctx context.Context, dir string) error {
 		patience = 2 * m.lab.lease // time to undo a rule set that locked us out
 	}
 	h, err := m.dialer.Await(ctx, patience)
-	if down(err) && m.spec.Recover != "" && ctx.Err() == nil {
+	if host.Down(err) && m.spec.Recover != "" && ctx.Err() == nil {
 		m.dialer.Say("no answer; running its recover command")
 		if m.image != "" {
 			m.image = "unknown" // it may fall back to another
@@ -138,7 +138,8 @@ func (m *member) install(ctx context.Context, c *experiment.Case, dir string) er
 	env := map[string]string{}
 	maps.Copy(env, c.Vars)
 	env["TWICE_IMAGE"], env["TWICE_CASE"] = image, c.Name
-	if err := m.onController(ctx, "install", m.spec.Install, installTimeout, env, dir); err != nil || !m.spec.Reachable() {
+	err = m.onController(ctx, "install", m.spec.Install, installTimeout, env, dir)
+	if err != nil || !m.spec.Reachable() {
 		return err
 	}
 	if m.host != nil {

@@ -23,7 +23,8 @@ func (r *rig) machines() (machines []machine) {
 			continue
 		}
 		boot := m.host.Info().BootID
-		if i := slices.IndexFunc(machines, func(other machine) bool { return boot != "" && other[0].host.Info().BootID == boot }); i >= 0 {
+		sameBoot := func(other machine) bool { return boot != "" && other[0].host.Info().BootID == boot }
+		if i := slices.IndexFunc(machines, sameBoot); i >= 0 {
 			machines[i] = append(machines[i], m)
 		} else {
 			machines = append(machines, machine{m})
@@ -86,7 +87,7 @@ func (roles machine) reboot(ctx context.Context, m *member, log io.Writer) error
 	switch {
 	case err == nil && outcomes[0].Exit > 0 && outcomes[0].Exit < 128:
 		return fmt.Errorf("host %s: reboot: %w", m.spec.Name, outcomes[0].Err())
-	case err != nil && (ctx.Err() != nil || asking.Err() == nil && !down(err)):
+	case err != nil && (ctx.Err() != nil || asking.Err() == nil && !host.Down(err)):
 		return err
 	}
 	if err := each(roles, func(m *member) error { return m.resume(ctx, true) }); err != nil {
@@ -103,7 +104,7 @@ func (roles machine) restart(ctx context.Context, m *member, log io.Writer) erro
 	}
 	outcomes, err := m.host.Run(ctx, host.Batch{Log: log, Commands: []host.Command{{Script: m.spec.Restart, Timeout: m.lab.boot}}})
 	switch {
-	case err != nil && !down(err):
+	case err != nil && !host.Down(err):
 		return err
 	case err == nil && outcomes[0].Failure != "":
 		err := fmt.Errorf("host %s: its restart command (%s): %w", m.spec.Name, m.spec.Place, outcomes[0].Err())
@@ -113,7 +114,7 @@ func (roles machine) restart(ctx context.Context, m *member, log io.Writer) erro
 		return err
 	}
 	return each(roles, func(m *member) error {
-		if err := m.host.Hold(ctx, agent.HoldNothing); !down(err) {
+		if err := m.host.Hold(ctx, agent.HoldNothing); !host.Down(err) {
 			return err
 		}
 		return m.resume(ctx, false)
@@ -129,7 +130,7 @@ func (m *member) resume(ctx context.Context, rebooted bool) error {
 		return nil
 	case errors.Is(err, host.ErrSameBoot):
 		return fmt.Errorf("%w, %v after it was told to reboot", err, m.lab.boot)
-	case down(err):
+	case host.Down(err):
 		return m.blame(ctx, fmt.Errorf("%w\nIt did not come back within %v of its restart (TWICE_BOOT_TIMEOUT sets that time)", err, m.lab.boot))
 	}
 	return err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -34,7 +33,8 @@ func (l *Lab) converse(p probe.Packet, last probe.Stage) (all []Seen, err error)
 		l.id = l.id%(FirstGauge-1) + 1
 		packet, bytes := p.At(stage, opened, l.id)
 		seen, err := l.ask(packet, bytes)
-		if all = append(all, seen); err != nil || !all[0].Passed {
+		all = append(all, seen)
+		if err != nil || !all[0].Passed {
 			return all, err
 		}
 		opened = all[0].Arrival
@@ -71,7 +71,8 @@ func (l *Lab) Timer(p probe.Packet, stage probe.Stage) (Timer, error) {
 		for i := range frames {
 			switch packet := p; {
 			case id < FirstGauge && stage == probe.Opening:
-				if opened++; opened%ports == 0 {
+				opened++
+				if opened%ports == 0 {
 					err = l.tracker.remove(unix.AF_UNSPEC)
 				}
 				packet.SrcPort += uint16(1 + opened%ports)
@@ -101,11 +102,14 @@ func (l *Lab) route(p probe.Packet) error {
 	via := func(port int, to *net.IPNet) *netlink.Route {
 		return &netlink.Route{LinkIndex: l.links[port], Dst: to, Gw: v.Gateway.AsSlice(), Flags: unix.RTNH_F_ONLINK}
 	}
-	anywhere := alone(map[int]netip.Addr{4: netip.IPv4Unspecified(), 6: netip.IPv6Unspecified()}[v.IP])
-	clear(anywhere.Mask)
+	size := p.Src.BitLen() / 8
+	anywhere := &net.IPNet{IP: make(net.IP, size), Mask: make(net.IPMask, size)}
 	var own *netlink.Route
 	if p.Own {
-		own = &netlink.Route{LinkIndex: l.links[p.In], Dst: alone(p.Dst), Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: unix.RT_SCOPE_HOST}
+		own = &netlink.Route{
+			LinkIndex: l.links[p.In], Dst: alone(p.Dst),
+			Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: unix.RT_SCOPE_HOST,
+		}
 	}
 	back := via(p.In, alone(p.Src))
 	if p.Src == p.Dst && !p.Own { // as rules for hairpins have it
@@ -123,7 +127,8 @@ func (l *Lab) swap(old **netlink.Route, route *netlink.Route) (err error) {
 	if *old != nil && (!sameEnd || route.Type == unix.RTN_LOCAL) {
 		err = l.ns.Links.RouteDel(*old)
 	}
-	if *old = route; err == nil && route != nil {
+	*old = route
+	if err == nil && route != nil {
 		err = l.ns.Links.RouteReplace(route)
 	}
 	return err

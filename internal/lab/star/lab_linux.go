@@ -93,7 +93,8 @@ func alone(a netip.Addr) *net.IPNet {
 
 func (l *Lab) addPort(p probe.Port) error {
 	links, attrs := l.ns.Links, netlink.NewLinkAttrs()
-	attrs.Name, attrs.Group, attrs.HardwareAddr, attrs.NumTxQueues, attrs.NumRxQueues = p.Name, p.Group, portMAC, 1, 1
+	attrs.Name, attrs.Group, attrs.HardwareAddr = p.Name, p.Group, portMAC
+	attrs.NumTxQueues, attrs.NumRxQueues = 1, 1
 	port := netlink.NewVeth(attrs)
 	port.PeerName = fmt.Sprint("~wire", len(l.links))
 	if err := links.LinkAdd(port); err != nil {
@@ -112,7 +113,9 @@ func (l *Lab) addPort(p probe.Port) error {
 	for _, v := range probe.Versions {
 		err = errors.Join(err,
 			links.AddrAdd(port, &netlink.Addr{IPNet: alone(v.Device), Flags: unix.IFA_F_NODAD}),
-			links.NeighAdd(&netlink.Neigh{LinkIndex: port.Index, State: netlink.NUD_PERMANENT, IP: v.Gateway.AsSlice(), HardwareAddr: neighbourMAC}))
+			links.NeighAdd(&netlink.Neigh{
+				LinkIndex: port.Index, State: netlink.NUD_PERMANENT, IP: v.Gateway.AsSlice(), HardwareAddr: neighbourMAC,
+			}))
 	}
 	return err
 }
@@ -120,7 +123,7 @@ func (l *Lab) addPort(p probe.Port) error {
 // Apply makes further changes.
 func (l *Lab) Apply(ctx context.Context, changes ...device.Change) error {
 	_, err := netconf.Apply(ctx, l.ns.Agent, changes, nil)
-	return host.Unnamed(err) // there is no other
+	return host.Unnamed(err) // the lab has only one host
 }
 
 // List returns the rules as the file's tool lists them. It may add chains that nothing calls.
@@ -135,7 +138,10 @@ func (l *Lab) List(ctx context.Context) (*listing.Ruleset, error) {
 			return nil, err
 		}
 		if copies := listing.Unnest(string(asText)); copies != "" {
-			unnest := device.Change{Kind: device.Command, Name: "list the chains without names", Argv: []string{"nft", "-f", "-"}, Stdin: []byte(copies)}
+			unnest := device.Change{
+				Kind: device.Command, Name: "list the chains without names",
+				Argv: []string{"nft", "-f", "-"}, Stdin: []byte(copies),
+			}
 			if err := l.Apply(ctx, unnest); err != nil {
 				return nil, err
 			}

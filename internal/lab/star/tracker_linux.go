@@ -19,9 +19,11 @@ type tracker struct {
 }
 
 func (t *tracker) open() (err error) {
-	if t.count, err = os.Open("/proc/sys/net/netfilter/nf_conntrack_count"); errors.Is(err, fs.ErrNotExist) {
+	t.count, err = os.Open("/proc/sys/net/netfilter/nf_conntrack_count")
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	socket, err := nl.Subscribe(unix.NETLINK_NETFILTER)
@@ -50,7 +52,10 @@ func (t *tracker) forget(p probe.Packet) error {
 	if t.empty() {
 		return nil
 	}
-	family := map[int]uint8{4: unix.AF_INET, 6: unix.AF_INET6}[p.Version().IP]
+	family := uint8(unix.AF_INET6)
+	if p.Src.Is4() {
+		family = unix.AF_INET
+	}
 	if t.remove(family, tupleOf(p)) == nil && t.empty() {
 		return nil
 	}

@@ -35,7 +35,10 @@ func (w *wire) close() {
 }
 
 func framed(p probe.Packet, bytes []byte) []byte {
-	kind := map[int][]byte{4: {0x08, 0x00}, 6: {0x86, 0xdd}}[p.Version().IP]
+	kind := []byte{0x86, 0xdd}
+	if p.Src.Is4() {
+		kind = []byte{0x08, 0x00}
+	}
 	return slices.Concat(portMAC, p.MAC[:], kind, bytes)
 }
 
@@ -70,7 +73,8 @@ func (w *wire) listen(wanted func(link int, packet []byte) bool) error {
 			return nil
 		}
 		sentinels, flags = sentinels+1, 0
-		if err := w.send(loopback, []byte{byte(w.id), byte(sentinels), 12: experimental >> 8, experimental & 0xff, 59: 0}); err != nil {
+		sentinel := []byte{byte(w.id), byte(sentinels), 12: experimental >> 8, experimental & 0xff, 59: 0}
+		if err := w.send(loopback, sentinel); err != nil {
 			return err
 		}
 	}

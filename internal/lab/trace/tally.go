@@ -38,7 +38,9 @@ func ParseTallies(language rulefile.Language, listing string) (all []Tally) {
 	}
 	for line := range strings.Lines(listing) {
 		line = strings.TrimRight(line, " \n")
-		switch pf, ipfw := pfCounters.FindStringSubmatch(line), ipfwRule.FindStringSubmatch(line); {
+		pf := pfCounters.FindStringSubmatch(line)
+		ipfw := ipfwRule.FindStringSubmatch(line)
+		switch {
 		case language == rulefile.IPFW:
 			if ipfw != nil {
 				all = append(all, Tally{Number: int(number(ipfw[1])), Set: int(number(ipfw[3])), Text: ipfw[4], Matched: number(ipfw[2])})
@@ -54,7 +56,8 @@ func ParseTallies(language rulefile.Language, listing string) (all []Tally) {
 
 // Since returns how far the counters have moved, or nil if the rules are no longer the same.
 func Since(before, after []Tally) []Tally {
-	if !slices.EqualFunc(before, after, func(a, b Tally) bool { return a.Text == b.Text && a.Matched <= b.Matched && a.Evaluated <= b.Evaluated }) {
+	follows := func(a, b Tally) bool { return a.Text == b.Text && a.Matched <= b.Matched && a.Evaluated <= b.Evaluated }
+	if !slices.EqualFunc(before, after, follows) {
 		return nil
 	}
 	moved := slices.Clone(after)

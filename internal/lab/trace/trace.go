@@ -121,7 +121,8 @@ const markRemedy = "the kernel needs nftables' families netdev and inet"
 func MarkAll(ports []string) device.Change {
 	rules := marking(ports, []string{""}) + fmt.Sprintf("add rule inet %s %s drop\n", Table, Input)
 	return device.Change{
-		Kind: device.Command, Name: "trace the probes", Argv: []string{"nft", "-f", "-"}, Stdin: []byte(rules), Divisible: true, Remedy: markRemedy,
+		Kind: device.Command, Name: "trace the probes", Argv: []string{"nft", "-f", "-"}, Stdin: []byte(rules),
+		Divisible: true, Remedy: markRemedy,
 	}
 }
 

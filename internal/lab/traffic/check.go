@@ -54,7 +54,8 @@ type check struct {
 
 // refuse says what another generator could do.
 func (k check) refuse(h *path.Hop, format string, args ...any) error {
-	return fault.As(fault.Input, fault.Unsupportedf("%s: %s on host %s %s", h.Place, h.Generator, h.Name, fmt.Sprintf(format, args...)))
+	why := fmt.Sprintf(format, args...)
+	return fault.As(fault.Input, fault.Unsupportedf("%s: %s on host %s %s", h.Place, h.Generator, h.Name, why))
 }
 
 // shape checks what holds for either end.
@@ -155,7 +156,9 @@ func (k check) sends() error {
 	if err != nil {
 		return k.refuse(h, "can't send %s: %v", at("traffic.flows"), err)
 	}
-	if d := k.Case.Device; h.Generator == experiment.PktGen && !netmap.SumsHold(s.IP, grid) && (d.Stateful || d.NAT || d.Ruleset != "") {
+	d := k.Case.Device
+	mayKeepState := d.Stateful || d.NAT || d.Ruleset != ""
+	if h.Generator == experiment.PktGen && mayKeepState && !netmap.SumsHold(s.IP, grid) {
 		remedy := fmt.Sprintf(`give traffic.src a prefix with %d addresses or more, such as "198.18.128.0/17"`, s.Flows)
 		if s.IP == 6 {
 			remedy = "set traffic.ip to 4"

@@ -75,7 +75,10 @@ func openPktGenSource(ctx context.Context, n *lab.Node, what sending) (sender, e
 
 func (s *pktGenSource) Mode() Mode {
 	if !netmap.SumsHold(s.Stream.IP(), s.Grid) {
-		return Mode{Name: experiment.PktGen, Fallback: "it gets UDP checksums wrong in IPv6 and where ports vary, which matters only to a device that checks them"}
+		return Mode{
+			Name:     experiment.PktGen,
+			Fallback: "it gets UDP checksums wrong in IPv6 and where ports vary, which matters only to a device that checks them",
+		}
 	}
 	return Mode{Name: experiment.PktGen}
 }
@@ -98,7 +101,8 @@ func (s *pktGenSource) send(ctx context.Context, o tally.Order) (tally.Run, erro
 	})
 	outcomes, err := s.node.Host.Run(ctx, host.Batch{Commands: []host.Command{command}, At: o.Start, Log: out})
 	ended()
-	if stopper.Wait(); ctx.Err() != nil || err != nil {
+	stopper.Wait()
+	if ctx.Err() != nil || err != nil {
 		return tally.Run{}, cmp.Or(context.Cause(ctx), err)
 	}
 	out.mu.Lock()
@@ -167,7 +171,9 @@ func openPktGenSink(ctx context.Context, n *lab.Node, c sink.Config) (Sink, erro
 	if _, err := report(ctx, pktGenStart); err != nil {
 		return nil, err
 	}
-	return &timedSink{mode: Mode{Name: experiment.PktGen, Fallback: countsAll}, streams: c.Streams, count: func(ctx context.Context) (arrived, error) {
-		return report(ctx, pktGenSilence)
-	}}, nil
+	return &timedSink{
+		mode:    Mode{Name: experiment.PktGen, Fallback: countsAll},
+		streams: c.Streams,
+		count:   func(ctx context.Context) (arrived, error) { return report(ctx, pktGenSilence) },
+	}, nil
 }

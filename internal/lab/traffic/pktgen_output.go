@@ -65,7 +65,8 @@ func (o *pktGenOutput) add(line string, now clock.Time) {
 		return
 	}
 	before := o.log.Latest()
-	if o.log.Add(line, now); strings.Contains(line, " usec)") && o.log.Latest() != before {
+	o.log.Add(line, now)
+	if strings.Contains(line, " usec)") && o.log.Latest() != before {
 		o.reported = now
 	} else if line != "" && len(o.said) < mostSaid {
 		o.said = append(o.said, line)

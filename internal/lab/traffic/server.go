@@ -42,7 +42,8 @@ func dialServer(ctx context.Context, n *lab.Node) (s server, err error) {
 
 func openServerSource(ctx context.Context, n *lab.Node, what sending) (sender, error) {
 	s, err := dialServer(ctx, n)
-	if s.what = what; err != nil || !what.Guarded {
+	s.what = what
+	if err != nil || !what.Guarded {
 		return s, err
 	}
 	// Some drivers share the port with the kernel, which knows it by another name.
@@ -73,7 +74,10 @@ func (s server) Counters(ctx context.Context) (device.Counters, error) {
 	c, err := countServer.Call(ctx, s.agent.Conn(), struct{}{})
 	port := s.node.Spec.Port
 	return device.Counters{
-		port + device.TxPackets: c.Sent, port + device.TxDropped: c.Unsent, port + device.RxPackets: c.Received, port + device.RxMissed: c.Missed,
+		port + device.TxPackets: c.Sent,
+		port + device.TxDropped: c.Unsent,
+		port + device.RxPackets: c.Received,
+		port + device.RxMissed:  c.Missed,
 	}, err
 }
 
@@ -87,8 +91,10 @@ func openServerSink(ctx context.Context, n *lab.Node, c sink.Config) (Sink, erro
 	if err != nil {
 		return nil, err
 	}
-	return countedSink{&timedSink{mode: Mode{Name: n.Spec.Generator, Fallback: countsAll}, streams: c.Streams, count: func(ctx context.Context) (arrived, error) {
+	count := func(ctx context.Context) (arrived, error) {
 		c, err := countServer.Call(ctx, s.agent.Conn(), struct{}{})
 		return arrived{Point: tally.Point{At: s.agent.FromHost(c.At), Frames: c.Received}}, err
-	}}, s}, nil
+	}
+	mode := Mode{Name: n.Spec.Generator, Fallback: countsAll}
+	return countedSink{&timedSink{mode: mode, streams: c.Streams, count: count}, s}, nil
 }

@@ -157,7 +157,8 @@ func drive(ctx context.Context, port serverPort, what sending, o tally.Order) (r
 		r.Stalled = port.Stall(silence)
 	}
 	err = cmp.Or(err, port.Stop())
-	if r.End = clock.Now(); err == nil {
+	r.End = clock.Now()
+	if err == nil {
 		err = port.Settle(ctx)
 	}
 	if err != nil {

@@ -84,7 +84,8 @@ func (k *timedSink) look(ctx context.Context) (arrived, error) {
 	if a.Frames < k.last {
 		return a, errors.New("the sink's count fell; something restarted its generator or cleared its counters")
 	}
-	if k.last = a.Frames; k.line != nil {
+	k.last = a.Frames
+	if k.line != nil {
 		k.line = append(k.line, tally.Point{At: max(a.At, k.line[len(k.line)-1].At), Frames: a.Frames - k.base})
 	}
 	return a, nil
@@ -131,7 +132,9 @@ func (k *timedSink) Read(ctx context.Context, ids []uint16, take bool) (sink.Cou
 	var offered, bytes uint64
 	var ends []clock.Time
 	for _, s := range k.sent {
-		offered, bytes, ends = offered+s.Frames[0], bytes+s.Bytes[0], append(ends, s.End)
+		offered += s.Frames[0]
+		bytes += s.Bytes[0]
+		ends = append(ends, s.End)
 	}
 	// What came beyond the frames that were sent is another's for certain.
 	ours := min(a.Frames-k.base, offered)

@@ -54,7 +54,12 @@ func Read(path string) (*Mix, error) {
 	if err != nil {
 		return nil, fault.Inputf("%s is no pcap or pcapng file, or ends within its header; save it as one, as 'tcpdump -w' and 'editcap -F pcapng' do", path)
 	}
-	g := gatherer{Mix: Mix{Path: path}, hosts: map[[2]netip.Addr]uint32{}, began: map[conversation]bool{}, random: rand.New(rand.NewPCG(1, 1))}
+	g := gatherer{
+		Mix:    Mix{Path: path},
+		hosts:  map[[2]netip.Addr]uint32{},
+		began:  map[conversation]bool{},
+		random: rand.New(rand.NewPCG(1, 1)),
+	}
 	for {
 		data, info, link, err := next.guarded()
 		if err == io.EOF && info.CaptureLength == 0 {

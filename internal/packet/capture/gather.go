@@ -46,14 +46,17 @@ func decode(data []byte, info gopacket.CaptureInfo, link layers.LinkType) seen {
 	case protocol == layers.IPProtocolUDP && len(payload) >= udpLen:
 		s.headers = udpLen
 	case protocol == layers.IPProtocolTCP && len(payload) > tcpFlags:
-		s.headers, s.tcp, s.answer = max(tcpLen, int(payload[12]>>4)*4), true, payload[tcpFlags]&synAck == synAck
+		s.tcp = true
+		s.headers = max(tcpLen, int(payload[12]>>4)*4)
+		s.answer = payload[tcpFlags]&synAck == synAck
 	default:
 		return s
 	}
 	header := network.LayerContents()
 	s.headers += len(header)
 	// An offloaded packet may state no length, and then seems to end where the capture does.
-	if linkLen := cap(data) - cap(header); binary.BigEndian.Uint16(header[2:]) == 0 && header[0]>>4 == 4 {
+	if header[0]>>4 == 4 && binary.BigEndian.Uint16(header[2:]) == 0 {
+		linkLen := cap(data) - cap(header)
 		s.length = min(info.Length-linkLen, longestJoined)
 	}
 	src, dst := network.NetworkFlow().Endpoints()
@@ -76,7 +79,8 @@ type gatherer struct {
 }
 
 func (g *gatherer) add(s seen) {
-	g.Packets, g.link = g.Packets+1, s.link
+	g.Packets++
+	g.link = s.link
 	if !s.Src.IsValid() {
 		g.LeftOut++
 		return
@@ -90,7 +94,8 @@ func (g *gatherer) add(s seen) {
 	if _, known := g.hosts[pair]; !known {
 		g.hosts[pair] = uint32(len(g.hosts))
 	}
-	part, flow := &g.UDP, frame.Replayed{Hosts: g.hosts[pair], SrcPort: c.Src.Port(), DstPort: c.Dst.Port()}
+	flow := frame.Replayed{Hosts: g.hosts[pair], SrcPort: c.Src.Port(), DstPort: c.Dst.Port()}
+	part := &g.UDP
 	if s.tcp {
 		part = &g.TCP
 	}
@@ -108,7 +113,8 @@ func (g *gatherer) add(s seen) {
 
 func (g *gatherer) keep(part *Part, flow frame.Replayed, length int) {
 	p := Packet{flow, max(ether.MinFrame, ether.Header+length+ether.FCS)}
-	if part.Frames++; len(part.Kept) < mostKept {
+	part.Frames++
+	if len(part.Kept) < mostKept {
 		part.Kept = append(part.Kept, p)
 	} else if i := g.random.IntN(part.Frames); i < mostKept {
 		part.Kept[i] = p

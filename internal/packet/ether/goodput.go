@@ -30,7 +30,8 @@ func WireBits(pps, size float64) float64 { return pps * 8 * (size + Gap) }
 func (s Sizes) IPMean() float64 {
 	sum := 0
 	for _, n := range s {
-		if sum += n - Header - FCS; n == MinFrame {
+		sum += n - Header - FCS
+		if n == MinFrame {
 			sum -= 6
 		}
 	}

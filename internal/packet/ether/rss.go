@@ -16,7 +16,8 @@ const MicrosoftKey = "6d5a56da255b0ec24167253d43a38fb0d0ca2bcbae7b30b477cb2da380
 
 // ParseRSSKey reads a key in hexadecimal, plain or as 'ethtool -x' prints it.
 func ParseRSSKey(s string) (RSSKey, error) {
-	key, err := hex.DecodeString(strings.NewReplacer(":", "", " ", "", ",", "", "\n", "", "0x", "").Replace(strings.ToLower(s)))
+	digits := strings.NewReplacer(":", "", " ", "", ",", "", "\n", "", "0x", "").Replace(strings.ToLower(s))
+	key, err := hex.DecodeString(digits)
 	if err != nil || len(key) < 40 {
 		return nil, fmt.Errorf("%.24q is no RSS key; give 40 bytes or more in hexadecimal, as 'ethtool -x' prints them", s)
 	}
@@ -70,7 +71,8 @@ func (k RSSKey) Spread(src, dst Endpoints, ports bool, entries, queues int) ([]i
 	var sizes [2]int
 	for i, e := range []Endpoints{src, dst} {
 		for range e.each {
-			if sizes[i]++; sizes[i] > MaxSpread {
+			sizes[i]++
+			if sizes[i] > MaxSpread {
 				return nil, tooMany
 			}
 		}

@@ -47,7 +47,8 @@ func (t *Tool) Change(port string, wanted map[string]bool) error {
 			return fmt.Errorf("the kernel knows no offload %q", name)
 		}
 		block, bit := request[2+i/32*2:], uint32(1)<<(i%32)
-		if block[0] |= bit; on {
+		block[0] |= bit
+		if on {
 			block[1] |= bit
 		}
 	}
@@ -91,8 +92,11 @@ func (t *Tool) SetRings(port string, size uint32) error {
 		_            [5]uint32
 		rx, _, _, tx uint32
 	}
-	if err := call(t, port, unix.ETHTOOL_GRINGPARAM, &rings); err != nil || rings.rx == size && rings.tx == size {
+	if err := call(t, port, unix.ETHTOOL_GRINGPARAM, &rings); err != nil {
 		return err
+	}
+	if rings.rx == size && rings.tx == size {
+		return nil
 	}
 	rings.rx, rings.tx = size, size
 	return call(t, port, unix.ETHTOOL_SRINGPARAM, &rings)
@@ -118,7 +122,8 @@ func (t *Tool) SetModeration(port string, adaptive bool, microseconds uint32) er
 	if err := call(t, port, unix.ETHTOOL_GCOALESCE, &words); err != nil {
 		return err
 	}
-	if words[adaptiveRx] = flag(adaptive); !adaptive {
+	words[adaptiveRx] = flag(adaptive)
+	if !adaptive {
 		words[rxMicroseconds] = microseconds
 	}
 	return call(t, port, unix.ETHTOOL_SCOALESCE, &words)

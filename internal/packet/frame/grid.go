@@ -31,7 +31,8 @@ func (s Stream) Grid(c Counting) (Grid, error) {
 	spans := s.space().spans
 	var room [fields]int
 	for i, f := range spans {
-		if room[i] = int(min(f.count, MaxFlows)); c.Addresses > 0 && i <= dstAddr {
+		room[i] = int(min(f.count, MaxFlows))
+		if c.Addresses > 0 && i <= dstAddr {
 			room[i] = min(room[i], int(c.Addresses))
 		}
 	}
@@ -59,10 +60,11 @@ func factor(n int, room [fields]int, coprime bool) (lengths [fields]int, ok bool
 	for i := range small {
 		divisors = append(divisors, small[len(small)-1-i])
 	}
+	suits := func(a, b int) bool { return !coprime || gcd(uint64(a), uint64(b)) == 1 }
 	// pair splits m between a field and the next.
 	pair := func(m, field int) bool {
 		for _, d := range divisors {
-			if m%d == 0 && d <= room[field] && m/d <= room[field+1] && (!coprime || gcd(uint64(d), uint64(m/d)) == 1) {
+			if m%d == 0 && d <= room[field] && m/d <= room[field+1] && suits(d, m/d) {
 				lengths[field], lengths[field+1] = d, m/d
 				return true
 			}
@@ -70,7 +72,7 @@ func factor(n int, room [fields]int, coprime bool) (lengths [fields]int, ok bool
 		return false
 	}
 	for _, d := range divisors {
-		if (!coprime || gcd(uint64(d), uint64(n/d)) == 1) && pair(d, srcAddr) && pair(n/d, srcPort) {
+		if suits(d, n/d) && pair(d, srcAddr) && pair(n/d, srcPort) {
 			return lengths, true
 		}
 	}

@@ -98,9 +98,11 @@ func (n *Notes) Call(c RollCall) (r Roll) {
 		if c.Restart || c.Erase {
 			marks[present] = 0
 		}
-		switch last := len(r.Absent) - 1; {
+		last := len(r.Absent) - 1
+		switch {
 		case marks[present] != 0:
-			if r.Present++; r.Present == 1 {
+			r.Present++
+			if r.Present == 1 {
 				r.Example = n.Flow(flow)
 			}
 		case last >= 0 && (flow < r.Absent[last].First+near || flow == r.Absent[last].First+r.Absent[last].Count):

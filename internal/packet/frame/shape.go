@@ -100,7 +100,8 @@ func (s *Shapes) note(a Aspect, value string, n int64) {
 		s.Aspects[a] = map[string]int64{}
 	}
 	values := s.Aspects[a]
-	if values[value] += n; len(values) > mostValues || values[Several] > 0 {
+	values[value] += n
+	if len(values) > mostValues || values[Several] > 0 {
 		var all int64
 		for _, frames := range values {
 			all += frames

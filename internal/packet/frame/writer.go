@@ -59,29 +59,46 @@ type Writer struct {
 func NewWriter(s Stream, trial uint32, part, parts int) *Writer {
 	l := layoutOf(s.IP(), s.TCP, s.VLAN != 0)
 	w := &Writer{
-		space: s.space(), stream: s, layout: l, marker: Marker{Trial: trial, Stream: s.ID, Flags: Numbered | s.flags(Load)},
+		space:     s.space(),
 		templates: make([]template, len(s.Sizes)),
 		ipv4:      s.IP() == 4,
-		part:      part, parts: parts, irregular: !s.regular(), picker: newPicker(s),
+		places:    placesOf(s, l),
+		stream:    s,
+		layout:    l,
+		marker:    Marker{Trial: trial, Stream: s.ID, Flags: Numbered | s.flags(Load)},
+		part:      part,
+		parts:     parts,
+		irregular: !s.regular(),
+		picker:    newPicker(s),
 	}
 	if w.irregular {
 		w.templates = make([]template, 1)
 	}
-	at := uint8(l.transport)
-	w.places = places{src: at - 20, rest: at - 4, seq: uint8(l.payload + SeqAt - 32), transport: at + 6, zero: 0xffff} // to UDP, 0 means no checksum
-	if s.TCP {
-		w.places.transport, w.places.zero = at+16, 0
-	}
-	if w.places.network = w.places.transport; w.ipv4 {
-		w.places.src, w.places.network = at-8, at-10
-	}
 	flows := uint64(s.Flows)
-	if w.stride = flows; uint64(parts) > flows { // parts share flows, so they must not share numbers
+	w.stride = flows
+	if uint64(parts) > flows { // parts share flows, so they must not share numbers
 		w.lap, w.stride = uint64(part)*flows, uint64(parts)*flows
 	}
 	w.cover(Span{0, flows})
 	w.SetSlice(0)
 	return w
+}
+
+func placesOf(s Stream, l layout) places {
+	at := uint8(l.transport)
+	p := places{rest: at - 4, seq: uint8(l.payload + SeqAt - 32)}
+	if s.TCP {
+		p.transport = at + 16
+	} else {
+		p.transport = at + 6
+		p.zero = 0xffff // to UDP, 0 means no checksum
+	}
+	if s.IP() == 4 {
+		p.src, p.network = at-8, at-10
+	} else {
+		p.src, p.network = at-20, p.transport
+	}
+	return p
 }
 
 func (w *Writer) cover(flows Span) {
@@ -104,7 +121,8 @@ func (w *Writer) cover(flows Span) {
 
 // Cover starts a pass over some of the flows, and returns this part's frames in it.
 func (w *Writer) Cover(flows Span) uint64 {
-	if all := uint64(w.stream.Flows); w.stride == all && w.parts > 1 { // from now on parts may send one another's flows
+	all := uint64(w.stream.Flows)
+	if w.stride == all && w.parts > 1 { // from now on parts may send one another's flows
 		w.stride *= uint64(w.parts)
 		w.lap += w.stride - w.lap%w.stride + uint64(w.part)*all
 	}

@@ -111,8 +111,10 @@ func (s *Sent) merge(part Sent) {
 		s.Frames[i] += part.Frames[i]
 		s.Bytes[i] += part.Bytes[i]
 	}
-	s.Stalls, s.Spent = s.Stalls+part.Stalls, s.Spent || part.Spent
-	s.Stalled, s.Waited = max(s.Stalled, part.Stalled), max(s.Waited, part.Waited)
+	s.Stalls += part.Stalls
+	s.Stalled = max(s.Stalled, part.Stalled)
+	s.Waited = max(s.Waited, part.Waited)
+	s.Spent = s.Spent || part.Spent
 }
 
 // Check finds the faults of a configuration that show without the port.

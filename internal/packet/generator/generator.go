@@ -77,18 +77,27 @@ func (g *Generator) open() error {
 		return err
 	}
 	if c.Probes {
-		w := g.workers[0]
-		w.probes.ringless = virtual(p)
-		if speed := p.Speed(); speed > 0 {
-			w.probes.byteTime = 8e9 * float64(len(g.workers)) / speed
-		}
-		if err := g.openProbes(); err != nil {
+		if err := g.prepareProbes(); err != nil {
 			return err
 		}
 	}
+	return g.awaitCarrier()
+}
+
+// prepareProbes readies the first thread, which sends them all.
+func (g *Generator) prepareProbes() error {
+	probes := &g.workers[0].probes
+	probes.ringless = virtual(g.port)
+	if speed := g.port.Speed(); speed > 0 {
+		probes.byteTime = 8e9 * float64(len(g.workers)) / speed
+	}
+	return g.openProbes()
+}
+
+func (g *Generator) awaitCarrier() error {
 	// An XDP program resets some cards, and 10GBASE-T takes long to regain its link.
 	limit := time.Minute
-	if virtual(p) {
+	if virtual(g.port) {
 		limit = time.Second
 	}
 	for wait := (patience{}); ; time.Sleep(5 * time.Millisecond) {
@@ -174,11 +183,15 @@ func (g *Generator) Send(ctx context.Context, plan []Slice) ([]Sent, error) {
 	}
 	g.busy.Lock()
 	defer g.busy.Unlock()
-	if g.stop.Store(ctx.Err() != nil); g.closed.Load() {
+	g.stop.Store(ctx.Err() != nil)
+	if g.closed.Load() {
 		return nil, os.ErrClosed
 	}
 	stopped := make(chan struct{})
-	cancel := context.AfterFunc(ctx, func() { g.stop.Store(true); close(stopped) })
+	cancel := context.AfterFunc(ctx, func() {
+		g.stop.Store(true)
+		close(stopped)
+	})
 	defer func() {
 		if !cancel() {
 			<-stopped // or it could stop the next call
@@ -240,7 +253,8 @@ func (g *Generator) run(w *worker, plan []Slice) ([]Sent, error) {
 	}
 	t := threadTimer{&g.stop}
 	for i := range plan {
-		if t.sleep(plan[i].Start); t.stopped() {
+		t.sleep(plan[i].Start)
+		if t.stopped() {
 			return sent[:i], nil
 		}
 		ranBefore, waitedBefore := account.Time()
@@ -249,7 +263,8 @@ func (g *Generator) run(w *worker, plan []Slice) ([]Sent, error) {
 		}
 		ran, waited := account.Time()
 		// The scheduler may book an earlier wait late, and the time off the CPU includes sleep.
-		sent[i].Waited = max(0, min(waited-waitedBefore, sent[i].End.Sub(sent[i].Start)-(ran-ranBefore)))
+		offCPU := sent[i].End.Sub(sent[i].Start) - (ran - ranBefore)
+		sent[i].Waited = max(0, min(waited-waitedBefore, offCPU))
 	}
 	return sent, nil
 }

@@ -47,14 +47,23 @@ func newPacketQueue(p *port.Port, batch, longest, option int) (*packetQueue, err
 	if err != nil {
 		return nil, err
 	}
-	q := &packetQueue{fd: fd, virtual: virtual(p), cost: 2*longest + 2048, stride: max(len(frame.Head{}), (longest+63)&^63)}
+	q := &packetQueue{
+		fd:      fd,
+		virtual: virtual(p),
+		cost:    2*longest + 2048,
+		stride:  max(len(frame.Head{}), (longest+63)&^63),
+	}
 	q.buffer, err = growSendBuffer(fd)
-	err = errors.Join(err, os.NewSyscallError("setting up the packet socket", unix.SetsockoptInt(fd, unix.SOL_PACKET, option, 1)), p.Bind(fd, 0))
+	err = errors.Join(err,
+		os.NewSyscallError("setting up the packet socket", unix.SetsockoptInt(fd, unix.SOL_PACKET, option, 1)),
+		p.Bind(fd, 0))
 	if err != nil {
 		q.close()
 		return nil, err
 	}
-	q.slots, q.vectors, q.messages = make([]byte, batch*q.stride), make([]unix.Iovec, batch), make([]mmsghdr, batch)
+	q.slots = make([]byte, batch*q.stride)
+	q.vectors = make([]unix.Iovec, batch)
+	q.messages = make([]mmsghdr, batch)
 	for i := range q.messages {
 		q.vectors[i].Base = &q.slots[i*q.stride]
 		q.messages[i].Iov = &q.vectors[i]
@@ -129,9 +138,9 @@ func (q *packetQueue) flush() error {
 	return nil
 }
 
-// unfinished reckons frames from bytes, of which the kernel books a frame's own and about this many more.
+// unfinished reckons frames from the bytes in the send buffer.
 func (q *packetQueue) unfinished() (int, error) {
-	const overhead = 768
+	const overhead = 768 // about what the kernel books for a frame beside its own bytes
 	if q.virtual {
 		return 0, nil
 	}

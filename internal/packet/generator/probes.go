@@ -19,10 +19,10 @@ const (
 	ByCard      Stamper = "the card"
 )
 
-// Departures says how far the times of a slice's probes leave out the port's own queue.
+// Departures says how well the times of a slice's probes exclude their wait in the port's own queue.
 type Departures struct {
 	By Stamper
-	// Exact is set where they do so wholly, as the card stamped them or the port has no queue.
+	// Exact is set where they exclude all of it, as the card stamped them or the port has no queue.
 	Exact bool
 	// Spaced is set where each probe was held back until the link could have sent all before it.
 	Spaced bool

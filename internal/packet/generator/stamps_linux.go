@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"time"
 	"unsafe"
 
@@ -38,14 +37,19 @@ func (g *Generator) openProbes() error {
 	}
 	g.undo = append(g.undo, plain.close)
 	q := &stampedQueue{packetQueue: plain}
-	q.vector.Base, q.message.Iov, q.message.Control = &q.frame[0], &q.vector, (*byte)(unsafe.Pointer(&q.control))
+	q.vector.Base = &q.frame[0]
 	q.vector.SetLen(len(q.frame))
+	q.message.Iov = &q.vector
 	q.message.SetIovlen(1)
+	q.message.Control = (*byte)(unsafe.Pointer(&q.control))
 	g.workers[0].probes.prober = q
 
 	wanted := unix.SOF_TIMESTAMPING_TX_SOFTWARE | unix.SOF_TIMESTAMPING_SOFTWARE
 	if err := g.armCard(q); err != nil {
-		g.fallback = strings.TrimPrefix(g.fallback+"; no stamps from the card: "+err.Error(), "; ")
+		if g.fallback != "" {
+			g.fallback += "; "
+		}
+		g.fallback += "no stamps from the card: " + err.Error()
 	} else if q.cardClock != nil {
 		wanted |= unix.SOF_TIMESTAMPING_TX_HARDWARE | unix.SOF_TIMESTAMPING_RAW_HARDWARE | unix.SOF_TIMESTAMPING_OPT_TX_SWHW
 	}
@@ -64,7 +68,8 @@ func (g *Generator) armCard(q *stampedQueue) error {
 	}
 	before, err := unix.IoctlGetHwTstamp(q.fd, g.port.Name)
 	if err == nil && before.Tx_type == unix.HWTSTAMP_TX_OFF {
-		err = unix.IoctlSetHwTstamp(q.fd, g.port.Name, &unix.HwTstampConfig{Tx_type: unix.HWTSTAMP_TX_ON, Rx_filter: before.Rx_filter})
+		stamping := unix.HwTstampConfig{Tx_type: unix.HWTSTAMP_TX_ON, Rx_filter: before.Rx_filter}
+		err = unix.IoctlSetHwTstamp(q.fd, g.port.Name, &stamping)
 		if err == nil {
 			g.undo = append(g.undo, func() error { return unix.IoctlSetHwTstamp(q.fd, g.port.Name, before) })
 		}
@@ -74,7 +79,8 @@ func (g *Generator) armCard(q *stampedQueue) error {
 	}
 	g.undo = append(g.undo, cardClock.Close)
 	id := unix.FdToClockID(int(cardClock.Fd()))
-	q.cardClock, q.readCard = cardClock, func() int64 {
+	q.cardClock = cardClock
+	q.readCard = func() int64 {
 		var now unix.Timespec
 		unix.ClockGettime(id, &now) // a failure gives times that are not plausible
 		return now.Nano()
@@ -111,7 +117,8 @@ func (q *stampedQueue) stamps(to *probing) error {
 	}
 }
 
-// compareClocks does so often enough that a card's, which may gain 100 parts in a million, is off by a microsecond at most.
+// compareClocks keeps the leads fresh. A card's clock may gain 100 parts in a million,
+// which is a microsecond in 10 ms.
 func (q *stampedQueue) compareClocks() {
 	if now := clock.Now(); now.Sub(q.compared) > 10*time.Millisecond {
 		q.compared, q.wallLead = now, clock.Lead(clock.Wall)

@@ -24,7 +24,12 @@ type tapQueue struct {
 func openTap(p *port.Port, longest int) (queue, error) {
 	tap, err := port.OpenTap(p.Name, port.TapOptions{})
 	stride := max(len(frame.Head{}), longest)
-	return &tapQueue{tap: tap, stride: stride, slots: make([]byte, tapBatch*stride), lengths: make([]int, 0, tapBatch)}, err
+	return &tapQueue{
+		tap:     tap,
+		stride:  stride,
+		slots:   make([]byte, tapBatch*stride),
+		lengths: make([]int, 0, tapBatch),
+	}, err
 }
 
 func (q *tapQueue) batch() int { return tapBatch }
@@ -72,7 +77,7 @@ func (q *tapQueue) flush() error {
 // dropped knows of none, as an epair drops without a word to the sender.
 func (q *tapQueue) dropped() uint64 { return 0 }
 
-// unfinished knows of none either.
+// unfinished is always 0, as bpf does not say when a frame has left.
 func (q *tapQueue) unfinished() (int, error) { return 0, nil }
 
 func (q *tapQueue) drain() error { return nil }

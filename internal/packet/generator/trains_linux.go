@@ -27,7 +27,8 @@ const (
 type trainQueue struct{ *packetQueue }
 
 func openTrains(p *port.Port, longest int) (queue, error) {
-	q, err := newPacketQueue(p, trainBatch, vnetLen+len(frame.Head{})+min(trainFrames*longest, trainBytes), unix.PACKET_VNET_HDR)
+	message := vnetLen + len(frame.Head{}) + min(trainFrames*longest, trainBytes)
+	q, err := newPacketQueue(p, trainBatch, message, unix.PACKET_VNET_HDR)
 	return trainQueue{q}, err
 }
 
@@ -65,7 +66,8 @@ func (g *Generator) cutTrainsEarly() error {
 	if err == nil && features[feature].Active {
 		if err = tool.Change(g.port.Name, map[string]bool{feature: false}); err == nil {
 			g.undo = append(g.undo, func() error {
-				if err := tool.Change(g.port.Name, map[string]bool{feature: true}); err != nil && !errors.Is(err, unix.ENODEV) {
+				err := tool.Change(g.port.Name, map[string]bool{feature: true})
+				if err != nil && !errors.Is(err, unix.ENODEV) {
 					return fmt.Errorf("turning %s on again on %s: %w", feature, g.port.Name, err)
 				}
 				return nil

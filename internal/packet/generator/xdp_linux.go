@@ -70,7 +70,8 @@ func openXDP(p *port.Port, id, longest int, zeroCopy bool) (queue, error) {
 			return q, nil
 		}
 		q.close()
-		if !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENOBUFS) || wait.over(false, 300*time.Millisecond) {
+		stillHeld := errors.Is(err, unix.EBUSY) || errors.Is(err, unix.ENOBUFS)
+		if !stillHeld || wait.over(false, 300*time.Millisecond) {
 			return nil, err
 		}
 	}
@@ -106,7 +107,8 @@ func (q *xdpQueue) setUp(p *port.Port, id int) (err error) {
 	if q.tx, err = mapRing[unix.XDPDesc](q, unix.XDP_TX_RING, unix.XDP_PGOFF_TX_RING, at.Tx, slots); err != nil {
 		return err
 	}
-	if q.done, err = mapRing[uint64](q, unix.XDP_UMEM_COMPLETION_RING, unix.XDP_UMEM_PGOFF_COMPLETION_RING, at.Cr, completions); err != nil {
+	q.done, err = mapRing[uint64](q, unix.XDP_UMEM_COMPLETION_RING, unix.XDP_UMEM_PGOFF_COMPLETION_RING, at.Cr, completions)
+	if err != nil {
 		return err
 	}
 	fill, err := mapRing[uint64](q, unix.XDP_UMEM_FILL_RING, unix.XDP_UMEM_PGOFF_FILL_RING, at.Fr, max(1, spare))
@@ -134,13 +136,15 @@ func mapRing[T any](q *xdpQueue, option int, page int64, at unix.XDPRingOffset, 
 		return ring[T]{}, os.NewSyscallError("making a ring", err)
 	}
 	var entry T
-	mem, err := unix.Mmap(q.fd, page, int(at.Desc)+n*int(unsafe.Sizeof(entry)), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_POPULATE)
+	size := int(at.Desc) + n*int(unsafe.Sizeof(entry))
+	mem, err := unix.Mmap(q.fd, page, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_POPULATE)
 	if err != nil {
 		return ring[T]{}, os.NewSyscallError("mapping a ring", err)
 	}
 	q.mapped = append(q.mapped, mem)
 	word := func(offset uint64) *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&mem[offset])) }
-	return ring[T]{word(at.Producer), word(at.Consumer), word(at.Flags), unsafe.Slice((*T)(unsafe.Pointer(&mem[at.Desc])), n)}, nil
+	entries := unsafe.Slice((*T)(unsafe.Pointer(&mem[at.Desc])), n)
+	return ring[T]{word(at.Producer), word(at.Consumer), word(at.Flags), entries}, nil
 }
 
 // batch keeps a virtual port's UMEM to 256 KB, as it counts against the user's locked memory.

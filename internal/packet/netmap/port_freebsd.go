@@ -88,7 +88,8 @@ func (p *Port) start(from *port.Port, cpus []int) (err error) {
 	if from.Kind == "epair" {
 		return errors.New("on an epair the kernel only emulates it, and then stops sending; use the backend bpf")
 	}
-	if size, err := unix.SysctlUint32("dev.netmap.buf_size"); err == nil && from.MTU+ether.Header+tag > int(size) {
+	size, unknown := unix.SysctlUint32("dev.netmap.buf_size")
+	if unknown == nil && from.MTU+ether.Header+tag > int(size) {
 		return fmt.Errorf("its buffers of %d bytes are too small for the MTU; raise the sysctl dev.netmap.buf_size", size)
 	}
 	// open does nothing after a failure.
@@ -199,7 +200,8 @@ func (r *ring) copyIn(frame []byte) bool {
 func (p *Port) Close() error {
 	portsMu.Lock()
 	defer portsMu.Unlock()
-	if p.users--; p.users > 0 {
+	p.users--
+	if p.users > 0 {
 		return nil
 	}
 	delete(ports, p.name)

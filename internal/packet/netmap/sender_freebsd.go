@@ -24,7 +24,8 @@ func newSender(b *binding) *Sender {
 	s := &Sender{binding: b, ring: r, inRow: make([]int, len(r.slot)), soiled: map[uint32]bool{}}
 	for i := len(r.slot) - 1; i >= 0; i-- {
 		clear(r.bytes(&r.slot[i]))
-		if s.inRow[i] = 1; i+1 < len(r.slot) && r.slot[i+1].buffer == r.slot[i].buffer+1 {
+		s.inRow[i] = 1
+		if i+1 < len(r.slot) && r.slot[i+1].buffer == r.slot[i].buffer+1 {
 			s.inRow[i] += s.inRow[i+1]
 		}
 	}

@@ -15,7 +15,9 @@ import (
 // in the calling thread's namespace. A program's name must begin with "twice_",
 // by which the undoing of a killed agent's filters knows it.
 func AttachIngress(index int, name string, program *ebpf.Program) (detach func() error, err error) {
-	attached, err := link.AttachTCX(link.TCXOptions{Interface: index, Program: program, Attach: ebpf.AttachTCXIngress, Anchor: link.Head()})
+	attached, err := link.AttachTCX(link.TCXOptions{
+		Interface: index, Program: program, Attach: ebpf.AttachTCXIngress, Anchor: link.Head(),
+	})
 	if errors.Is(err, ebpf.ErrNotSupported) {
 		return AttachFilter(index, name, program)
 	}

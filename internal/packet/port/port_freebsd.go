@@ -45,7 +45,8 @@ func Open(name string) (*Port, error) {
 	p.Kind = strings.TrimRight(unit, "0123456789")
 	const hardwareTags, netmap = 0x10, 0x100000 // IFCAP_VLAN_HWTAGGING, IFCAP_NETMAP
 	has, uses, err := capabilities(name)
-	p.Netmap, p.StripsTags = has&netmap != 0, uses&hardwareTags != 0 && p.Kind != "vtnet" // whose driver only pretends
+	p.Netmap = has&netmap != 0
+	p.StripsTags = uses&hardwareTags != 0 && p.Kind != "vtnet" // vtnet claims to, and does not
 	return p, err
 }
 

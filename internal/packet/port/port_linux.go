@@ -31,7 +31,10 @@ func Open(name string) (*Port, error) {
 		return nil, err
 	}
 	a := link.Attrs()
-	return &Port{Name: name, Index: a.Index, MTU: a.MTU, MAC: frame.MAC(a.HardwareAddr), Kind: link.Type(), Queues: a.NumTxQueues, handle: handle{links}}, nil
+	return &Port{
+		Name: name, Index: a.Index, MTU: a.MTU, MAC: frame.MAC(a.HardwareAddr),
+		Kind: link.Type(), Queues: a.NumTxQueues, handle: handle{links},
+	}, nil
 }
 
 func find(handle *netlink.Handle, name string) (netlink.Link, error) {

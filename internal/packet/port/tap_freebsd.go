@@ -51,7 +51,13 @@ func OpenTap(link string, o TapOptions) (*Tap, error) {
 
 func (t *Tap) attach(link string, o TapOptions) error {
 	const in, out = 0, 2 // BPF_D_IN, BPF_D_OUT
-	flag := map[bool]uint32{true: 1}
+	var direction, immediate uint32 = in, 0
+	if o.Out {
+		direction = out
+	}
+	if o.Wakes {
+		immediate = 1
+	}
 	if o.Filter == nil {
 		o.Filter = []unix.BpfInsn{{Code: unix.BPF_RET}}
 	}
@@ -59,10 +65,10 @@ func (t *Tap) attach(link string, o TapOptions) error {
 	err := errors.Join(
 		ioctl(t.FD, unix.BIOCSBLEN, &size),
 		ioctl(t.FD, unix.BIOCSETF, &unix.BpfProgram{Len: uint32(len(o.Filter)), Insns: &o.Filter[0]}),
-		ioctl(t.FD, unix.BIOCSDIRECTION, new(map[bool]uint32{false: in, true: out}[o.Out])),
+		ioctl(t.FD, unix.BIOCSDIRECTION, &direction),
 		ioctl(t.FD, unix.BIOCSTSTAMP, new(uint32(unix.BPF_T_NANOTIME_MONOTONIC))),
-		ioctl(t.FD, unix.BIOCIMMEDIATE, new(flag[o.Wakes])),
-		ioctl(t.FD, unix.BIOCSHDRCMPLT, new(flag[true])), // or the kernel would write its own source address
+		ioctl(t.FD, unix.BIOCIMMEDIATE, &immediate),
+		ioctl(t.FD, unix.BIOCSHDRCMPLT, new(uint32(1))), // or the kernel would write its own source address
 		ioctl(t.FD, unix.BIOCSETIF, new(requestFor(link))))
 	if err == nil && o.Promiscuous {
 		err = unix.IoctlSetInt(t.FD, unix.BIOCPROMISC, 0)

@@ -62,9 +62,15 @@ type network interface {
 func (p Packet) header(id uint16) network {
 	src, dst, protocol := net.IP(p.Src.AsSlice()), net.IP(p.Dst.AsSlice()), layers.IPProtocol(p.Protocol)
 	if p.Src.Is4() {
-		return &layers.IPv4{Version: 4, TOS: p.DSCP << 2, Id: id, Flags: layers.IPv4DontFragment, TTL: p.TTL, Protocol: protocol, SrcIP: src, DstIP: dst}
+		return &layers.IPv4{
+			Version: 4, TOS: p.DSCP << 2, Id: id, Flags: layers.IPv4DontFragment,
+			TTL: p.TTL, Protocol: protocol, SrcIP: src, DstIP: dst,
+		}
 	}
-	return &layers.IPv6{Version: 6, TrafficClass: p.DSCP << 2, FlowLabel: uint32(id), HopLimit: p.TTL, NextHeader: protocol, SrcIP: src, DstIP: dst}
+	return &layers.IPv6{
+		Version: 6, TrafficClass: p.DSCP << 2, FlowLabel: uint32(id),
+		HopLimit: p.TTL, NextHeader: protocol, SrcIP: src, DstIP: dst,
+	}
 }
 
 func (p Packet) bytes(id uint16, seq, ack uint32, quoted []byte) []byte {
@@ -94,7 +100,8 @@ func (p Packet) bytes(id uint16, seq, ack uint32, quoted []byte) []byte {
 		summed.SetNetworkLayerForChecksum(ip)
 	}
 	buffer := gopacket.NewSerializeBuffer()
-	if err := gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, ip, inner, body); err != nil {
+	options := gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
+	if err := gopacket.SerializeLayers(buffer, options, ip, inner, body); err != nil {
 		panic(err) // only for addresses of two versions
 	}
 	return buffer.Bytes()
@@ -107,7 +114,8 @@ func (p Packet) tcp(seq, ack uint32) *layers.TCP {
 	}
 	t.Options = slices.Repeat([]layers.TCPOption{{OptionType: layers.TCPOptionKindNop}}, tcpHeader-20)
 	if t.SYN {
-		t.Options = append(t.Options[4:], layers.TCPOption{OptionType: layers.TCPOptionKindMSS, OptionData: []byte{1400 >> 8, 1400 & 0xff}})
+		mss := layers.TCPOption{OptionType: layers.TCPOptionKindMSS, OptionData: []byte{1400 >> 8, 1400 & 0xff}}
+		t.Options = append(t.Options[4:], mss)
 	}
 	return t
 }

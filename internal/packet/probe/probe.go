@@ -137,7 +137,9 @@ func (p Packet) State() string {
 	switch {
 	case p.IsICMP() && slices.Contains(p.Version().Untracked, p.Type):
 		return "untracked"
-	case p.IsICMP() && !slices.Contains(p.Version().Requests, p.Type), p.Protocol == TCP && flags != SYN && flags != ACK:
+	case p.IsICMP() && !slices.Contains(p.Version().Requests, p.Type):
+		return "invalid"
+	case p.Protocol == TCP && flags != SYN && flags != ACK:
 		return "invalid"
 	}
 	return "new"

@@ -21,9 +21,11 @@ import (
 // Read reads the counters of a port of this host.
 func Read(_ context.Context, port string) (Reading, error) {
 	link, err := netlink.LinkByName(port)
-	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing || len(port) >= unix.IFNAMSIZ || port == "" {
+	_, missing := errors.AsType[netlink.LinkNotFoundError](err)
+	if missing || len(port) >= unix.IFNAMSIZ || port == "" {
 		return Reading{}, fault.Inputf("there is no port %q; 'ip link' lists them", port)
-	} else if err != nil {
+	}
+	if err != nil {
 		return Reading{}, fmt.Errorf("%s: %w", port, err)
 	}
 	r := Reading{At: clock.Now()}

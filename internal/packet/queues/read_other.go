@@ -17,7 +17,8 @@ func Read(ctx context.Context, port string) (Reading, error) {
 	if runtime.GOOS != "freebsd" {
 		return Reading{}, fault.Unsupportedf("per-queue counters can be read on Linux and FreeBSD only")
 	}
-	out, err := exec.CommandContext(ctx, "/sbin/sysctl", append([]string{"-i", "kern.cp_times"}, SysctlRoots(port)...)...).Output()
+	args := append([]string{"-i", "kern.cp_times"}, SysctlRoots(port)...)
+	out, err := exec.CommandContext(ctx, "/sbin/sysctl", args...).Output()
 	if err != nil {
 		return Reading{}, fmt.Errorf("sysctl: %w", err)
 	}

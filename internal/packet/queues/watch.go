@@ -121,7 +121,8 @@ func (r Rates) Table() string {
 func readingOfSysctls(port, text string, at clock.Time) (Reading, error) {
 	sysctls := ParseSysctl(text)
 	r := Reading{At: at, PerQueue: FromSysctl(Stats(port, sysctls)), CPUs: parseCPTimes(sysctls["kern.cp_times"])}
-	switch r.Total = sum(r.PerQueue); {
+	r.Total = sum(r.PerQueue)
+	switch {
 	case r.PerQueue != nil:
 		return r, nil
 	case len(sysctls) <= 1:

@@ -47,7 +47,8 @@ func openBPF(p *port.Port, c Config) (_ backend, err error) {
 			return nil, err
 		}
 		defer array.Close()
-		s.notes[stream], books = &frame.Notes{IP: e.IP(), Bytes: mapped}, append(books, notebook{stream, array.FD()})
+		s.notes[stream] = &frame.Notes{IP: e.IP(), Bytes: mapped}
+		books = append(books, notebook{stream, array.FD()})
 	}
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
 		Name: "twice_sink", Type: ebpf.SchedCLS, License: "Dual BSD/GPL",

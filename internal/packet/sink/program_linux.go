@@ -123,7 +123,8 @@ func (p *program) findMarker() {
 		asm.Add.Imm(offset, ip),
 		asm.LoadMem(asm.R1, window, ip+9, asm.Byte),
 	)
-	if p.at("transport"); p.noting {
+	p.at("transport")
+	if p.noting {
 		p.emit(asm.StoreMem(asm.RFP, portsAt, offset, asm.DWord))
 	}
 	p.emit(
@@ -307,7 +308,8 @@ func (p *program) logProbe(t *table, fd int) {
 func (p *program) sample(t *table, fd int) {
 	const stream, seen = asm.R7, asm.R8 // once the window has been read
 	const draw, slot = lane, lane
-	if p.at("sample"); t.slots == 0 {
+	p.at("sample")
+	if t.slots == 0 {
 		p.emit(asm.Ja.Label("consume"))
 		return
 	}

@@ -89,12 +89,13 @@ func listen(p *port.Port, fd int, kind uint16) error {
 		{Code: unix.BPF_RET, K: requestLen},
 		{Code: unix.BPF_RET, K: 0},
 	}
+	// Solicitations go to a multicast group for each address.
+	allGroups := unix.PacketMreq{Ifindex: int32(p.Index), Type: unix.PACKET_MR_ALLMULTI}
 	return errors.Join(
 		port.SetFilter(fd, filter),
 		unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_IGNORE_OUTGOING, 1),
 		unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_AUXDATA, 1),
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 4<<20),
-		// Solicitations go to a multicast group for each address.
-		unix.SetsockoptPacketMreq(fd, unix.SOL_PACKET, unix.PACKET_ADD_MEMBERSHIP, &unix.PacketMreq{Ifindex: int32(p.Index), Type: unix.PACKET_MR_ALLMULTI}),
+		unix.SetsockoptPacketMreq(fd, unix.SOL_PACKET, unix.PACKET_ADD_MEMBERSHIP, &allGroups),
 		p.Bind(fd, kind))
 }

@@ -57,7 +57,8 @@ func (s *ringFeed) setUp(p *port.Port) error {
 		unix.SetsockoptInt(s.fd, unix.SOL_PACKET, unix.PACKET_VNET_HDR, 1),
 		s.cutMostFrames(),
 		unix.SetsockoptTpacketReq(s.fd, unix.SOL_PACKET, unix.PACKET_RX_RING, &unix.TpacketReq{
-			Block_size: blockSize, Block_nr: uint32(s.slots * s.slotSize / blockSize), Frame_size: uint32(s.slotSize), Frame_nr: uint32(s.slots),
+			Block_size: blockSize, Block_nr: uint32(s.slots * s.slotSize / blockSize),
+			Frame_size: uint32(s.slotSize), Frame_nr: uint32(s.slots),
 		}))
 	if err == nil {
 		s.ring, err = unix.Mmap(s.fd, 0, s.slots*s.slotSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)

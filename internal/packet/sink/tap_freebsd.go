@@ -38,7 +38,11 @@ func cutMostFrames(whole int) []unix.BpfInsn {
 	if whole <= shortSnap {
 		return []unix.BpfInsn{{Code: unix.BPF_RET, K: shortSnap}}
 	}
-	const firstSeq, lastSeq, golden = ether.Header + 28 + frame.SeqAt, ether.Header + tagLen + 60 + frame.SeqAt, 0x9e3779b1
+	const (
+		firstSeq = ether.Header + 28 + frame.SeqAt          // after IPv4 and UDP
+		lastSeq  = ether.Header + tagLen + 60 + frame.SeqAt // after a tag, IPv6 and TCP
+		golden   = 0x9e3779b1
+	)
 	filter := []unix.BpfInsn{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_LEN},
 		{Code: ifAbove, K: shortSnap, Jt: 1},
@@ -89,9 +93,13 @@ func (s *Sink) respond(p *port.Port, c Config) error {
 		return fault.Inputf("a port of netmap's own switch has no host to answer through; leave that out")
 	}
 	options := port.TapOptions{Wakes: true, Promiscuous: !c.Untagged}
+	if len(c.Answer) > 0 {
+		options.Filter = requests()
+	}
 	for _, prefix := range c.Answer {
-		// Solicitations go to a multicast group for each address.
-		options.Filter, options.Promiscuous = requests(), options.Promiscuous || prefix.Addr().Is6()
+		if prefix.Addr().Is6() { // solicitations go to a multicast group for each address
+			options.Promiscuous = true
+		}
 	}
 	tap, err := port.OpenTap(p.Name, options)
 	if err != nil {

@@ -88,12 +88,14 @@ type archive struct {
 }
 
 func (a *archive) add(name string, mode cpio.FileMode, data []byte) {
-	if name = path.Clean("/" + name); a.has[name] {
+	name = path.Clean("/" + name)
+	if a.has[name] {
 		return
 	}
 	a.has[name] = true
 	a.dir(path.Dir(name))
-	if a.size += len(data); a.size > maxArchive && a.err == nil {
+	a.size += len(data)
+	if a.size > maxArchive && a.err == nil {
 		a.err = fault.Inputf("the guest's programs and modules come to more than %d MB; strip the modules, with 'make INSTALL_MOD_STRIP=1 modules_install'", maxArchive>>20)
 	}
 	if a.err == nil {

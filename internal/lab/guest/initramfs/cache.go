@@ -67,8 +67,7 @@ func (c Cache) Prune() {
 	for _, pattern := range []string{"packages/*", "modules/*"} {
 		names, _ := fs.Glob(os.DirFS(string(c)), pattern)
 		for _, name := range names {
-			_, notOurs := strconv.ParseUint(path.Base(name)[:min(16, len(path.Base(name)))], 16, 64)
-			if (notOurs != nil || len(path.Base(name)) != 32) && !strings.HasPrefix(path.Base(name), "part-") {
+			if !isEntry(path.Base(name)) {
 				continue
 			}
 			name = filepath.Join(string(c), name)
@@ -77,4 +76,16 @@ func (c Cache) Prune() {
 			}
 		}
 	}
+}
+
+// isEntry reports whether a name is one that the cache gives, to a whole entry or to half of one.
+func isEntry(name string) bool {
+	if strings.HasPrefix(name, "part-") {
+		return true
+	}
+	if len(name) != 32 {
+		return false
+	}
+	_, err := strconv.ParseUint(name[:16], 16, 64)
+	return err == nil
 }

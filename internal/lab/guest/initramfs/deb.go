@@ -97,10 +97,12 @@ func extract(files *tar.Reader, dir string) error {
 			return err
 		}
 		name := strings.TrimPrefix(path.Clean("/" + h.Name)[1:], "usr/")
-		if h.Typeflag != tar.TypeReg || !strings.HasPrefix(name, "boot/vmlinuz-") && !strings.HasPrefix(name, "lib/modules/") {
+		wanted := strings.HasPrefix(name, "boot/vmlinuz-") || strings.HasPrefix(name, "lib/modules/")
+		if h.Typeflag != tar.TypeReg || !wanted {
 			continue
 		}
-		if room -= h.Size; room < 0 {
+		room -= h.Size
+		if room < 0 {
 			return fmt.Errorf("it unpacks to more than %d GB", maxUnpacked>>30)
 		}
 		if err := writeFile(filepath.Join(dir, name), files); err != nil {

@@ -92,7 +92,9 @@ func (k *Kernel) wanted(words []string, allNICs bool) []string {
 	usual, unusual := regexp.MustCompile(usualModules), regexp.MustCompile(unusualModules)
 	var names []string
 	for name, m := range k.modules {
-		if usual.MatchString(m.place) && !unusual.MatchString(m.place) || allNICs && strings.HasPrefix(m.place, "drivers/net/ethernet/") {
+		isUsual := usual.MatchString(m.place) && !unusual.MatchString(m.place)
+		isNIC := strings.HasPrefix(m.place, "drivers/net/ethernet/")
+		if isUsual || allNICs && isNIC {
 			names = append(names, name)
 		}
 	}
@@ -136,7 +138,9 @@ func (k *Kernel) read(ctx context.Context, m module) ([]byte, modinfo, error) {
 	if err == nil && !has(data, 0, elfMagic) {
 		sum, plain := sha256.Sum256(data), ""
 		plain, err = k.cache.entry("modules", sum[:], func(name string) error {
-			return decompress(ctx, bytes.NewReader(data), func(r io.Reader) error { return writeFile(name, io.LimitReader(r, maxModule)) })
+			return decompress(ctx, bytes.NewReader(data), func(r io.Reader) error {
+				return writeFile(name, io.LimitReader(r, maxModule))
+			})
 		})
 		if err == nil {
 			data, err = os.ReadFile(plain)
@@ -145,17 +149,23 @@ func (k *Kernel) read(ctx context.Context, m module) ([]byte, modinfo, error) {
 	if err != nil {
 		return nil, modinfo{}, fmt.Errorf("the module %s: %w", m.file, err)
 	}
-	var section []byte
-	file, err := elf.NewFile(bytes.NewReader(data))
-	if err == nil {
-		if err = errors.New("it has no .modinfo"); file.Section(".modinfo") != nil {
-			section, err = file.Section(".modinfo").Data()
-		}
-	}
+	section, err := modinfoSection(data)
 	if err != nil {
 		return nil, modinfo{}, fault.Inputf("%s is no kernel module (%w); build or install the modules again", m.file, err)
 	}
 	return data, parseModinfo(section), nil
+}
+
+func modinfoSection(module []byte) ([]byte, error) {
+	file, err := elf.NewFile(bytes.NewReader(module))
+	if err != nil {
+		return nil, err
+	}
+	section := file.Section(".modinfo")
+	if section == nil {
+		return nil, errors.New("it has no .modinfo")
+	}
+	return section.Data()
 }
 
 // addModules packs modules with all that they depend on, and the lists that
@@ -172,7 +182,8 @@ func (a *archive) addModules(ctx context.Context, k *Kernel, names []string) err
 			return err
 		}
 		a.file(root+name+".ko", 0o644, data)
-		infos[name], names = info, append(names, info.depends...)
+		infos[name] = info
+		names = append(names, info.depends...)
 	}
 	depends, aliases := moduleLists(infos)
 	a.file(root+"modules.dep", 0o644, depends)

@@ -64,7 +64,11 @@ func (c Config) CommandLine() []string {
 		"-chardev", fmt.Sprintf("socket,id=twice-monitor,fd=%d", c.Monitor), "-mon", "chardev=twice-monitor,mode=control",
 	}
 	if Accelerator(c.Args) == "" {
-		args = append(args, "-accel", map[bool]string{true: "kvm", false: "tcg"}[c.KVM])
+		accelerator := "tcg"
+		if c.KVM {
+			accelerator = "kvm"
+		}
+		args = append(args, "-accel", accelerator)
 	}
 	if c.KVM {
 		args = append(args, "-cpu", "host")
@@ -74,10 +78,11 @@ func (c Config) CommandLine() []string {
 			"-chardev", fmt.Sprintf("socket,id=twice-channel,fd=%d", c.Channel),
 			"-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=twice-channel,name="+ChannelName)
 	} else {
+		disk := strings.ReplaceAll(c.Disk, ",", ",,")
 		// The management port is the first, which is where images ask for DHCP. Some wait
 		// until they get a gateway. This one leads nowhere, as QEMU's namespace has no link.
 		args = append(args,
-			"-drive", fmt.Sprintf("if=virtio,snapshot=on,format=%s,file.driver=file,file.filename=%s", c.DiskFormat, strings.ReplaceAll(c.Disk, ",", ",,")),
+			"-drive", fmt.Sprintf("if=virtio,snapshot=on,format=%s,file.driver=file,file.filename=%s", c.DiskFormat, disk),
 			"-netdev", fmt.Sprintf("user,id=twice-ssh,ipv6=off,hostfwd=tcp::%d-:22", SSHPort),
 			"-device", Virtio+",netdev=twice-ssh,romfile=", "-device", "virtio-rng-pci")
 	}
@@ -117,7 +122,9 @@ func Accelerator(args []string) string {
 			return "kvm"
 		case flag == "-accel", flag == "-machine", flag == "-M":
 			for j, option := range options {
-				if name, ok := strings.CutPrefix(option, "accel="); ok || flag == "-accel" && j == 0 && !strings.Contains(option, "=") {
+				name, keyed := strings.CutPrefix(option, "accel=")
+				bare := flag == "-accel" && j == 0 && !strings.Contains(option, "=")
+				if keyed || bare {
 					name, _, _ = strings.Cut(name, ":")
 					return name
 				}

@@ -27,7 +27,7 @@ type console struct {
 	err     error
 	line    []byte
 	panic   string
-	crash   string
+	crashed bool // a Go program did
 }
 
 func (c *console) Write(p []byte) (int, error) {
@@ -37,7 +37,8 @@ func (c *console) Write(p []byte) (int, error) {
 	defer c.mu.Unlock()
 	if c.err == nil && c.written < maxConsole {
 		_, c.err = c.log.Write(text)
-		if c.written += len(text); c.written >= maxConsole {
+		c.written += len(text)
+		if c.written >= maxConsole {
 			io.WriteString(c.log, "\ntwice: the rest of the console is not kept\n")
 		}
 	}
@@ -54,7 +55,7 @@ func (c *console) Write(p []byte) (int, error) {
 func (c *console) read(line string) {
 	line = strings.Map(func(r rune) rune { return max(r, ' ') }, strings.TrimSpace(line))
 	if strings.HasPrefix(line, "goroutine ") && strings.HasSuffix(line, "]:") {
-		c.crash = line
+		c.crashed = true
 	}
 	if c.panic != "" {
 		return
@@ -73,5 +74,5 @@ func (c *console) read(line string) {
 func (c *console) findings() (panicLine string, crashed bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.panic, c.crash != "", c.err
+	return c.panic, c.crashed, c.err
 }

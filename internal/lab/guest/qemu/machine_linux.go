@@ -79,9 +79,14 @@ func Start(ctx context.Context, program string, c Config, files *Files, cpus CPU
 	cmd := exec.Command(program, c.CommandLine()...)
 	started := make(chan struct{})
 	m.console = &console{log: log, panicked: func() {
-		time.AfterFunc(lastWords, func() { <-started; cmd.Process.Kill() })
+		time.AfterFunc(lastWords, func() {
+			<-started
+			cmd.Process.Kill()
+		})
 	}}
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles, cmd.WaitDelay = m.console, &m.stderr, *files, time.Second
+	cmd.Stdout, cmd.Stderr = m.console, &m.stderr
+	cmd.ExtraFiles = *files
+	cmd.WaitDelay = time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET}
 	ended, err := startTethered(cmd)
 	if err != nil {
@@ -122,7 +127,8 @@ func startTethered(cmd *exec.Cmd) (ended <-chan error, err error) {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		err := cmd.Start()
-		if results <- err; err == nil {
+		results <- err
+		if err == nil {
 			results <- cmd.Wait()
 		}
 	}()

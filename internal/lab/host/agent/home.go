@@ -117,7 +117,8 @@ func (h *home) addReport(trial string, notes []string) {
 		return
 	}
 	r := h.takeReport()
-	if r.Notes = append(r.Notes, notes...); trial != "" {
+	r.Notes = append(r.Notes, notes...)
+	if trial != "" {
 		r.Trial = trial
 	}
 	text, _ := json.Marshal(r)

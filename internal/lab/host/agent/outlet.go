@@ -62,7 +62,8 @@ type outlets struct {
 func (t *outlets) park(o *outlet, s *scope) int {
 	o.redirect(nil)
 	s.mu.Lock()
-	if s.outlets = append(s.outlets, o); s.closed {
+	s.outlets = append(s.outlets, o)
+	if s.closed {
 		o.close()
 	}
 	s.mu.Unlock()

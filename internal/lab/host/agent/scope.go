@@ -156,7 +156,9 @@ func (s *scope) endProcesses() {
 	for group, started := range inherited {
 		// A leader of another age is a stranger that was given the same id.
 		age, known := processAge(group)
-		if syscall.Kill(group, 0) != nil || known && (clock.Now().Sub(started)-age).Abs() < 3*time.Second {
+		leaderGone := syscall.Kill(group, 0) != nil
+		sameLeader := known && (clock.Now().Sub(started)-age).Abs() < 3*time.Second
+		if leaderGone || sameLeader {
 			wg.Go(func() { shell.EndGroup(group, syscall.SIGTERM) })
 		}
 	}

@@ -15,7 +15,9 @@ func (k *keeper) run(call context.Context, steps Steps, _ io.Reader, out io.Writ
 	if k.holding() != HoldNothing {
 		ctx = context.WithoutCancel(call)
 	}
-	s, log, lingering := k.current(), newOutlet(out), false
+	s := k.current()
+	log := newOutlet(out)
+	lingering := false
 	defer func() {
 		if lingering && err == nil && call.Err() == nil {
 			result.Follow = k.outlets.park(log, s)
@@ -100,12 +102,14 @@ func (s *armedStep) run(ctx context.Context) Outcome {
 		return Outcome{Started: started}
 	}
 	r := s.process.Wait(ctx)
-	if s.lingering = s.process.Lingers(); !s.lingering {
+	s.lingering = s.process.Lingers()
+	if !s.lingering {
 		s.scope.endProcess(s.process)
 	}
 	outcome := Outcome{Failure: r.Failure, Exit: r.Exit, TimedOut: r.TimedOut, Started: started, Took: r.Took, Tail: r.Tail}
 	var err error
-	if outcome.Stdout, err = s.stdout.Bytes(); err != nil && outcome.Failure == "" {
+	outcome.Stdout, err = s.stdout.Bytes()
+	if err != nil && outcome.Failure == "" {
 		outcome.Failure = err.Error()
 	}
 	return outcome

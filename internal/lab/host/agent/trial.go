@@ -78,7 +78,8 @@ func (k *keeper) end(_ context.Context, _ struct{}, _ io.Reader, log io.Writer) 
 
 	k.ended = trial
 	files, _ := os.ReadDir(trial.filesDir()) // a step may have removed the folder
-	if closing.HasFiles = len(files) > 0; !closing.HasFiles {
+	closing.HasFiles = len(files) > 0
+	if !closing.HasFiles {
 		k.dropEnded()
 	}
 	return closing, nil

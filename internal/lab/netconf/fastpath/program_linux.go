@@ -28,9 +28,21 @@ const (
 	etherType = 12
 	ip        = 14
 
-	v4TOS, v4Length, v4TTL, v4Protocol, v4Sum, v4Source, v4Dest, v4End = ip + 1, ip + 2, ip + 8, ip + 9, ip + 10, ip + 12, ip + 16, ip + 20
+	v4TOS      = ip + 1
+	v4Length   = ip + 2
+	v4TTL      = ip + 8
+	v4Protocol = ip + 9
+	v4Sum      = ip + 10
+	v4Source   = ip + 12
+	v4Dest     = ip + 16
+	v4End      = ip + 20
 
-	v6Length, v6Next, v6Hops, v6Source, v6Dest, v6End = ip + 4, ip + 6, ip + 7, ip + 8, ip + 24, ip + 40
+	v6Length = ip + 4
+	v6Next   = ip + 6
+	v6Hops   = ip + 7
+	v6Source = ip + 8
+	v6Dest   = ip + 24
+	v6End    = ip + 40
 )
 
 // The registers that outlive a call.

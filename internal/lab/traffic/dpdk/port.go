@@ -96,7 +96,8 @@ func (p *Port) Count() (c tally.Port, err error) {
 	if _, err := fmt.Sscan(reply, &c.Sent, &c.Unsent); err != nil {
 		return c, fmt.Errorf("its counters read %q", reply)
 	}
-	if c.At = p.latest.At; c != p.latest {
+	c.At = p.latest.At
+	if c != p.latest {
 		c.At = clock.Now()
 	}
 	p.latest = c
@@ -119,18 +120,22 @@ func (p *Port) Prepare(s frame.Stream, g frame.Grid, _ uint32, o tally.Order) er
 // Start starts what was prepared, and returns when frames begin to leave.
 func (p *Port) Start(tally.Order) error {
 	version, err := p.run(startScript)
-	var year int
-	if _, unread := fmt.Sscanf(version, "Pktgen %d", &year); err != nil || unread != nil || year > 23 {
+	if err != nil {
 		return err
 	}
-	// These versions now build their frames on the sending core, and would make up
+	var year int
+	if _, err := fmt.Sscanf(version, "Pktgen %d", &year); err != nil || year > 23 {
+		return nil
+	}
+	// Versions up to 23 now build their frames on the sending core, and would make up
 	// for that time in one burst. A pace of 0 has the core start its pace afresh
 	// once it is back, which also shows when that is.
 	const look = 2 * time.Millisecond
 	time.Sleep(2 * look)
 	_, err = p.run(`pktgen.set(p, "cycles", 0)`)
 	for pace, deadline := "0", time.Now().Add(patience); err == nil && pace == "0"; time.Sleep(look / 2) {
-		if pace, err = p.run(paceScript); time.Now().After(deadline) {
+		pace, err = p.run(paceScript)
+		if time.Now().After(deadline) {
 			return fmt.Errorf("it did not start within %v", patience)
 		}
 	}
@@ -143,7 +148,7 @@ func (p *Port) Sending() (bool, error) {
 	return reply == "y", err
 }
 
-// Stall is none of a silence: Pktgen is slow to answer at the best of times.
+// Stall takes no silence for one, as Pktgen is slow to answer at the best of times.
 func (p *Port) Stall(time.Duration) time.Duration { return 0 }
 
 // Settle waits until the counters show all that was sent.

@@ -4,6 +4,7 @@ package dpdk
 import (
 	"fmt"
 	"math"
+	"net/netip"
 	"strings"
 
 	"twice/internal/lab/traffic/tally"
@@ -58,8 +59,12 @@ func prepareScript(s frame.Stream, g frame.Grid, o tally.Order, speed float64) (
 		}
 	}
 	steps := func(r frame.Range) int { return int(min(1, r.Count-1)) }
-	field("src_ip", frame.Address(s.Src, g.Src.First).String(), frame.Address(s.Src, g.Src.Last()).String(), fmt.Sprint("0.0.0.", steps(g.Src)))
-	field("dst_ip", frame.Address(s.Dst, g.Dst.First).String(), frame.Address(s.Dst, g.Dst.Last()).String(), fmt.Sprint("0.0.0.", steps(g.Dst)))
+	addresses := func(name string, p netip.Prefix, r frame.Range) {
+		first, last := frame.Address(p, r.First), frame.Address(p, r.Last())
+		field(name, first.String(), last.String(), fmt.Sprint("0.0.0.", steps(r)))
+	}
+	addresses("src_ip", s.Src, g.Src)
+	addresses("dst_ip", s.Dst, g.Dst)
 	field("src_port", int(g.SrcPort.First), int(g.SrcPort.Last()), steps(g.SrcPort))
 	field("dst_port", int(g.DstPort.First), int(g.DstPort.Last()), steps(g.DstPort))
 	field("pkt_size", size, size, 0)

@@ -36,7 +36,8 @@ const wrap = clock.Time(1000 * time.Second)
 // Add takes a line, and the time at which it came.
 func (l *Log) Add(line string, came clock.Time) {
 	word, rest, _ := strings.Cut(line, " ")
-	if seconds, err := strconv.ParseFloat(word, 64); err == nil && len(word) == len("000.000000") && seconds >= 0 && seconds < 1000 {
+	seconds, err := strconv.ParseFloat(word, 64)
+	if err == nil && len(word) == len("000.000000") && seconds >= 0 && seconds < 1000 {
 		l.advance(clock.Time(seconds*1e9), came)
 		switch {
 		case strings.HasPrefix(rest, "sender_body") && strings.Contains(rest, "] start") && l.began == 0:
@@ -117,14 +118,16 @@ func (l *Log) Run(o tally.Order) (tally.Run, error) {
 	r := tally.Run{Start: l.Start(o), Frames: uint64(l.total.Packets)}
 	// The totals give the time only to a hundredth of a second.
 	r.End = r.Start.Add(time.Duration(min(l.total.Seconds, 1e9) * 1e9))
-	if stopped := l.interrupted + l.offset; l.interrupted != 0 && stopped > r.Start && stopped.Sub(r.End).Abs() <= tally.Blur/2 {
+	stopped := l.interrupted + l.offset
+	if l.interrupted != 0 && stopped > r.Start && stopped.Sub(r.End).Abs() <= tally.Blur/2 {
 		r.End = stopped
 	}
 	for _, p := range l.line {
 		p.At += l.offset
 		r.Line = append(r.Line, p)
 		// It makes up for a stall in one burst, which the totals don't show.
-		if behind := p.At.Sub(r.Start) - time.Duration(float64(p.Frames+1)/o.Rate*1e9); o.Rate > 0 && p.Frames < r.Frames && behind > tally.Blur {
+		behind := p.At.Sub(r.Start) - time.Duration(float64(p.Frames+1)/o.Rate*1e9)
+		if o.Rate > 0 && p.Frames < r.Frames && behind > tally.Blur {
 			r.Stalled = max(r.Stalled, behind)
 		}
 	}

@@ -42,7 +42,8 @@ func Open(control string, id int) (*Port, error) {
 	}
 	var handler string
 	err := p.call("api_sync_v2", object{"name": "STL", "major": 5, "minor": 1}, &api)
-	if p.always["api_h"] = api.Handle; err == nil {
+	p.always["api_h"] = api.Handle
+	if err == nil {
 		err = p.call("acquire", object{"user": "twice", "session_id": 1, "force": false}, &handler)
 	}
 	if err != nil {
@@ -116,7 +117,8 @@ func decode(method string, text []byte, result any) (err error) {
 			Cause   string `json:"specific_err"`
 		}
 	}
-	if err = json.Unmarshal(text, &reply); reply.Error != nil {
+	err = json.Unmarshal(text, &reply)
+	if reply.Error != nil {
 		return fmt.Errorf("it refused %s: %s: %s", method, reply.Error.Message, reply.Error.Cause)
 	}
 	if err == nil && result != nil {
@@ -169,7 +171,8 @@ func (p *Port) Prepare(s frame.Stream, g frame.Grid, trial uint32, o tally.Order
 // Start starts the streams. TRex ends them itself after the order's duration,
 // even if Twice is gone.
 func (p *Port) Start(o tally.Order) error {
-	return p.call("start_traffic", object{"mul": object{"type": "raw", "op": "abs", "value": 1}, "duration": o.Duration.Seconds(), "force": false}, nil)
+	asPrepared := object{"type": "raw", "op": "abs", "value": 1}
+	return p.call("start_traffic", object{"mul": asPrepared, "duration": o.Duration.Seconds(), "force": false}, nil)
 }
 
 // Sending reports whether the streams still run.
@@ -178,7 +181,7 @@ func (p *Port) Sending() (bool, error) {
 	return s.State == "TX", err
 }
 
-// Stall is all of a silence: a TRex that lost its CPU sends up to 1,024 overdue
+// Stall takes the whole silence for one: a TRex that lost its CPU sends up to 1,024 overdue
 // frames at once, and its counters show nothing of that.
 func (p *Port) Stall(silence time.Duration) time.Duration { return silence }
 

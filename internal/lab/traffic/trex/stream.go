@@ -60,7 +60,12 @@ func vary(s frame.Stream, g frame.Grid, packet []byte) []object {
 		name     string
 		values   frame.Range
 		at, size int
-	}{{"src", g.Src, srcAt, 4}, {"dst", g.Dst, transport - 4, 4}, {"sport", g.SrcPort, transport, 2}, {"dport", g.DstPort, transport + 2, 2}} {
+	}{
+		{"src", g.Src, srcAt, 4},
+		{"dst", g.Dst, transport - 4, 4},
+		{"sport", g.SrcPort, transport, 2},
+		{"dport", g.DstPort, transport + 2, 2},
+	} {
 		if f.values.Count > 1 {
 			program = append(program,
 				object{"type": "flow_var", "name": f.name, "size": f.size, "op": "inc", "step": 1,

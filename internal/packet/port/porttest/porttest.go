@@ -94,13 +94,15 @@ func decode(b []byte) (Decoded, error) {
 			return d, fmt.Errorf("no SYN")
 		}
 		checked, err = append(checked, &tcp), tcp.SetNetworkLayerForChecksum(network)
-		srcPort, dstPort, d.Checksum, d.Data, headers = uint16(tcp.SrcPort), uint16(tcp.DstPort), tcp.Checksum, tcp.Payload, len(tcp.Contents)
+		srcPort, dstPort = uint16(tcp.SrcPort), uint16(tcp.DstPort)
+		d.Checksum, d.Data, headers = tcp.Checksum, tcp.Payload, len(tcp.Contents)
 	} else {
 		if udp.Checksum == 0 {
 			return d, fmt.Errorf("no UDP checksum")
 		}
 		checked, err = append(checked, &udp), udp.SetNetworkLayerForChecksum(network)
-		srcPort, dstPort, d.Checksum, d.Data, headers = uint16(udp.SrcPort), uint16(udp.DstPort), udp.Checksum, udp.Payload, len(udp.Contents)
+		srcPort, dstPort = uint16(udp.SrcPort), uint16(udp.DstPort)
+		d.Checksum, d.Data, headers = udp.Checksum, udp.Payload, len(udp.Contents)
 	}
 	if err != nil {
 		return d, err
@@ -111,7 +113,8 @@ func decode(b []byte) (Decoded, error) {
 			return d, fmt.Errorf("checksum of %T: %+v, error %v", layer, result, err)
 		}
 	}
-	if stated := len(eth.Contents) + len(tag.Contents) + len(network.LayerContents()) + headers + len(d.Data); stated != len(b) {
+	stated := len(eth.Contents) + len(tag.Contents) + len(network.LayerContents()) + headers + len(d.Data)
+	if stated != len(b) {
 		return d, fmt.Errorf("the headers account for %d of %d bytes", stated, len(b))
 	}
 	src, _ := netip.AddrFromSlice(network.NetworkFlow().Src().Raw())
@@ -123,9 +126,11 @@ func decode(b []byte) (Decoded, error) {
 // Belongs fails the test unless the frame is one that the stream describes.
 func (d Decoded) Belongs(t testing.TB, s frame.Stream) {
 	within := func(port uint16, r [2]uint16) bool { return r == [2]uint16{} || r[0] <= port && port <= r[1] }
-	if !s.Src.Contains(d.Src.Addr()) || !s.Dst.Contains(d.Dst.Addr()) || !within(d.Src.Port(), s.SrcPort) || !within(d.Dst.Port(), s.DstPort) ||
-		!slices.Contains(s.Sizes, d.Size) || d.VLAN != s.VLAN || d.TCP != s.TCP || d.SrcMAC != s.SrcMAC || d.DstMAC != s.DstMAC ||
-		slices.ContainsFunc(d.Data[frame.MarkerLen:], func(b byte) bool { return b != 0 }) {
+	addresses := s.Src.Contains(d.Src.Addr()) && s.Dst.Contains(d.Dst.Addr())
+	ports := within(d.Src.Port(), s.SrcPort) && within(d.Dst.Port(), s.DstPort)
+	link := d.VLAN == s.VLAN && d.SrcMAC == s.SrcMAC && d.DstMAC == s.DstMAC
+	zeros := !slices.ContainsFunc(d.Data[frame.MarkerLen:], func(b byte) bool { return b != 0 })
+	if !addresses || !ports || !link || !zeros || d.TCP != s.TCP || !slices.Contains(s.Sizes, d.Size) {
 		t.Helper()
 		t.Fatalf("frame %+v is not of stream %+v", d, s)
 	}

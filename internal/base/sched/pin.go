@@ -19,7 +19,8 @@ func Pin(cpus ...int) (unpin func(), err error) {
 	restore, err := move(cpus)
 	if err != nil {
 		runtime.UnlockOSThread()
-		return nil, fault.Inputf("can't run on CPU %s (%v); name one that is online and open to this process", strings.Trim(fmt.Sprint(cpus), "[]"), err)
+		return nil, fault.Inputf("can't run on CPU %s (%v); name one that is online and open to this process",
+			strings.Trim(fmt.Sprint(cpus), "[]"), err)
 	}
 	return func() {
 		// A thread that stays pinned stays locked too, and ends with its goroutine.

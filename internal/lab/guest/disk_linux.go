@@ -103,7 +103,8 @@ func (g *guest) awaitSSH(ctx context.Context, spec experiment.Host) error {
 	spec.NoAgent = true // copying it is no part of the boot
 	h, err := host.Dialer{Spec: &spec}.Await(booting, 24*time.Hour)
 	if err != nil {
-		return cmp.Or(context.Cause(booting), fmt.Errorf("%w\nA disk image must let vm.user in with vm.key (%s)", err, spec.Place))
+		return cmp.Or(context.Cause(booting), fmt.Errorf("%w\nA disk image must let vm.user in with vm.key (%s)",
+			err, spec.Place))
 	}
 	return h.Close()
 }
@@ -126,7 +127,8 @@ func (g *guest) findPorts(ctx context.Context) error {
 		}
 		*w.name = portWith(ports, w.mac)
 		if *w.name == "" {
-			return fault.Devicef("the guest's system shows no port with the address %s; it needs a driver for %s, or choose another vm.nic",
+			return fault.Devicef("the guest's system shows no port with the address %s; "+
+				"it needs a driver for %s, or choose another vm.nic",
 				w.mac, qemu.Model(g.given.VM.NIC))
 		}
 	}

@@ -69,7 +69,8 @@ func checkFile(file *experiment.Lab) error {
 		case !slices.Contains(experiment.Roles, h.Name):
 			return refuse("a guest's lab has only source, dut and sink; remove this host")
 		case h.Port+h.In+h.Out+h.MAC+h.MACOut != "":
-			return refuse("Twice makes and names the ports of a guest's lab; remove port, in, out and mac, and use $TWICE_PORT, $TWICE_IN and $TWICE_OUT in steps")
+			return refuse("Twice makes and names the ports of a guest's lab; " +
+				"remove port, in, out and mac, and use $TWICE_PORT, $TWICE_IN and $TWICE_OUT in steps")
 		case h.Install+h.Recover+h.Console != "":
 			return refuse("Twice boots a guest and saves its console itself; remove install, recover and console")
 		case h.Restart != "" && h.Restart != "none" && (h.VM == nil || h.Restart != "reboot"):

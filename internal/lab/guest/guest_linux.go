@@ -78,7 +78,8 @@ func (g *guest) rename(ctx context.Context, in, out string) error {
 		return err
 	}
 	if _, err := host.Output(ctx, g.node.Host, "set -e\n"+script); err != nil {
-		return fault.Inputf("naming the guest's ports %s and %s: %w; its system may use such a name itself", spec.In, spec.Out, err)
+		return fault.Inputf("naming the guest's ports %s and %s: %w; its system may use such a name itself",
+			spec.In, spec.Out, err)
 	}
 	return nil
 }

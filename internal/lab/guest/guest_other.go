@@ -10,7 +10,8 @@ import (
 )
 
 func unsupported() error {
-	return fault.Unsupportedf("a guest's lab is made of Linux namespaces; on this system, start the guests yourself and reach them with ssh")
+	return fault.Unsupportedf("a guest's lab is made of Linux namespaces; " +
+		"on this system, start the guests yourself and reach them with ssh")
 }
 
 // New is for Linux.

@@ -114,5 +114,6 @@ func openChannel() (*os.File, error) {
 			}
 		}
 	}
-	return nil, errors.New("the kernel has no driver for the link to the controller; it needs CONFIG_VIRTIO_PCI and CONFIG_VIRTIO_CONSOLE")
+	return nil, errors.New("the kernel has no driver for the link to the controller; " +
+		"it needs CONFIG_VIRTIO_PCI and CONFIG_VIRTIO_CONSOLE")
 }

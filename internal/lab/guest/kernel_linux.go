@@ -71,7 +71,8 @@ func (g *guest) pack(ctx context.Context, config *qemu.Config, image string) err
 	least := kernelsOwn + 3*size
 	config.Memory = cmp.Or(config.Memory, max(usual, 2*least))
 	if config.Memory < least {
-		return fault.Inputf(`%s: vm.memory is too small for the guest's programs and modules; give at least "%dM"`, g.given.Place, least>>20+1)
+		return fault.Inputf(`%s: vm.memory is too small for the guest's programs and modules; give at least "%dM"`,
+			g.given.Place, least>>20+1)
 	}
 	return err
 }

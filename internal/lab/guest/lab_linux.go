@@ -48,7 +48,8 @@ type guestLab struct {
 // process must be local.Privileged.
 func New(o Options) (_ lab.Lab, err error) {
 	if runtime.GOARCH != "amd64" {
-		return nil, fault.Unsupportedf("guests need an x86-64 controller; on %s, start them yourself and reach them with ssh", runtime.GOARCH)
+		return nil, fault.Unsupportedf("guests need an x86-64 controller; on %s, start them yourself and reach them with ssh",
+			runtime.GOARCH)
 	}
 	if o.Progress == nil {
 		o.Progress = io.Discard
@@ -99,14 +100,17 @@ func (l *guestLab) noteSharing() {
 	p := l.place(l.cores, l.most)
 	switch {
 	case len(p.guest) < l.most && !l.kvm:
-		l.note("The guest's %d CPUs take turns on %d of this machine's, so their number says nothing about scaling.", l.most, len(p.guest))
+		l.note("The guest's %d CPUs take turns on %d of this machine's, so their number says nothing about scaling.",
+			l.most, len(p.guest))
 	case slices.Contains(p.guest, p.io[0]):
-		l.note("QEMU moves the frames on the guest's own cores, so rates include that work. With %d cores it would have one to itself.", coresWanted(l.most))
+		l.note("QEMU moves the frames on the guest's own cores, so rates include that work. "+
+			"With %d cores it would have one to itself.", coresWanted(l.most))
 	}
 	_, placed := stated(l.File, l.most)
 	testersAreGuests := l.coresWanted() > coresWanted(l.most)
 	if testersAreGuests && !placed && len(l.cores) < l.coresWanted() {
-		l.note("The testers' guests share cores, so they send and count less than they could. With %d cores each would have its own.", l.coresWanted())
+		l.note("The testers' guests share cores, so they send and count less than they could. "+
+			"With %d cores each would have its own.", l.coresWanted())
 	}
 }
 
@@ -120,7 +124,8 @@ func (l *guestLab) accelerate() error {
 			continue
 		}
 		if chosen != "" && own != chosen {
-			return fault.Inputf("%s: vm.args asks for %s, and %s for %s; give all guests the same accelerator", h.Place, own, place, chosen)
+			return fault.Inputf("%s: vm.args asks for %s, and %s for %s; give all guests the same accelerator",
+				h.Place, own, place, chosen)
 		}
 		chosen, place = own, h.Place
 	}
@@ -128,13 +133,15 @@ func (l *guestLab) accelerate() error {
 		err := qemu.ProbeKVM(context.Background(), l.program)
 		l.kvm = err == nil
 		if !l.kvm && chosen == "kvm" {
-			return fmt.Errorf("%s: vm.args asks for KVM, which does not work here (%w); take that out to emulate the guest", place, err)
+			return fmt.Errorf("%s: vm.args asks for KVM, which does not work here (%w); take that out to emulate the guest",
+				place, err)
 		}
 		remedy = fmt.Sprintf("use a machine and an account that can use KVM (here: %v)", err)
 	}
 	if !l.kvm {
 		l.info.Overhead = time.Duration(len(l.vms)) * 10 * time.Second
-		d := l.info.Doubts.Raise(results.Emulated, "the guest's CPUs are emulated, so neither its rates nor their ratios are those of real ones")
+		d := l.info.Doubts.Raise(results.Emulated, "the guest's CPUs are emulated, "+
+			"so neither its rates nor their ratios are those of real ones")
 		d.Remedy = remedy
 		return nil
 	}
@@ -245,9 +252,11 @@ func (l *guestLab) checkGuest(h *experiment.Host, c *experiment.Case) error {
 	have := len(l.place(l.cores, cpus).guest)
 	switch {
 	case model != qemu.Virtio && queues > 1:
-		return fault.Unsupportedf(`%s: the NIC model %s has one queue, too few for dut.cores or vm.queues; use vm.nic = "virtio"`, h.Place, model)
+		return fault.Unsupportedf(`%s: the NIC model %s has one queue, too few for dut.cores or vm.queues; use vm.nic = "virtio"`,
+			h.Place, model)
 	case isDevice && l.kvm && have < cpus:
-		return fault.Unsupportedf("the guest needs %d cores beside the generator's, and has %d; lower dut.cores or vm.cpus, or use a larger machine", cpus, have)
+		return fault.Unsupportedf("the guest needs %d cores beside the generator's, and has %d; "+
+			"lower dut.cores or vm.cpus, or use a larger machine", cpus, have)
 	}
 	_, format, err := imageOf(h, c)
 	if errors.Is(err, os.ErrNotExist) { // a bisection has yet to build it
@@ -282,11 +291,13 @@ func (l *guestLab) checkTesters(c *experiment.Case) error {
 		}
 		t := c.Tuning[name]
 		if len(t.Boot) > 0 || t.NIC.Queues != 0 || t.NIC.CPUs != "" {
-			return fault.Unsupportedf("host.%s: beside a guest it is a namespace of this machine, with no boot settings, queues or interrupts of its own; give it a vm too, or use real hosts", name)
+			return fault.Unsupportedf("host.%s: beside a guest it is a namespace of this machine, with no boot settings, "+
+				"queues or interrupts of its own; give it a vm too, or use real hosts", name)
 		}
 		for _, sysctl := range slices.Sorted(maps.Keys(t.Sysctl)) {
 			if device.HostWide(sysctl) {
-				return fault.Inputf("%s would change this whole machine, not only the lab; set it for the device, or use real hosts", c.At("host."+name+".sysctl."+sysctl))
+				return fault.Inputf("%s would change this whole machine, not only the lab; set it for the device, or use real hosts",
+					c.At("host."+name+".sysctl."+sysctl))
 			}
 		}
 	}

@@ -56,7 +56,8 @@ func (g *guest) openQueues(name string, end *qemu.Port) error {
 	for range queues {
 		queue, err := openTap(name, queues > 1)
 		if err != nil {
-			return fault.Unsupportedf("can't make a tap for the guest (%w); it needs the module tun, and leave to open %s", err, tapDevice)
+			return fault.Unsupportedf("can't make a tap for the guest (%w); it needs the module tun, and leave to open %s",
+				err, tapDevice)
 		}
 		g.held = append(g.held, queue)
 		theirs, err := unix.FcntlInt(queue.Fd(), unix.F_DUPFD_CLOEXEC, 0)
@@ -93,7 +94,8 @@ func (g *guest) standBehind(space *local.Namespace, h *path.Hop) error {
 	bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}
 	bridge.Name = "bridge0"
 	if err := links.LinkAdd(bridge); err != nil {
-		return fault.Unsupportedf("can't make a bridge for the guest %s (%w); load the module as root with 'modprobe bridge'", h.Name, err)
+		return fault.Unsupportedf("can't make a bridge for the guest %s (%w); load the module as root with 'modprobe bridge'",
+			h.Name, err)
 	}
 	for name, mac := range map[string]string{cable: tapMAC, h.Port: portMAC} {
 		port, err := links.LinkByName(name)

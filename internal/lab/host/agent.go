@@ -93,7 +93,8 @@ func greet(ctx context.Context, name string, l *link, lease time.Duration) (_ *A
 		return nil, fmt.Errorf("the agent did not start: %w", err)
 	}
 	if g.Version != version.Version {
-		return nil, fmt.Errorf("versions differ: the agent is twice %q, and this is %q; install the same on both", g.Version, version.Version)
+		return nil, fmt.Errorf("versions differ: the agent is twice %q, and this is %q; install the same on both",
+			g.Version, version.Version)
 	}
 	a.info = Info{Name: name, System: g.System, Arch: g.Arch, BootID: g.BootID, Disposable: g.Disposable}
 	if a.conn, err = rpc.Dial(ctx, l.in, l.out); err != nil {

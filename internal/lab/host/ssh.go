@@ -51,7 +51,8 @@ func refusal(spec *experiment.Host, err error) error {
 	case says("Host key verification failed"):
 		return fmt.Errorf("the host key of %s is unknown or has changed; check it by logging in with ssh once: %w", spec.SSH, err)
 	case says("Permission denied ("), says("Too many authentication failures"):
-		return fmt.Errorf("%s refused the key; ssh must log in without a prompt, so authorise a key and load it with ssh-add: %w", spec.SSH, err)
+		return fmt.Errorf("%s refused the key; ssh must log in without a prompt, so authorise a key and load it with ssh-add: %w",
+			spec.SSH, err)
 	case says("config file"), says("configuration option"), says("Bad owner or permissions"):
 		return fault.Inputf("ssh refused its configuration: %w", err)
 	}

@@ -73,7 +73,8 @@ func awaitRole(ctx context.Context, name string, lease time.Duration, progress i
 		}
 		waited := time.Since(began)
 		if waited > 2*lease+shell.Grace {
-			return fmt.Errorf("%w by %q; run again when that has ended, or has been silent for its lease and load", ErrBusy, holder)
+			return fmt.Errorf("%w by %q; run again when that has ended, or has been silent for its lease and load",
+				ErrBusy, holder)
 		}
 		if !told && waited > time.Second {
 			fmt.Fprintf(progress, "host %s: waiting for %q to let go\n", name, holder)

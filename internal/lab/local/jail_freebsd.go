@@ -23,7 +23,8 @@ func Privileged() bool { return os.Geteuid() == 0 }
 
 // Reexec fails, as FreeBSD has no jails for other users.
 func Reexec(context.Context, io.Reader, io.Writer, io.Writer) (int, error) {
-	return 0, fault.Unsupportedf("on FreeBSD the local lab is made of jails, which takes root; run Twice as root, or name other hosts with --lab")
+	return 0, fault.Unsupportedf("on FreeBSD the local lab is made of jails, which takes root; " +
+		"run Twice as root, or name other hosts with --lab")
 }
 
 // spawn starts an agent, which makes a jail for itself if it is given a name. The
@@ -117,7 +118,8 @@ func Leave() {
 
 func checkJails() error {
 	if _, err := unix.SysctlUint32("kern.features.vimage"); errors.Is(err, unix.ENOENT) {
-		return fault.Unsupportedf("the local lab needs vnet jails, which this kernel lacks; build it with 'options VIMAGE', or name other hosts with --lab")
+		return fault.Unsupportedf("the local lab needs vnet jails, which this kernel lacks; " +
+			"build it with 'options VIMAGE', or name other hosts with --lab")
 	}
 	return nil
 }

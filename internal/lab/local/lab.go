@@ -65,11 +65,14 @@ func (l *localLab) Check(c *experiment.Case) error {
 	case c.Device.Image != "":
 		return fault.Unsupportedf("%s: the local lab runs on this machine's kernel; %s", c.At("dut.image"), elsewhere)
 	case c.Device.Jail:
-		return fault.Unsupportedf("%s: the local lab's device is a namespace already, so there is no host to compare it with; %s", c.At("dut.jail"), elsewhere)
+		return fault.Unsupportedf("%s: the local lab's device is a namespace already, so there is no host to compare it with; %s",
+			c.At("dut.jail"), elsewhere)
 	case cores > 1 && l.info.SharedCore:
-		return fault.Unsupportedf("%s = %d: a shared-core lab forwards on one core; run as root, or %s", c.At("dut.cores"), cores, elsewhere)
+		return fault.Unsupportedf("%s = %d: a shared-core lab forwards on one core; run as root, or %s",
+			c.At("dut.cores"), cores, elsewhere)
 	case cores > 1 && 2*cores > l.cores:
-		return fault.Unsupportedf("%s = %d needs %d cores, half of them to send, and this machine has %d; %s", c.At("dut.cores"), cores, 2*cores, l.cores, elsewhere)
+		return fault.Unsupportedf("%s = %d needs %d cores, half of them to send, and this machine has %d; %s",
+			c.At("dut.cores"), cores, 2*cores, l.cores, elsewhere)
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Tuning)) {
 		t, table := c.Tuning[name], "host."+name
@@ -83,11 +86,13 @@ func (l *localLab) Check(c *experiment.Case) error {
 		tsoOn := name == experiment.Source && t.NIC.TSO != nil && *t.NIC.TSO
 		undoesOwnCore := (groOff || tsoOn) && !l.info.SharedCore
 		if t.NIC.Queues != 0 || t.NIC.CPUs != "" || undoesOwnCore {
-			return fault.Unsupportedf("%s.nic: the local lab sets queues, CPUs, GRO and TSO itself, to give the device its core; set dut.cores, or %s", table, elsewhere)
+			return fault.Unsupportedf("%s.nic: the local lab sets queues, CPUs, GRO and TSO itself, "+
+				"to give the device its core; set dut.cores, or %s", table, elsewhere)
 		}
 		for _, sysctl := range hostWide(t) {
 			if !l.HostWide {
-				return fault.Inputf("%s would change this whole machine, not only the lab; allow that with --host-wide, or %s", c.At(table+".sysctl."+sysctl), elsewhere)
+				return fault.Inputf("%s would change this whole machine, not only the lab; allow that with --host-wide, or %s",
+					c.At(table+".sysctl."+sysctl), elsewhere)
 			}
 		}
 	}

@@ -59,7 +59,8 @@ func checkSystem(c *experiment.Case) error {
 	}
 	for name, t := range c.Tuning {
 		for _, sysctl := range hostWide(t) {
-			return fault.Unsupportedf("the sysctl %s of host %s belongs to the whole machine, and no jail can set it; set it yourself, or name real hosts with --lab", sysctl, name)
+			return fault.Unsupportedf("the sysctl %s of host %s belongs to the whole machine, and no jail can set it; "+
+				"set it yourself, or name real hosts with --lab", sysctl, name)
 		}
 	}
 	return nil
@@ -83,7 +84,8 @@ func (r *rig) start(ctx context.Context, p *path.Path) (err error) {
 	// Only outside a jail can the module be loaded. It does nothing until it is used.
 	said, err := exec.CommandContext(ctx, "/sbin/kldload", "-n", "if_epair").CombinedOutput()
 	if err != nil {
-		return fault.Unsupportedf("the local lab needs epairs, and 'kldload if_epair' fails: %s", cmp.Or(strings.TrimSpace(string(said)), err.Error()))
+		return fault.Unsupportedf("the local lab needs epairs, and 'kldload if_epair' fails: %s",
+			cmp.Or(strings.TrimSpace(string(said)), err.Error()))
 	}
 	if r.outer, err = spawn(ctx, "lab", r.name, nil); err != nil {
 		return err

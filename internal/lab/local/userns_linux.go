@@ -58,7 +58,8 @@ func Reexec(ctx context.Context, stdin io.Reader, stdout, stderr io.Writer) (int
 	runtime.LockOSThread() // the death signal follows the thread, not the process
 	defer runtime.UnlockOSThread()
 	if err := cmd.Start(); err != nil {
-		return 0, fault.Unsupportedf("the local lab needs a user namespace, and the kernel refused one (%w); %s", errors.Unwrap(err), privilegeRemedy)
+		return 0, fault.Unsupportedf("the local lab needs a user namespace, and the kernel refused one (%w); %s",
+			errors.Unwrap(err), privilegeRemedy)
 	}
 	err = cmd.Wait()
 	if status := cmd.ProcessState.ExitCode(); status >= 0 {

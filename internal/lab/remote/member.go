@@ -77,7 +77,8 @@ func (m *member) prepare(ctx context.Context, c *experiment.Case, dir string) er
 	}
 	if c.Device.Image == "" {
 		if err == nil && m.image != "" {
-			return fault.Inputf("case %q has no dut.image, but would run on the one that another case installed; give every case one", c.Name)
+			return fault.Inputf("case %q has no dut.image, "+
+				"but would run on the one that another case installed; give every case one", c.Name)
 		}
 		return err
 	}

@@ -71,9 +71,11 @@ func (roles machine) release(ctx context.Context) {
 func (roles machine) reboot(ctx context.Context, m *member, log io.Writer) error {
 	switch m.host.Info().BootID {
 	case "":
-		return fmt.Errorf("host %s: it has no boot id, so a reboot can't be proved; give restart a command (%s)", m.spec.Name, m.spec.Place)
+		return fmt.Errorf("host %s: it has no boot id, so a reboot can't be proved; give restart a command (%s)",
+			m.spec.Name, m.spec.Place)
 	case agent.BootID():
-		return fault.Inputf("%s: host %s shares the controller's kernel, so rebooting it would end the run; give restart a command, or run Twice from another machine",
+		return fault.Inputf("%s: host %s shares the controller's kernel, so rebooting it would end the run; "+
+			"give restart a command, or run Twice from another machine",
 			m.spec.Place, m.spec.Name)
 	}
 	if err := roles.hold(ctx, agent.HoldReboot); err != nil {
@@ -131,7 +133,8 @@ func (m *member) resume(ctx context.Context, rebooted bool) error {
 	case errors.Is(err, host.ErrSameBoot):
 		return fmt.Errorf("%w, %v after it was told to reboot", err, m.lab.boot)
 	case host.Down(err):
-		return m.blame(ctx, fmt.Errorf("%w\nIt did not come back within %v of its restart (TWICE_BOOT_TIMEOUT sets that time)", err, m.lab.boot))
+		return m.blame(ctx, fmt.Errorf("%w\nIt did not come back within %v of its restart (TWICE_BOOT_TIMEOUT sets that time)",
+			err, m.lab.boot))
 	}
 	return err
 }

@@ -34,7 +34,8 @@ func Check(p *path.Path, m experiment.Measure) error {
 				}
 			}
 		case s.Args != "" && !s.Back && !s.Sender.Outside():
-			return fault.Inputf("%s is for an outside generator, and this lab uses Twice's own; remove it", p.Case.At("traffic.args"))
+			return fault.Inputf("%s is for an outside generator, and this lab uses Twice's own; remove it",
+				p.Case.At("traffic.args"))
 		case s.Sender.Outside() || s.Receiver.Outside():
 			if err := k.shape(); err != nil {
 				return err
@@ -68,19 +69,24 @@ func (k check) shape() error {
 		case !known:
 			return k.refuse(h, "is unknown to this version of Twice; %s", useOwn)
 		case !k.Kind.Outside:
-			return k.refuse(h, `serves the kinds "forwarding", "throughput" and "loss", not %q; %s on both testers`, k.measure.Kind, useOwn)
+			return k.refuse(h, `serves the kinds "forwarding", "throughput" and "loss", not %q; %s on both testers`,
+				k.measure.Kind, useOwn)
 		case h.SSH == "" && len(h.Exec) == 0 || h.Name == experiment.DUT:
 			return k.refuse(h, "needs a tester of your own, with ssh or exec; give it one, or %s", useOwn)
 		case k.stream.Capture != nil:
-			return k.refuse(h, "replays no capture for Twice; remove %s, or %s on both testers", k.Case.At("traffic.pcap"), useOwn)
+			return k.refuse(h, "replays no capture for Twice; remove %s, or %s on both testers",
+				k.Case.At("traffic.pcap"), useOwn)
 		case len(k.Case.Streams) > 1 || k.stream.Drop:
 			return k.refuse(h, "can't tell streams apart; send only the main stream, or %s on all testers", useOwn)
 		case k.stream.State != experiment.Unreplied:
-			return k.refuse(h, `opens and answers no connections for Twice; set %s to "unreplied", or %s on both testers`, k.Case.At("traffic.state"), useOwn)
+			return k.refuse(h, `opens and answers no connections for Twice; set %s to "unreplied", or %s on both testers`,
+				k.Case.At("traffic.state"), useOwn)
 		case k.stream.Both && !p.duplex:
-			return k.refuse(h, `can't send and count on one port; set %s to "one-way", or %s or %q`, k.Case.At("traffic.direction"), useOwn, experiment.TRex)
+			return k.refuse(h, `can't send and count on one port; set %s to "one-way", or %s or %q`,
+				k.Case.At("traffic.direction"), useOwn, experiment.TRex)
 		case k.measure.Duration != 0 && k.measure.Duration < shortest:
-			return k.refuse(h, "can't time a load of %v well enough; set measure.duration to %v or more", k.measure.Duration, shortest)
+			return k.refuse(h, "can't time a load of %v well enough; set measure.duration to %v or more",
+				k.measure.Duration, shortest)
 		case p.ownsPort && h.NoAgent:
 			return k.refuse(h, "is reached through Twice's agent; remove agent = false")
 		case p.ownsPort && notNumber != nil:
@@ -127,7 +133,8 @@ func (k check) sends() error {
 	case s.VLAN != 0 && !p.vlan:
 		return k.refuse(h, "sends no VLAN tags; remove %s, or %s or %q", at("traffic.vlan"), useOwn, experiment.TRex)
 	case slices.Min(s.Sizes) != slices.Max(s.Sizes) && !p.mixes:
-		return k.refuse(h, "sends one size; set %s to the mix's mean, %.0f, or %s or %q", at("traffic.size"), s.Sizes.Mean(), useOwn, experiment.TRex)
+		return k.refuse(h, "sends one size; set %s to the mix's mean, %.0f, or %s or %q",
+			at("traffic.size"), s.Sizes.Mean(), useOwn, experiment.TRex)
 	case slices.Max(s.Sizes) > p.maxSize:
 		return k.refuse(h, "sends frames of at most %d bytes; lower %s, or %s", p.maxSize, at("traffic.size"), useOwn)
 	case s.Flows > p.maxFlows:
@@ -163,7 +170,8 @@ func (k check) sends() error {
 		if s.IP == 6 {
 			remedy = "set traffic.ip to 4"
 		}
-		return k.refuse(h, "gets UDP checksums wrong for these flows, and a firewall keeps no state for such frames; %s, or %s", remedy, useOwn)
+		return k.refuse(h, "gets UDP checksums wrong for these flows, and a firewall keeps no state for such frames; %s, or %s",
+			remedy, useOwn)
 	}
 	return nil
 }

@@ -89,7 +89,8 @@ func (s outsideSource) run(ctx context.Context, o tally.Order) (tally.Run, error
 	}
 	// A probe may find the link still down, and is tried again.
 	if run.Frames == 0 && o.Count == 0 {
-		return run, failed(s.node, fmt.Errorf("it sent nothing in %v; check that the link of port %s is up", o.Duration, s.node.Spec.Port))
+		return run, failed(s.node, fmt.Errorf("it sent nothing in %v; check that the link of port %s is up",
+			o.Duration, s.node.Spec.Port))
 	}
 	run, rushed := run.Pace(o)
 	if rushed {

@@ -40,7 +40,8 @@ func pktGenPort(ctx context.Context, n *lab.Node) (netmap.Port, device.Port, err
 		return p, device.Port{}, err
 	}
 	if len(found) == 0 {
-		return p, device.Port{}, failed(n, fault.Inputf("it is not in the PATH; install it (FreeBSD: pkg install pkt-gen; Linux: build netmap's apps/pkt-gen)"))
+		return p, device.Port{}, failed(n, fault.Inputf("it is not in the PATH; install it (FreeBSD: pkg install pkt-gen; "+
+			"Linux: build netmap's apps/pkt-gen)"))
 	}
 	ports, err := netconf.Ports(ctx, n.Host)
 	if ports[p.Name].Physical {

@@ -35,7 +35,8 @@ func dialServer(ctx context.Context, n *lab.Node) (s server, err error) {
 		return s, err
 	}
 	if n.Spec.MAC != "" && !strings.EqualFold(n.Spec.MAC, s.mac) {
-		return s, failed(n, fault.Inputf("its port %d has the address %s, not %s; correct mac at %s", id, s.mac, n.Spec.MAC, n.Spec.Place))
+		return s, failed(n, fault.Inputf("its port %d has the address %s, not %s; correct mac at %s",
+			id, s.mac, n.Spec.MAC, n.Spec.Place))
 	}
 	return s, nil
 }

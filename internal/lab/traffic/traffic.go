@@ -65,7 +65,8 @@ func OpenSink(ctx context.Context, n *lab.Node, c sink.Config) (Sink, error) {
 func agentOf(n *lab.Node) (host.Served, error) {
 	a, ok := n.Host.(host.Served)
 	if !ok {
-		return nil, fault.Unsupportedf("host %s: its generator needs Twice's agent there; install Twice on that host, or set generator = %q in the lab file", n.Spec.Name, experiment.PktGen)
+		return nil, fault.Unsupportedf("host %s: its generator needs Twice's agent there; "+
+			"install Twice on that host, or set generator = %q in the lab file", n.Spec.Name, experiment.PktGen)
 	}
 	return a, nil
 }

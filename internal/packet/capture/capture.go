@@ -52,7 +52,8 @@ func Read(path string) (*Mix, error) {
 	defer f.Close()
 	next, err := open(f)
 	if err != nil {
-		return nil, fault.Inputf("%s is no pcap or pcapng file, or ends within its header; save it as one, as 'tcpdump -w' and 'editcap -F pcapng' do", path)
+		return nil, fault.Inputf("%s is no pcap or pcapng file, or ends within its header; "+
+			"save it as one, as 'tcpdump -w' and 'editcap -F pcapng' do", path)
 	}
 	g := gatherer{
 		Mix:    Mix{Path: path},
@@ -69,7 +70,8 @@ func Read(path string) (*Mix, error) {
 			err = errors.New("the file ends in the middle of it")
 		}
 		if err != nil {
-			return nil, fault.Inputf("%s: packet %d: %w; capture it again, or keep the whole packets with 'tcpdump -r OLD -w NEW'", path, g.Packets+1, err)
+			return nil, fault.Inputf("%s: packet %d: %w; capture it again, or keep the whole packets with 'tcpdump -r OLD -w NEW'",
+				path, g.Packets+1, err)
 		}
 		g.add(decode(data, info, link))
 	}
@@ -112,7 +114,8 @@ func (g *gatherer) finish() (*Mix, error) {
 		if g.Packets > 0 {
 			holds = fmt.Sprintf("none of its %d packets shows a UDP or TCP header (the link is of type %s)", g.Packets, g.link)
 		}
-		return nil, fault.Inputf("%s: %s; capture IP traffic on an Ethernet port, with at least 96 bytes of each packet", g.Path, holds)
+		return nil, fault.Inputf("%s: %s; capture IP traffic on an Ethernet port, with at least 96 bytes of each packet",
+			g.Path, holds)
 	}
 	for _, kept := range [][]Packet{g.UDP.Kept, g.TCP.Kept} {
 		g.random.Shuffle(len(kept), func(i, j int) { kept[i], kept[j] = kept[j], kept[i] })

@@ -25,7 +25,8 @@ func ParseAddresses(s string) (first, last netip.Addr, err error) {
 	first, _ = netip.ParseAddr(from)
 	last, _ = netip.ParseAddr(to)
 	if !first.IsValid() || first.BitLen() != last.BitLen() || last.Less(first) || strings.Contains(s, "%") {
-		return first, last, fmt.Errorf("%q is no address, prefix or range; write it like 198.18.0.1, 198.18.0.0/24 or 198.18.0.1-198.18.0.20", s)
+		return first, last, fmt.Errorf("%q is no address, prefix or range; "+
+			"write it like 198.18.0.1, 198.18.0.0/24 or 198.18.0.1-198.18.0.20", s)
 	}
 	return first, last, nil
 }

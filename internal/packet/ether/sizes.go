@@ -26,7 +26,8 @@ func ParseSizes(s string) (Sizes, error) {
 	s = strings.TrimSpace(s)
 	if n, err := strconv.Atoi(s); err == nil {
 		if n < MinFrame || n > MaxFrame {
-			return nil, fmt.Errorf("a frame of %d bytes is impossible; sizes include the FCS and run from %d to %d", n, MinFrame, MaxFrame)
+			return nil, fmt.Errorf("a frame of %d bytes is impossible; sizes include the FCS and run from %d to %d",
+				n, MinFrame, MaxFrame)
 		}
 		return Sizes{n}, nil
 	}
@@ -38,7 +39,8 @@ func ParseSizes(s string) (Sizes, error) {
 		sizes = append(sizes, genes[letter])
 	}
 	if len(sizes) == 0 || len(sizes) > maxGenome || slices.Contains(sizes, 0) {
-		return nil, fmt.Errorf(`%q is no frame size; give bytes, "imix", or a genome of up to %d of the small letters a to j and z`, s, maxGenome)
+		return nil, fmt.Errorf(`%q is no frame size; give bytes, "imix", or a genome of up to %d of the small letters a to j and z`,
+			s, maxGenome)
 	}
 	return sizes, nil
 }

@@ -43,7 +43,8 @@ func (s Stream) Grid(c Counting) (Grid, error) {
 			near = max(1, near-1-(s.Flows-near)/100)
 			_, ok = factor(near, room, c.Together)
 		}
-		return Grid{}, fault.Unsupportedf("no ranges within these addresses and ports give exactly %d flows; ask for %d, or widen a prefix", s.Flows, near)
+		return Grid{}, fault.Unsupportedf("no ranges within these addresses and ports give exactly %d flows; "+
+			"ask for %d, or widen a prefix", s.Flows, near)
 	}
 	of := func(i int) Range { return Range{uint32(spans[i].first), uint32(lengths[i])} }
 	return Grid{of(srcAddr), of(dstAddr), of(srcPort), of(dstPort)}, nil

@@ -133,10 +133,12 @@ func (s Stream) Check() error {
 		if len(s.Sizes) > 1 {
 			remedy = fmt.Sprintf(`the least is %d, so use a genome without "a", such as "bdbdbgbdbdbb"`, least)
 		}
-		return fault.Inputf("a frame of %d bytes can't hold the headers of %s, the marker and the FCS; %s", size, s.kind(), remedy)
+		return fault.Inputf("a frame of %d bytes can't hold the headers of %s, the marker and the FCS; %s",
+			size, s.kind(), remedy)
 	}
 	if room := s.Room(); room < s.Flows && s.Replay == nil {
-		return fault.Inputf("the addresses and ports hold only %d of the %d flows; widen a prefix or a port range, or ask for fewer flows", room, s.Flows)
+		return fault.Inputf("the addresses and ports hold only %d of the %d flows; "+
+			"widen a prefix or a port range, or ask for fewer flows", room, s.Flows)
 	}
 	return nil
 }

@@ -153,7 +153,8 @@ func (c Config) checkMTU(mtu int) error {
 	for _, s := range c.Streams {
 		size := slices.Max(s.Sizes)
 		if need := frame.MTU(size, s.VLAN != 0); need > mtu {
-			return fault.Inputf("a frame of %d bytes is too long for %s, whose MTU is %d; send at most %d bytes, or raise the MTU to %d",
+			return fault.Inputf("a frame of %d bytes is too long for %s, whose MTU is %d; "+
+				"send at most %d bytes, or raise the MTU to %d",
 				size, c.Port, mtu, size-(need-mtu), need)
 		}
 	}

@@ -39,7 +39,8 @@ func (r Routes) Port(port string, byFlag bool) error {
 			if byFlag {
 				remedy += ", or pass --default-route"
 			}
-			return fault.Inputf("port %s carries a default route, so using it could cut the host off or reach a real network; %s", port, remedy)
+			return fault.Inputf("port %s carries a default route, so using it could cut the host off or reach a real network; %s",
+				port, remedy)
 		}
 		stack = lists.AppendNew(stack, r.Above[stack[i]]...)
 	}

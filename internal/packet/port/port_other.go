@@ -14,7 +14,8 @@ type handle struct{}
 
 // Open fails with errors.ErrUnsupported.
 func Open(string) (*Port, error) {
-	return nil, fault.Unsupportedf("Twice's own generator and sink need Linux or FreeBSD, and this is %s; use such a host as the tester", runtime.GOOS)
+	return nil, fault.Unsupportedf("Twice's own generator and sink need Linux or FreeBSD, and this is %s; "+
+		"use such a host as the tester", runtime.GOOS)
 }
 
 func (handle) Close()                        {}

@@ -38,7 +38,8 @@ func OpenTap(link string, o TapOptions) (*Tap, error) {
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fault.Unsupportedf("raw frames on %s need /dev/bpf, which is closed to this user; run as root", link)
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, fault.Unsupportedf("there is no /dev/bpf; the kernel needs 'device bpf', and a jail the rule 'add path bpf* unhide' in devfs.rules")
+		return nil, fault.Unsupportedf("there is no /dev/bpf; the kernel needs 'device bpf', " +
+			"and a jail the rule 'add path bpf* unhide' in devfs.rules")
 	case err != nil:
 		return nil, os.NewSyscallError("opening /dev/bpf", err)
 	}

@@ -54,7 +54,8 @@ func perQueue(link *netlink.LinkAttrs, total uint64) ([]uint64, error) {
 	case statsErr != nil:
 		return nil, fault.Unsupportedf("%s: can't read the driver's counters: %w", link.Name, statsErr)
 	}
-	return nil, fault.Unsupportedf("%s: Twice knows no per-queue counter of its driver; look for one with 'ethtool -S %[1]s'", link.Name)
+	return nil, fault.Unsupportedf("%s: Twice knows no per-queue counter of its driver; look for one with 'ethtool -S %[1]s'",
+		link.Name)
 }
 
 // count returns how many receive queues a port has now.

@@ -126,7 +126,9 @@ func readingOfSysctls(port, text string, at clock.Time) (Reading, error) {
 	case r.PerQueue != nil:
 		return r, nil
 	case len(sysctls) <= 1:
-		return r, fault.Inputf("no driver has a port %q; give the driver's name for it, such as ix0, even if it was renamed", port)
+		return r, fault.Inputf("no driver has a port %q; give the driver's name for it, such as ix0, even if it was renamed",
+			port)
 	}
-	return r, fault.Unsupportedf("%s: Twice knows no per-queue counter of its driver; 'vmstat -i' shows each queue's interrupts", port)
+	return r, fault.Unsupportedf("%s: Twice knows no per-queue counter of its driver; 'vmstat -i' shows each queue's interrupts",
+		port)
 }

@@ -96,7 +96,8 @@ func (a *archive) add(name string, mode cpio.FileMode, data []byte) {
 	a.dir(path.Dir(name))
 	a.size += len(data)
 	if a.size > maxArchive && a.err == nil {
-		a.err = fault.Inputf("the guest's programs and modules come to more than %d MB; strip the modules, with 'make INSTALL_MOD_STRIP=1 modules_install'", maxArchive>>20)
+		a.err = fault.Inputf("the guest's programs and modules come to more than %d MB; "+
+			"strip the modules, with 'make INSTALL_MOD_STRIP=1 modules_install'", maxArchive>>20)
 	}
 	if a.err == nil {
 		a.err = a.w.WriteHeader(&cpio.Header{Name: name[1:], Mode: mode, Size: int64(len(data)), Links: 1})

@@ -46,7 +46,8 @@ func ProbeKVM(ctx context.Context, program string) error {
 		// Some hypervisors' KVM interprets a guest's kernel, far more slowly than
 		// QEMU would. No boot would end in time, and the kernel would get the blame.
 		if took := cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(); took > time.Second {
-			return fmt.Errorf("it took %v to run the firmware, so it has no help from the hardware", took.Round(100*time.Millisecond))
+			return fmt.Errorf("it took %v to run the firmware, so it has no help from the hardware",
+				took.Round(100*time.Millisecond))
 		}
 		return nil
 	case ctx.Err() != nil:

@@ -49,7 +49,8 @@ func Open(control string, id int) (*Port, error) {
 		}
 		conn.Close()
 	}
-	return nil, fmt.Errorf("%w; it must be built with Lua and run with -G at %s, with a port %d and no other client", err, control, id)
+	return nil, fmt.Errorf("%w; it must be built with Lua and run with -G at %s, with a port %d and no other client",
+		err, control, id)
 }
 
 func (p *Port) run(statements string) (string, error) {

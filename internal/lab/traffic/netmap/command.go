@@ -109,7 +109,8 @@ func ParseArgs(args string) (words []string, err error) {
 		}
 		for number := range strings.SplitSeq(value, ",") {
 			if n, err := strconv.ParseUint(number, 10, 16); err != nil || word[1] == 'w' && n > MaxWait {
-				return nil, fault.Inputf("pkt-gen's %s needs a whole number (at most %d for -w), not %q", word[:2], MaxWait, value)
+				return nil, fault.Inputf("pkt-gen's %s needs a whole number (at most %d for -w), not %q",
+					word[:2], MaxWait, value)
 			}
 		}
 		words = append(words, word[:2], value)

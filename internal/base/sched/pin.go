@@ -30,7 +30,7 @@ func Pin(cpus ...int) (unpin func(), err error) {
 	}, nil
 }
 
-// Go runs f in a group, pinned to cpus. It returns once that has begun, or with why it can't.
+// Go runs f in a group, pinned to cpus. It returns when the thread is pinned, or says why it can't be.
 func Go(group *sync.WaitGroup, cpus []int, f func()) error {
 	pinned := make(chan error)
 	group.Go(func() {

@@ -54,7 +54,7 @@ func (d Dialer) Await(ctx context.Context, patience time.Duration) (Remote, erro
 	return d.await(ctx, patience, nil, "")
 }
 
-// Down reports whether an error is that of a host which can't be reached, or no longer.
+// Down reports whether an error says that a host can't be reached, or has been lost.
 func Down(err error) bool { return errors.Is(err, ErrUnreachable) || errors.Is(err, ErrLost) }
 
 // ErrSameBoot matches the error of a host that answers, but has not rebooted.

@@ -23,7 +23,7 @@ func (l *localLab) nodesOf(p *path.Path) (nodes []*lab.Node) {
 // end is a hop's port on one link.
 type end struct{ host, port, mac string }
 
-// ends returns both of the link from a hop to the next. A tester has one port, and the others two.
+// ends describes the link from a hop to the next. A tester has one port, and the others two.
 func ends(from, to *path.Hop) (near, far end) {
 	near = end{from.Name, cmp.Or(from.Out, from.Port), cmp.Or(from.MACOut, from.MAC)}
 	far = end{to.Name, cmp.Or(to.In, to.Port), to.MAC}

@@ -160,7 +160,8 @@ func (s *session) finish() (Findings, error) {
 	found.Event, found.CPUs, found.Period = s.time.name, len(s.time.events), float64(s.time.period)
 	if s.coarse {
 		found.Notes = append(found.Notes, fmt.Sprintf(
-			"The kernel has no high-resolution timers, so it gave only %.0f samples a second; see CONFIG_HIGH_RES_TIMERS.", 1e9/found.Period))
+			"The kernel has no high-resolution timers, so it gave only %.0f samples a second; see CONFIG_HIGH_RES_TIMERS.",
+			1e9/found.Period))
 	}
 	if s.time.name == Cycles {
 		found.Period = cyclePeriod(s.time.period, s.hertz, s.time.gaps)
@@ -175,7 +176,8 @@ func (s *session) finish() (Findings, error) {
 	}
 	for _, sampler := range s.samplers() {
 		if sampler.shared {
-			found.Notes = append(found.Notes, sampler.name+" had to share a hardware counter, so its figures are too low. Ask for fewer events.")
+			found.Notes = append(found.Notes,
+				sampler.name+" had to share a hardware counter, so its figures are too low. Ask for fewer events.")
 		}
 	}
 	return found, nil

@@ -95,7 +95,8 @@ func (roles machine) reboot(ctx context.Context, m *member, log io.Writer) error
 	if err := each(roles, func(m *member) error { return m.resume(ctx, true) }); err != nil {
 		return err
 	}
-	fmt.Fprintf(log, "twice: host %s rebooted in %v, with boot id %s\n", m.spec.Name, time.Since(began).Round(time.Millisecond), m.host.Info().BootID)
+	fmt.Fprintf(log, "twice: host %s rebooted in %v, with boot id %s\n",
+		m.spec.Name, time.Since(began).Round(time.Millisecond), m.host.Info().BootID)
 	return nil
 }
 

@@ -115,7 +115,6 @@ func (s *service) send(probe Probe) error {
 
 // openTap sees the probes on every link, from their IP header on, so also in tunnels.
 func openTap(trial uint32) (int, error) {
-
 	var filter []unix.SockFilter
 	for _, data := range dataOffsets {
 		filter = append(filter,

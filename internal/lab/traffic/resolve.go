@@ -40,5 +40,6 @@ func resolveHere(ctx context.Context, n neighbour) (string, error) {
 			return "", err
 		}
 	}
-	return "", fmt.Errorf("the gateway %s did not answer on %s within %v; check the cable and the addresses, or give the device's mac", n.Addr, n.Port, patience)
+	return "", fmt.Errorf("the gateway %s did not answer on %s within %v; check the cable and the addresses, or give the device's mac",
+		n.Addr, n.Port, patience)
 }

@@ -14,7 +14,8 @@ const (
 )
 
 // Remedy is the advice that goes with an uneven spread.
-const Remedy = "send more flows and vary their addresses, as some cards hash UDP on addresses alone; on Linux, check the hash with 'ethtool -x PORT' and 'ethtool -n PORT rx-flow-hash udp4'"
+const Remedy = "send more flows and vary their addresses, as some cards hash UDP on addresses alone; " +
+	"on Linux, check the hash with 'ethtool -x PORT' and 'ethtool -n PORT rx-flow-hash udp4'"
 
 // Uneven reports whether one queue got far more than its share of the packets,
 // which are counted over the same time for each queue in use.

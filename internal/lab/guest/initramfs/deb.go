@@ -61,7 +61,8 @@ func (c Cache) unpack(ctx context.Context, deb string) (string, error) {
 			return filepath.Join(dir, images[0]), nil
 		}
 	}
-	return "", fault.Inputf("%s does not hold one kernel; name a package such as linux-image-6.1.0-18-amd64, not one that only depends on it", deb)
+	return "", fault.Inputf("%s does not hold one kernel; "+
+		"name a package such as linux-image-6.1.0-18-amd64, not one that only depends on it", deb)
 }
 
 // dataMember finds a package's files in its ar archive; see deb(5).

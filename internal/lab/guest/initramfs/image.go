@@ -47,7 +47,8 @@ func Identify(path string) (Format, error) {
 			return "", fault.Inputf("%s is compressed; unpack it first, with '%s -d'", path, c.program)
 		}
 	}
-	return "", fault.Inputf("%s is no x86 Linux kernel, Debian kernel package or disk image; name a bzImage, a .deb, or a raw or qcow2 disk", path)
+	return "", fault.Inputf("%s is no x86 Linux kernel, Debian kernel package or disk image; "+
+		"name a bzImage, a .deb, or a raw or qcow2 disk", path)
 }
 
 func readHead(path string, n int64) ([]byte, error) {

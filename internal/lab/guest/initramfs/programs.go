@@ -160,7 +160,10 @@ func (a *archive) addTables() {
 			a.file(name, 0o644, data)
 		}
 	}
-	a.file("/etc/passwd", 0o644, []byte("root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\ntcpdump:x:100:65534::/:/bin/false\n"))
+	const users = "root:x:0:0::/root:/bin/sh\n" +
+		"nobody:x:65534:65534::/:/bin/false\n" +
+		"tcpdump:x:100:65534::/:/bin/false\n"
+	a.file("/etc/passwd", 0o644, []byte(users))
 	a.file("/etc/group", 0o644, []byte("root:x:0:\nnogroup:x:65534:\n"))
 	a.file("/etc/hosts", 0o644, []byte("127.0.0.1 localhost\n::1 localhost\n"))
 }

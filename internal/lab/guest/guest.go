@@ -52,14 +52,6 @@ func shape(h *experiment.Host, c *experiment.Case) (cpus, queues int) {
 	return cpus, max(cmp.Or(cores, h.VM.Queues, cpus), c.Tuning[h.Name].NIC.Queues)
 }
 
-// vmOf returns a host of a lab file if it is a guest, and else nil.
-func vmOf(file *experiment.Lab, name string) *experiment.Host {
-	if h := file.Host(name); h != nil && h.VM != nil {
-		return h
-	}
-	return nil
-}
-
 // checkFile refuses the keys that a guest's lab would otherwise pass over.
 func checkFile(file *experiment.Lab) error {
 	_, placed := stated(file, 1)

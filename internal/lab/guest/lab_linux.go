@@ -303,3 +303,22 @@ func (l *guestLab) checkTesters(c *experiment.Case) error {
 	}
 	return nil
 }
+
+// vmOf returns a host of a lab file if it is a guest, and else nil.
+func vmOf(file *experiment.Lab, name string) *experiment.Host {
+	if h := file.Host(name); h != nil && h.VM != nil {
+		return h
+	}
+	return nil
+}
+
+// testerCores returns how many more cores than coresWanted the testers can use, as guests.
+func testerCores(file *experiment.Lab) (source, sink int) {
+	if h := vmOf(file, experiment.Source); h != nil {
+		source = cmp.Or(h.VM.CPUs, 1)
+	}
+	if h := vmOf(file, experiment.Sink); h != nil {
+		sink = cmp.Or(h.VM.CPUs, 1) + 1
+	}
+	return source, sink
+}

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"cmp"
 	"slices"
 
 	"twice/internal/experiment"
@@ -52,17 +51,6 @@ func split(cores []int, cpus int) qemu.CPUs {
 		return qemu.CPUs{Guest: cores[:cpus], IO: cores[cpus:]}
 	}
 	return qemu.CPUs{Guest: cores, IO: cores}
-}
-
-// testerCores returns how many more cores than coresWanted the testers can use, as guests.
-func testerCores(file *experiment.Lab) (source, sink int) {
-	if h := vmOf(file, experiment.Source); h != nil {
-		source = cmp.Or(h.VM.CPUs, 1)
-	}
-	if h := vmOf(file, experiment.Sink); h != nil {
-		sink = cmp.Or(h.VM.CPUs, 1) + 1
-	}
-	return source, sink
 }
 
 // placeAll is place, with so many more cores for the testers as far as there are any.

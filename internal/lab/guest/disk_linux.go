@@ -3,25 +3,20 @@ package guest
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
-	"strconv"
 	"strings"
 	"time"
-
-	"github.com/vishvananda/netlink"
 
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
 	"twice/internal/lab"
 	"twice/internal/lab/guest/qemu"
 	"twice/internal/lab/host"
-	"twice/internal/lab/local"
 	"twice/internal/lab/netconf"
 	"twice/internal/lab/remote"
+	"twice/internal/plan/device"
 	"twice/internal/plan/path"
 )
 
@@ -60,9 +55,9 @@ func sshConfig(vm *experiment.VM, machine int) string {
 }
 
 // bootDisk boots a system from a snapshot of its disk, and reaches it by ssh.
-func (g *guest) bootDisk(ctx context.Context, config qemu.Config, cpus qemu.CPUs, dir string) (err error) {
+func (g *guest) bootDisk(ctx context.Context, config qemu.Config, dir string) (err error) {
 	config.Memory = cmp.Or(config.Memory, 2<<30)
-	if g.machine, err = qemu.Start(ctx, g.lab.program, config, &g.files, cpus, g.console); err != nil {
+	if g.machine, err = qemu.Start(ctx, g.lab.program, config, &g.files, g.cpus, g.console); err != nil {
 		return err
 	}
 	file, err := memoryFile("ssh_config")
@@ -86,10 +81,12 @@ func (g *guest) bootDisk(ctx context.Context, config qemu.Config, cpus qemu.CPUs
 		return err
 	}
 	// The agent is copied at every boot, which is not worth a line each time.
-	if g.ssh.lab, err = remote.New(&experiment.Lab{Name: g.lab.File.Name, Hosts: []*experiment.Host{spec}}, nil); err != nil {
+	g.ssh.lab, err = remote.New(&experiment.Lab{Name: g.lab.File.Name, Hosts: []*experiment.Host{spec}}, nil)
+	if err != nil {
 		return err
 	}
-	if g.ssh.rig, err = g.ssh.lab.Start(ctx, &path.Path{Case: &experiment.Case{Name: g.c.Name}}, dir); err != nil {
+	g.ssh.rig, err = g.ssh.lab.Start(ctx, &path.Path{Case: &experiment.Case{Name: g.c.Name}}, dir)
+	if err != nil {
 		return err
 	}
 	return g.findPorts(ctx)
@@ -106,7 +103,8 @@ func (g *guest) awaitSSH(ctx context.Context, spec experiment.Host) error {
 	spec.NoAgent = true // copying it is no part of the boot
 	h, err := host.Dialer{Spec: &spec}.Await(booting, 24*time.Hour)
 	if err != nil {
-		return cmp.Or(context.Cause(booting), fmt.Errorf("%w\nA disk image must let vm.user in with vm.key (%s)", err, spec.Place))
+		return cmp.Or(context.Cause(booting), fmt.Errorf("%w\nA disk image must let vm.user in with vm.key (%s)",
+			err, spec.Place))
 	}
 	return h.Close()
 }
@@ -119,23 +117,33 @@ func (g *guest) findPorts(ctx context.Context) error {
 		return err
 	}
 	spec := g.node.Spec
-	for name, mac := range map[*string]string{&spec.Port: spec.MAC, &spec.In: spec.MAC, &spec.Out: spec.MACOut} {
-		if *name == "" {
+	wanted := []struct {
+		name *string
+		mac  string
+	}{{&spec.Port, spec.MAC}, {&spec.In, spec.MAC}, {&spec.Out, spec.MACOut}}
+	for _, w := range wanted {
+		if *w.name == "" {
 			continue
 		}
-		*name = ""
-		for found, port := range ports {
-			// A VLAN interface has its port's address, and a longer name.
-			if port.MAC == mac && (*name == "" || len(found) < len(*name)) {
-				*name = found
-			}
-		}
-		if *name == "" {
-			return fault.Devicef("the guest's system shows no port with the address %s; it needs a driver for %s, or choose another vm.nic",
-				mac, qemu.Model(g.given.VM.NIC))
+		*w.name = portWith(ports, w.mac)
+		if *w.name == "" {
+			return fault.Devicef("the guest's system shows no port with the address %s; "+
+				"it needs a driver for %s, or choose another vm.nic",
+				w.mac, qemu.Model(g.given.VM.NIC))
 		}
 	}
-	return g.rename(ctx, g.node.Spec.In, g.node.Spec.Out)
+	return g.rename(ctx, spec.In, spec.Out)
+}
+
+// portWith returns the name of the port that has an address, or "".
+func portWith(ports map[string]device.Port, mac string) (shortest string) {
+	for name, port := range ports {
+		// A VLAN interface has its port's address, and a longer name.
+		if port.MAC == mac && (shortest == "" || len(name) < len(shortest)) {
+			shortest = name
+		}
+	}
+	return shortest
 }
 
 func (g *guest) reboot(ctx context.Context, log io.Writer) error {
@@ -148,44 +156,4 @@ func (g *guest) reboot(ctx context.Context, log io.Writer) error {
 		return nil
 	}
 	return g.findPorts(ctx)
-}
-
-// Relay joins in and out to the sshd of the guest that a QEMU process runs. Its
-// port is open only in that process's network namespace.
-func Relay(machine int, in io.Reader, out io.Writer) error {
-	var conn net.Conn
-	err := local.Inside(machine, func() error {
-		// Only a guest's namespace is without links, so a stale id leads nowhere else.
-		links, err := netlink.LinkList()
-		if err != nil {
-			return err
-		}
-		for _, link := range links[1:] {
-			if link.Attrs().Flags&net.FlagUp != 0 {
-				return fmt.Errorf("process %d runs no guest", machine)
-			}
-		}
-		if err = netlink.LinkSetUp(links[0]); err == nil {
-			conn, err = net.Dial("tcp4", "127.0.0.1:"+strconv.Itoa(qemu.SSHPort))
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	go func() {
-		io.Copy(conn, in)
-		conn.Close()
-	}()
-	// QEMU accepts at once, and then asks a booting guest ever more seldom.
-	conn.SetReadDeadline(time.Now().Add(5 * time.Second))
-	if _, err := io.CopyN(out, conn, 1); err != nil {
-		return errors.New("the guest's sshd does not answer")
-	}
-	conn.SetReadDeadline(time.Time{})
-	if _, err = io.Copy(out, conn); errors.Is(err, net.ErrClosed) {
-		return nil
-	}
-	return err
 }

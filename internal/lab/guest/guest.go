@@ -52,14 +52,6 @@ func shape(h *experiment.Host, c *experiment.Case) (cpus, queues int) {
 	return cpus, max(cmp.Or(cores, h.VM.Queues, cpus), c.Tuning[h.Name].NIC.Queues)
 }
 
-// vmOf returns a host of a lab file if it is a guest, and else nil.
-func vmOf(file *experiment.Lab, name string) *experiment.Host {
-	if h := file.Host(name); h != nil && h.VM != nil {
-		return h
-	}
-	return nil
-}
-
 // checkFile refuses the keys that a guest's lab would otherwise pass over.
 func checkFile(file *experiment.Lab) error {
 	_, placed := stated(file, 1)
@@ -69,7 +61,8 @@ func checkFile(file *experiment.Lab) error {
 		case !slices.Contains(experiment.Roles, h.Name):
 			return refuse("a guest's lab has only source, dut and sink; remove this host")
 		case h.Port+h.In+h.Out+h.MAC+h.MACOut != "":
-			return refuse("Twice makes and names the ports of a guest's lab; remove port, in, out and mac, and use $TWICE_PORT, $TWICE_IN and $TWICE_OUT in steps")
+			return refuse("Twice makes and names the ports of a guest's lab; " +
+				"remove port, in, out and mac, and use $TWICE_PORT, $TWICE_IN and $TWICE_OUT in steps")
 		case h.Install+h.Recover+h.Console != "":
 			return refuse("Twice boots a guest and saves its console itself; remove install, recover and console")
 		case h.Restart != "" && h.Restart != "none" && (h.VM == nil || h.Restart != "reboot"):
@@ -122,14 +115,16 @@ func (o *Options) contents(h *experiment.Host, c *experiment.Case, info lab.Info
 // inputScripts returns the text of the shell scripts among dut.files.
 func inputScripts(root string) (scripts []string) {
 	const maxScript = 1 << 20
-	if root, _ = filepath.EvalSymlinks(root); root == "." {
+	root, _ = filepath.EvalSymlinks(root)
+	if root == "." { // which is what "" becomes
 		return nil
 	}
 	filepath.Walk(root, func(path string, info os.FileInfo, err error) error {
 		if err != nil || !info.Mode().IsRegular() || info.Size() > maxScript {
 			return nil // sending the files reports what is wrong with them
 		}
-		if text, _ := os.ReadFile(path); strings.HasPrefix(string(text), "#!") || strings.HasSuffix(path, ".sh") {
+		text, _ := os.ReadFile(path)
+		if strings.HasPrefix(string(text), "#!") || strings.HasSuffix(path, ".sh") {
 			scripts = append(scripts, string(text))
 		}
 		return nil

@@ -55,16 +55,15 @@ func (g *guest) boot(ctx context.Context, dir string) error {
 	config.CPUs, _ = shape(g.given, g.c)
 	if format.Disk() {
 		config.Disk, config.DiskFormat = image, string(format)
-		return g.bootDisk(ctx, config, g.cpus, dir)
+		return g.bootDisk(ctx, config, dir)
 	}
-	if err := g.bootKernel(ctx, config, g.cpus, image); err != nil {
+	if err := g.bootKernel(ctx, config, image); err != nil {
 		return err
 	}
 	return g.rename(ctx, path.InPort, path.OutPort)
 }
 
-// rename gives the device's ports the names that the case asks for. They have
-// the given ones now.
+// rename gives the device's ports, now called in and out, the names that the case asks for.
 func (g *guest) rename(ctx context.Context, in, out string) error {
 	spec, asked := g.node.Spec, g.c.Device
 	if spec.Name != experiment.DUT {
@@ -79,7 +78,8 @@ func (g *guest) rename(ctx context.Context, in, out string) error {
 		return err
 	}
 	if _, err := host.Output(ctx, g.node.Host, "set -e\n"+script); err != nil {
-		return fault.Inputf("naming the guest's ports %s and %s: %w; its system may use such a name itself", spec.In, spec.Out, err)
+		return fault.Inputf("naming the guest's ports %s and %s: %w; its system may use such a name itself",
+			spec.In, spec.Out, err)
 	}
 	return nil
 }

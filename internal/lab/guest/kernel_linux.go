@@ -69,14 +69,16 @@ func (g *guest) pack(ctx context.Context, config *qemu.Config, image string) err
 	// only half of the memory that is left.
 	const kernelsOwn, usual = 128 << 20, 1 << 30
 	least := kernelsOwn + 3*size
-	if config.Memory = cmp.Or(config.Memory, max(usual, 2*least)); config.Memory < least {
-		return fault.Inputf(`%s: vm.memory is too small for the guest's programs and modules; give at least "%dM"`, g.given.Place, least>>20+1)
+	config.Memory = cmp.Or(config.Memory, max(usual, 2*least))
+	if config.Memory < least {
+		return fault.Inputf(`%s: vm.memory is too small for the guest's programs and modules; give at least "%dM"`,
+			g.given.Place, least>>20+1)
 	}
 	return err
 }
 
 // bootKernel boots a Linux kernel with the agent as its first process.
-func (g *guest) bootKernel(ctx context.Context, config qemu.Config, cpus qemu.CPUs, image string) error {
+func (g *guest) bootKernel(ctx context.Context, config qemu.Config, image string) error {
 	if err := g.pack(ctx, &config, image); err != nil {
 		return err
 	}
@@ -85,7 +87,7 @@ func (g *guest) bootKernel(ctx context.Context, config qemu.Config, cpus qemu.CP
 		return err
 	}
 	config.Channel = number
-	if g.machine, err = qemu.Start(ctx, g.lab.program, config, &g.files, cpus, g.console); err != nil {
+	if g.machine, err = qemu.Start(ctx, g.lab.program, config, &g.files, g.cpus, g.console); err != nil {
 		socket.Close()
 		return err
 	}

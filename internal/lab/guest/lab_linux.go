@@ -48,7 +48,8 @@ type guestLab struct {
 // process must be local.Privileged.
 func New(o Options) (_ lab.Lab, err error) {
 	if runtime.GOARCH != "amd64" {
-		return nil, fault.Unsupportedf("guests need an x86-64 controller; on %s, start them yourself and reach them with ssh", runtime.GOARCH)
+		return nil, fault.Unsupportedf("guests need an x86-64 controller; on %s, start them yourself and reach them with ssh",
+			runtime.GOARCH)
 	}
 	if o.Progress == nil {
 		o.Progress = io.Discard
@@ -82,15 +83,7 @@ func New(o Options) (_ lab.Lab, err error) {
 		return nil, err
 	}
 	l.allowForDisks()
-	switch p := l.place(l.cores, l.most); {
-	case len(p.guest) < l.most && !l.kvm:
-		l.note("The guest's %d CPUs take turns on %d of this machine's, so their number says nothing about scaling.", l.most, len(p.guest))
-	case slices.Contains(p.guest, p.io[0]):
-		l.note("QEMU moves the frames on the guest's own cores, so rates include that work. With %d cores it would have one to itself.", coresWanted(l.most))
-	}
-	if _, placed := stated(l.File, l.most); !placed && len(l.cores) < l.coresWanted() && l.coresWanted() > coresWanted(l.most) {
-		l.note("The testers' guests share cores, so they send and count less than they could. With %d cores each would have its own.", l.coresWanted())
-	}
+	l.noteSharing()
 	l.info.SharedCore = len(l.cores) < 2
 	if cache, err := initramfs.DefaultCache(); err == nil {
 		cache.Prune()
@@ -102,32 +95,60 @@ func (l *guestLab) note(format string, args ...any) {
 	l.info.Notes = append(l.info.Notes, fmt.Sprintf(format, args...))
 }
 
+// noteSharing says what has to share a core, for want of more.
+func (l *guestLab) noteSharing() {
+	p := l.place(l.cores, l.most)
+	switch {
+	case len(p.guest) < l.most && !l.kvm:
+		l.note("The guest's %d CPUs take turns on %d of this machine's, so their number says nothing about scaling.",
+			l.most, len(p.guest))
+	case slices.Contains(p.guest, p.io[0]):
+		l.note("QEMU moves the frames on the guest's own cores, so rates include that work. "+
+			"With %d cores it would have one to itself.", coresWanted(l.most))
+	}
+	_, placed := stated(l.File, l.most)
+	testersAreGuests := l.coresWanted() > coresWanted(l.most)
+	if testersAreGuests && !placed && len(l.cores) < l.coresWanted() {
+		l.note("The testers' guests share cores, so they send and count less than they could. "+
+			"With %d cores each would have its own.", l.coresWanted())
+	}
+}
+
 // accelerate chooses between KVM and emulation.
 func (l *guestLab) accelerate() error {
-	chosen, place, remedy := "", "", results.Emulated.Traits().Remedy
+	var chosen, place string
+	remedy := results.Emulated.Traits().Remedy
 	for _, h := range l.vms {
-		if own := qemu.Accelerator(h.VM.Args); own != "" && chosen != "" && own != chosen {
-			return fault.Inputf("%s: vm.args asks for %s, and %s for %s; give all guests the same accelerator", h.Place, own, place, chosen)
-		} else if own != "" {
-			chosen, place = own, h.Place
+		own := qemu.Accelerator(h.VM.Args)
+		if own == "" {
+			continue
 		}
+		if chosen != "" && own != chosen {
+			return fault.Inputf("%s: vm.args asks for %s, and %s for %s; give all guests the same accelerator",
+				h.Place, own, place, chosen)
+		}
+		chosen, place = own, h.Place
 	}
 	if chosen == "" || chosen == "kvm" {
 		err := qemu.ProbeKVM(context.Background(), l.program)
-		if l.kvm = err == nil; !l.kvm && chosen == "kvm" {
-			return fmt.Errorf("%s: vm.args asks for KVM, which does not work here (%w); take that out to emulate the guest", place, err)
+		l.kvm = err == nil
+		if !l.kvm && chosen == "kvm" {
+			return fmt.Errorf("%s: vm.args asks for KVM, which does not work here (%w); take that out to emulate the guest",
+				place, err)
 		}
 		remedy = fmt.Sprintf("use a machine and an account that can use KVM (here: %v)", err)
 	}
 	if !l.kvm {
 		l.info.Overhead = time.Duration(len(l.vms)) * 10 * time.Second
-		d := l.info.Doubts.Raise(results.Emulated, "the guest's CPUs are emulated, so neither its rates nor their ratios are those of real ones")
+		d := l.info.Doubts.Raise(results.Emulated, "the guest's CPUs are emulated, "+
+			"so neither its rates nor their ratios are those of real ones")
 		d.Remedy = remedy
 		return nil
 	}
 	if slices.ContainsFunc(l.vms, func(h *experiment.Host) bool { return qemu.Model(h.VM.NIC) == qemu.Virtio }) {
 		f, err := os.OpenFile(vhostDevice, os.O_RDWR, 0)
-		if l.vhost = err == nil; l.vhost {
+		if err == nil {
+			l.vhost = true
 			return f.Close()
 		}
 		l.note("The guest's ports work without vhost-net (%v), so they may limit its rate.", err)
@@ -146,7 +167,8 @@ func (l *guestLab) allowForDisks() {
 		boots := time.Duration(0) // side by side
 		for _, h := range l.guestsOf(c) {
 			if _, format, err := imageOf(h, c); err == nil && format.Disk() {
-				if boots = max(boots, 1); bootsTwice(c, h.Name) {
+				boots = max(boots, 1)
+				if bootsTwice(c, h.Name) {
 					boots = 2
 				}
 			}
@@ -226,11 +248,15 @@ func (l *guestLab) checkGuest(h *experiment.Host, c *experiment.Case) error {
 	if isDevice {
 		queues = max(queues, c.Device.Cores)
 	}
-	switch model, have := qemu.Model(h.VM.NIC), len(l.place(l.cores, cpus).guest); {
+	model := qemu.Model(h.VM.NIC)
+	have := len(l.place(l.cores, cpus).guest)
+	switch {
 	case model != qemu.Virtio && queues > 1:
-		return fault.Unsupportedf(`%s: the NIC model %s has one queue, too few for dut.cores or vm.queues; use vm.nic = "virtio"`, h.Place, model)
+		return fault.Unsupportedf(`%s: the NIC model %s has one queue, too few for dut.cores or vm.queues; use vm.nic = "virtio"`,
+			h.Place, model)
 	case isDevice && l.kvm && have < cpus:
-		return fault.Unsupportedf("the guest needs %d cores beside the generator's, and has %d; lower dut.cores or vm.cpus, or use a larger machine", cpus, have)
+		return fault.Unsupportedf("the guest needs %d cores beside the generator's, and has %d; "+
+			"lower dut.cores or vm.cpus, or use a larger machine", cpus, have)
 	}
 	_, format, err := imageOf(h, c)
 	if errors.Is(err, os.ErrNotExist) { // a bisection has yet to build it
@@ -265,13 +291,34 @@ func (l *guestLab) checkTesters(c *experiment.Case) error {
 		}
 		t := c.Tuning[name]
 		if len(t.Boot) > 0 || t.NIC.Queues != 0 || t.NIC.CPUs != "" {
-			return fault.Unsupportedf("host.%s: beside a guest it is a namespace of this machine, with no boot settings, queues or interrupts of its own; give it a vm too, or use real hosts", name)
+			return fault.Unsupportedf("host.%s: beside a guest it is a namespace of this machine, with no boot settings, "+
+				"queues or interrupts of its own; give it a vm too, or use real hosts", name)
 		}
 		for _, sysctl := range slices.Sorted(maps.Keys(t.Sysctl)) {
 			if device.HostWide(sysctl) {
-				return fault.Inputf("%s would change this whole machine, not only the lab; set it for the device, or use real hosts", c.At("host."+name+".sysctl."+sysctl))
+				return fault.Inputf("%s would change this whole machine, not only the lab; set it for the device, or use real hosts",
+					c.At("host."+name+".sysctl."+sysctl))
 			}
 		}
 	}
 	return nil
+}
+
+// vmOf returns a host of a lab file if it is a guest, and else nil.
+func vmOf(file *experiment.Lab, name string) *experiment.Host {
+	if h := file.Host(name); h != nil && h.VM != nil {
+		return h
+	}
+	return nil
+}
+
+// testerCores returns how many more cores than coresWanted the testers can use, as guests.
+func testerCores(file *experiment.Lab) (source, sink int) {
+	if h := vmOf(file, experiment.Source); h != nil {
+		source = cmp.Or(h.VM.CPUs, 1)
+	}
+	if h := vmOf(file, experiment.Sink); h != nil {
+		sink = cmp.Or(h.VM.CPUs, 1) + 1
+	}
+	return source, sink
 }

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"cmp"
 	"slices"
 
 	"twice/internal/experiment"
@@ -17,8 +16,10 @@ func coresWanted(cpus int) int { return cpus + 2 }
 
 // place deals cores out. The generator keeps one to itself, since it never sleeps.
 func place(cores []int, cpus int) placement {
-	p := placement{source: cores[:1], sink: cores[:1], guest: cores[max(min(1, len(cores)-1), len(cores)-cpus):]}
-	if p.io = p.guest; len(cores) >= coresWanted(cpus) {
+	kept := min(1, len(cores)-1) // for the generator, unless there is no other
+	guest := cores[max(kept, len(cores)-cpus):]
+	p := placement{source: cores[:1], sink: cores[:1], guest: guest, io: guest}
+	if len(cores) >= coresWanted(cpus) {
 		p.io, p.sink = cores[1:2], cores[1:2]
 	}
 	return p
@@ -50,17 +51,6 @@ func split(cores []int, cpus int) qemu.CPUs {
 		return qemu.CPUs{Guest: cores[:cpus], IO: cores[cpus:]}
 	}
 	return qemu.CPUs{Guest: cores, IO: cores}
-}
-
-// testerCores returns how many more cores than coresWanted the testers can use, as guests.
-func testerCores(file *experiment.Lab) (source, sink int) {
-	if h := vmOf(file, experiment.Source); h != nil {
-		source = cmp.Or(h.VM.CPUs, 1)
-	}
-	if h := vmOf(file, experiment.Sink); h != nil {
-		sink = cmp.Or(h.VM.CPUs, 1) + 1
-	}
-	return source, sink
 }
 
 // placeAll is place, with so many more cores for the testers as far as there are any.

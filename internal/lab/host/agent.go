@@ -93,7 +93,8 @@ func greet(ctx context.Context, name string, l *link, lease time.Duration) (_ *A
 		return nil, fmt.Errorf("the agent did not start: %w", err)
 	}
 	if g.Version != version.Version {
-		return nil, fmt.Errorf("versions differ: the agent is twice %q, and this is %q; install the same on both", g.Version, version.Version)
+		return nil, fmt.Errorf("versions differ: the agent is twice %q, and this is %q; install the same on both",
+			g.Version, version.Version)
 	}
 	a.info = Info{Name: name, System: g.System, Arch: g.Arch, BootID: g.BootID, Disposable: g.Disposable}
 	if a.conn, err = rpc.Dial(ctx, l.in, l.out); err != nil {
@@ -132,7 +133,8 @@ func readGreeting(in *bufio.Reader) (g agent.Greeting, err error) {
 		if err != nil && err != bufio.ErrBufferFull {
 			return g, err
 		}
-		if _, text, ok := strings.Cut(string(line), agent.GreetingPrefix); ok && json.Unmarshal([]byte(text), &g) == nil {
+		_, text, ok := strings.Cut(string(line), agent.GreetingPrefix)
+		if ok && json.Unmarshal([]byte(text), &g) == nil {
 			return g, nil
 		}
 		skipped += len(line)
@@ -163,7 +165,8 @@ func (a *Agent) claim(ctx context.Context, resume string, progress io.Writer) (r
 	}
 	var c agent.Claimed
 	err = awaitRole(ctx, a.info.Name, a.lease, progress, func() (holder string, err error) {
-		c, err = agent.LeaseClaim.Call(ctx, a.conn, agent.Claim{Role: a.info.Name, Controller: controller(), Lease: a.lease, Resume: resume})
+		claim := agent.Claim{Role: a.info.Name, Controller: controller(), Lease: a.lease, Resume: resume}
+		c, err = agent.LeaseClaim.Call(ctx, a.conn, claim)
 		return c.Holder, err
 	})
 	if err != nil {

@@ -3,12 +3,9 @@ package host
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -28,7 +25,9 @@ func (p *plain) Run(ctx context.Context, b Batch) (outcomes []Outcome, err error
 		if err != nil {
 			return outcomes, p.failed(ctx, err)
 		}
-		if outcomes, at = append(outcomes, o), 0; o.Failure != "" && !c.MayFail {
+		outcomes = append(outcomes, o)
+		at = 0 // only the first waits
+		if o.Failure != "" && !c.MayFail {
 			break
 		}
 	}
@@ -80,7 +79,8 @@ func (p *plain) start(ctx context.Context, t *openTrial, c Command, at clock.Tim
 	j.stdout.set(watched{j, stdout})
 	s.stderr.set(watched{j, stderr})
 	stop := s.obey(ctx)
-	if j.group, err = s.arm(commandScript(p.scope(t), c, stdout == stderr), &j.tail); err == nil && at != 0 {
+	j.group, err = s.arm(commandScript(p.scope(t), c, stdout == stderr), &j.tail)
+	if err == nil && at != 0 {
 		err = clock.SleepUntil(ctx, at)
 	}
 	if !stop() || err != nil {
@@ -110,7 +110,8 @@ func (s *session) arm(script string, said *shell.Tail) (group int, err error) {
 	if !armed {
 		<-s.synced
 	}
-	if group, err = strconv.Atoi(word); !armed || err != nil || group <= 1 {
+	group, err = strconv.Atoi(word)
+	if !armed || err != nil || group <= 1 {
 		return 0, fmt.Errorf("starting a command: %s", said)
 	}
 	return group, nil
@@ -165,13 +166,15 @@ func (p *plain) await(ctx context.Context, j *job, c Command) (timedOut bool, er
 	case <-j.done:
 		return false, errors.Join(j.err, context.Cause(j.logging))
 	case <-limit:
-		if timedOut = true; c.Interrupt {
+		timedOut = true
+		if c.Interrupt {
 			signal = "INT"
 		}
 	case <-j.logging.Done():
 		err = context.Cause(j.logging)
 	case <-ctx.Done():
-		if err = context.Cause(ctx); p.holding.Load() {
+		err = context.Cause(ctx)
+		if p.holding.Load() {
 			return false, err // it may be restarting the host
 		}
 	}
@@ -201,7 +204,8 @@ func (p *plain) keep(t *openTrial, j *job) {
 	j.copied = make(chan struct{})
 	go func() {
 		defer close(j.copied)
-		if <-j.done; j.err == nil {
+		<-j.done
+		if j.err == nil {
 			_, _, j.copyErr = j.session.finish(&j.stdout)
 		}
 	}()
@@ -217,10 +221,12 @@ func (p *plain) retire(ctx context.Context, t *openTrial) (err error) {
 	defer cancel()
 	for _, j := range jobs {
 		stop := j.session.obey(ctx)
-		if <-j.done; j.err == nil {
+		<-j.done
+		if j.err == nil {
 			j.session.send("twice_done 0") // if this fails, so does the reading
 		}
-		if <-j.copied; stop() && j.err == nil && j.copyErr == nil {
+		<-j.copied
+		if stop() && j.err == nil && j.copyErr == nil {
 			p.giveBack(j.session)
 		} else {
 			p.drop(j.session)
@@ -228,81 +234,4 @@ func (p *plain) retire(ctx context.Context, t *openTrial) (err error) {
 		err = cmp.Or(err, context.Cause(j.logging))
 	}
 	return err
-}
-
-// commandScript returns the text that runs c in a process group of its own, in
-// the scope whose quoted folder is dir. It says "armed" and the group, waits for
-// a line on its input, and ends with twice_done. With merge, all output goes to
-// stderr, so that nothing left running can get into a later command's stdout.
-func commandScript(dir string, c Command, merge bool) string {
-	const longestArgument = 100 << 10
-	scratch := dir + "/scratch." + rand.Text()
-	var prepare []string
-	stdin, text := "/dev/null", shell.Quote(c.Script)
-	if len(c.Stdin) > 0 {
-		stdin = scratch + ".in"
-		prepare = append(prepare, writeFile(stdin, c.Stdin))
-	}
-	if len(c.Script) > longestArgument || strings.Contains(c.Script, "\x00") {
-		prepare = append(prepare, writeFile(scratch+".sh", []byte(c.Script)))
-		text = shell.Quote(". " + scratch + ".sh")
-	}
-	cleanUp := ""
-	if len(prepare) > 0 {
-		cleanUp = "rm -f " + scratch + ".*\n"
-	}
-	outputs := ""
-	if merge {
-		outputs = " >&2"
-	}
-	gate := `echo "$2" >"$1/group.$$" && echo $$ >"$1/$4" && printf '%s armed %s\n' "$3" $$ && read -r go <&3 && exec sh -c "$0" 3<&-` + outputs
-	return fmt.Sprintf(`%s (
-. %s/env && %s
-exec $twice_setsid sh -c %s %s %[2]s "$twice_boot" "$twice_mark" leader.$$
-) 3<&0 <%[6]s
-twice_status=$? twice_alive= twice_group=
-%s[ -f %[2]s/leader.$$ ] && read -r twice_group <%[2]s/leader.$$
-if [ -n "$twice_group" ] && twice_signal 0 "$twice_group"; then twice_alive=alive; else rm -f %[2]s/group."$twice_group" %[2]s/leader.$$; fi
-twice_done $twice_status $twice_alive`,
-		strings.Join(append(prepare, ""), " &&\n"), dir, exports(c.Env)+":", shell.Quote(gate), text, stdin, cleanUp)
-}
-
-// exports returns lines that set the variables whose names sh can set.
-func exports(env map[string]string) string {
-	var b strings.Builder
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		const letters = "_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-		if strings.IndexAny(name, letters) == 0 && strings.Trim(name, letters+"0123456789") == "" {
-			fmt.Fprintf(&b, "export %s=%s\n", name, shell.Quote(env[name]))
-		}
-	}
-	return b.String()
-}
-
-// writeJob returns a command that journals c as the nth of its kind.
-func writeJob(kind string, n int, c Command, boot string) string {
-	text := fmt.Sprintf("# %d %s\n%s%s\n", seconds(c.Limit()), boot, exports(c.Env), c.Script)
-	// Half a script must never run.
-	name := fmt.Sprintf("%s.%06d", kind, n)
-	part := fmt.Sprintf("%s-%06d", kind, n)
-	return writeFile(part, []byte(text)) + " && mv " + part + " " + name
-}
-
-// writeFile returns a command that puts any bytes in the file with the quoted
-// name. It goes through cat, which unlike some shells says why a write failed.
-func writeFile(name string, content []byte) string {
-	var b strings.Builder
-	b.WriteString("{ :\n")
-	for chunk := range slices.Chunk(content, 16<<10) { // printf may be a program
-		b.WriteString("printf '")
-		for _, c := range chunk {
-			if c != '\n' && (c < ' ' || c > '~' || strings.IndexByte(`'\%-`, c) >= 0) {
-				fmt.Fprintf(&b, `\%03o`, c)
-			} else {
-				b.WriteByte(c)
-			}
-		}
-		b.WriteString("'\n")
-	}
-	return b.String() + "} | cat >" + name
 }

@@ -65,11 +65,14 @@ func (l *localLab) Check(c *experiment.Case) error {
 	case c.Device.Image != "":
 		return fault.Unsupportedf("%s: the local lab runs on this machine's kernel; %s", c.At("dut.image"), elsewhere)
 	case c.Device.Jail:
-		return fault.Unsupportedf("%s: the local lab's device is a namespace already, so there is no host to compare it with; %s", c.At("dut.jail"), elsewhere)
+		return fault.Unsupportedf("%s: the local lab's device is a namespace already, so there is no host to compare it with; %s",
+			c.At("dut.jail"), elsewhere)
 	case cores > 1 && l.info.SharedCore:
-		return fault.Unsupportedf("%s = %d: a shared-core lab forwards on one core; run as root, or %s", c.At("dut.cores"), cores, elsewhere)
+		return fault.Unsupportedf("%s = %d: a shared-core lab forwards on one core; run as root, or %s",
+			c.At("dut.cores"), cores, elsewhere)
 	case cores > 1 && 2*cores > l.cores:
-		return fault.Unsupportedf("%s = %d needs %d cores, half of them to send, and this machine has %d; %s", c.At("dut.cores"), cores, 2*cores, l.cores, elsewhere)
+		return fault.Unsupportedf("%s = %d needs %d cores, half of them to send, and this machine has %d; %s",
+			c.At("dut.cores"), cores, 2*cores, l.cores, elsewhere)
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Tuning)) {
 		t, table := c.Tuning[name], "host."+name
@@ -81,20 +84,25 @@ func (l *localLab) Check(c *experiment.Case) error {
 		}
 		groOff := name == experiment.DUT && t.NIC.GRO != nil && !*t.NIC.GRO
 		tsoOn := name == experiment.Source && t.NIC.TSO != nil && *t.NIC.TSO
-		if t.NIC.Queues != 0 || t.NIC.CPUs != "" || (groOff || tsoOn) && !l.info.SharedCore {
-			return fault.Unsupportedf("%s.nic: the local lab sets queues, CPUs, GRO and TSO itself, to give the device its core; set dut.cores, or %s", table, elsewhere)
+		undoesOwnCore := (groOff || tsoOn) && !l.info.SharedCore
+		if t.NIC.Queues != 0 || t.NIC.CPUs != "" || undoesOwnCore {
+			return fault.Unsupportedf("%s.nic: the local lab sets queues, CPUs, GRO and TSO itself, "+
+				"to give the device its core; set dut.cores, or %s", table, elsewhere)
 		}
 		for _, sysctl := range hostWide(t) {
 			if !l.HostWide {
-				return fault.Inputf("%s would change this whole machine, not only the lab; allow that with --host-wide, or %s", c.At(table+".sysctl."+sysctl), elsewhere)
+				return fault.Inputf("%s would change this whole machine, not only the lab; allow that with --host-wide, or %s",
+					c.At(table+".sysctl."+sysctl), elsewhere)
 			}
 		}
 	}
 	return nil
 }
 
+// hostWide returns the sysctls that no namespace or jail has a copy of.
 func hostWide(t experiment.Tuning) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(t.Sysctl)), func(name string) bool { return device.InJail(runtime.GOOS, name) })
+	names := slices.Sorted(maps.Keys(t.Sysctl))
+	return slices.DeleteFunc(names, func(name string) bool { return device.InJail(runtime.GOOS, name) })
 }
 
 func (l *localLab) Reserve(ctx context.Context) (release func(), err error) {
@@ -109,7 +117,9 @@ func (l *localLab) Reserve(ctx context.Context) (release func(), err error) {
 // placement returns each host's CPUs in a case.
 func (l *localLab) placement(c *experiment.Case) map[string][]int {
 	n := cmp.Or(c.Device.Cores, 1)
-	source, dut, sink := l.cpus[:n], l.cpus[len(l.cpus)-n:], l.cpus[:1]
+	source := l.cpus[:n]
+	dut := l.cpus[len(l.cpus)-n:]
+	sink := l.cpus[:1]
 	if l.info.SharedCore {
 		dut, sink = source, dut
 	} else if len(l.cpus) > 2*n {

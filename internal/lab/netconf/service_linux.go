@@ -3,12 +3,9 @@ package netconf
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
-	"runtime"
 	"sync"
-
-	"github.com/vishvananda/netns"
-	"golang.org/x/sys/unix"
 
 	"twice/internal/lab/host/agent"
 	"twice/internal/lab/host/rpc"
@@ -31,11 +28,20 @@ type service struct {
 func (s *service) Register(mux *rpc.Mux) {
 	ApplyMethod.Handle(mux, s.apply)
 	PortsMethod.Handle(mux, func(context.Context, struct{}) (ports map[string]device.Port, err error) {
-		err = s.inJail(func() error { ports, err = readPorts(); return err })
-		return ports, err
+		err = s.inJail(func() (err error) {
+			ports, err = readPorts()
+			return err
+		})
+		if err != nil {
+			return nil, fmt.Errorf("listing its ports: %w", err)
+		}
+		return ports, nil
 	})
 	CountMethod.Handle(mux, func(_ context.Context, req CountRequest) (counters device.Counters, err error) {
-		err = s.inJail(func() error { counters, err = readCounters(req); return err })
+		err = s.inJail(func() (err error) {
+			counters, err = readCounters(req)
+			return err
+		})
 		return counters, err
 	})
 }
@@ -53,46 +59,4 @@ func (s *service) Reset() error {
 	}
 	s.jail, s.forwarders = nil, nil
 	return errors.Join(failures...)
-}
-
-// inJail runs f where the ports are: in the jail that the agent or sh made, if
-// there is one. Programs that f starts run there too.
-func (s *service) inJail(f func() error) error {
-	s.mu.Lock()
-	jail := s.jail
-	s.mu.Unlock()
-	if jail == nil {
-		var own unix.Stat_t
-		err := unix.Stat("/proc/thread-self/ns/net", &own)
-		if err == nil {
-			jail, err = os.Open(device.JailPath(own.Ino))
-		}
-		if err != nil {
-			return f()
-		}
-		defer jail.Close()
-	}
-	return elsewhere(func() error { return netns.Set(netns.NsHandle(jail.Fd())) }, f)
-}
-
-// elsewhere runs f on a thread that enter has moved to another network namespace.
-func elsewhere(enter, f func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		home, err := netns.Get()
-		if err != nil {
-			done <- err
-			return
-		}
-		defer home.Close()
-		if err = enter(); err == nil {
-			err = f()
-		}
-		if netns.Set(home) == nil { // else the thread must die with the goroutine
-			runtime.UnlockOSThread()
-		}
-		done <- err
-	}()
-	return <-done
 }

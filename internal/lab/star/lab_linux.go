@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/netip"
-	"os"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -81,17 +79,12 @@ func Open(ctx context.Context, file *rulefile.File, ip int, ports []probe.Port) 
 }
 
 func settle() error {
-	for name, value := range map[string]string{
+	return local.SetNet(map[string]string{
 		"ipv4/ip_forward": "1", "ipv6/conf/all/forwarding": "1",
 		"ipv4/conf/all/rp_filter": "0", "ipv4/conf/default/rp_filter": "0",
 		"ipv4/conf/all/send_redirects": "0", "ipv4/conf/default/send_redirects": "0",
 		"ipv4/conf/all/accept_local": "1", "ipv6/conf/default/addr_gen_mode": "1",
-	} {
-		if err := os.WriteFile("/proc/sys/net/"+name, []byte(value), 0); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	return nil
+	})
 }
 
 func alone(a netip.Addr) *net.IPNet {
@@ -100,7 +93,8 @@ func alone(a netip.Addr) *net.IPNet {
 
 func (l *Lab) addPort(p probe.Port) error {
 	links, attrs := l.ns.Links, netlink.NewLinkAttrs()
-	attrs.Name, attrs.Group, attrs.HardwareAddr, attrs.NumTxQueues, attrs.NumRxQueues = p.Name, p.Group, portMAC, 1, 1
+	attrs.Name, attrs.Group, attrs.HardwareAddr = p.Name, p.Group, portMAC
+	attrs.NumTxQueues, attrs.NumRxQueues = 1, 1
 	port := netlink.NewVeth(attrs)
 	port.PeerName = fmt.Sprint("~wire", len(l.links))
 	if err := links.LinkAdd(port); err != nil {
@@ -119,7 +113,9 @@ func (l *Lab) addPort(p probe.Port) error {
 	for _, v := range probe.Versions {
 		err = errors.Join(err,
 			links.AddrAdd(port, &netlink.Addr{IPNet: alone(v.Device), Flags: unix.IFA_F_NODAD}),
-			links.NeighAdd(&netlink.Neigh{LinkIndex: port.Index, State: netlink.NUD_PERMANENT, IP: v.Gateway.AsSlice(), HardwareAddr: neighbourMAC}))
+			links.NeighAdd(&netlink.Neigh{
+				LinkIndex: port.Index, State: netlink.NUD_PERMANENT, IP: v.Gateway.AsSlice(), HardwareAddr: neighbourMAC,
+			}))
 	}
 	return err
 }
@@ -127,7 +123,7 @@ func (l *Lab) addPort(p probe.Port) error {
 // Apply makes further changes.
 func (l *Lab) Apply(ctx context.Context, changes ...device.Change) error {
 	_, err := netconf.Apply(ctx, l.ns.Agent, changes, nil)
-	return host.Unnamed(err) // there is no other
+	return host.Unnamed(err) // the lab has only one host
 }
 
 // List returns the rules as the file's tool lists them. It may add chains that nothing calls.
@@ -142,7 +138,10 @@ func (l *Lab) List(ctx context.Context) (*listing.Ruleset, error) {
 			return nil, err
 		}
 		if copies := listing.Unnest(string(asText)); copies != "" {
-			unnest := device.Change{Kind: device.Command, Name: "list the chains without names", Argv: []string{"nft", "-f", "-"}, Stdin: []byte(copies)}
+			unnest := device.Change{
+				Kind: device.Command, Name: "list the chains without names",
+				Argv: []string{"nft", "-f", "-"}, Stdin: []byte(copies),
+			}
 			if err := l.Apply(ctx, unnest); err != nil {
 				return nil, err
 			}

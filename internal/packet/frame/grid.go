@@ -31,7 +31,8 @@ func (s Stream) Grid(c Counting) (Grid, error) {
 	spans := s.space().spans
 	var room [fields]int
 	for i, f := range spans {
-		if room[i] = int(min(f.count, MaxFlows)); c.Addresses > 0 && i <= dstAddr {
+		room[i] = int(min(f.count, MaxFlows))
+		if c.Addresses > 0 && i <= dstAddr {
 			room[i] = min(room[i], int(c.Addresses))
 		}
 	}
@@ -42,7 +43,8 @@ func (s Stream) Grid(c Counting) (Grid, error) {
 			near = max(1, near-1-(s.Flows-near)/100)
 			_, ok = factor(near, room, c.Together)
 		}
-		return Grid{}, fault.Unsupportedf("no ranges within these addresses and ports give exactly %d flows; ask for %d, or widen a prefix", s.Flows, near)
+		return Grid{}, fault.Unsupportedf("no ranges within these addresses and ports give exactly %d flows; "+
+			"ask for %d, or widen a prefix", s.Flows, near)
 	}
 	of := func(i int) Range { return Range{uint32(spans[i].first), uint32(lengths[i])} }
 	return Grid{of(srcAddr), of(dstAddr), of(srcPort), of(dstPort)}, nil
@@ -59,10 +61,11 @@ func factor(n int, room [fields]int, coprime bool) (lengths [fields]int, ok bool
 	for i := range small {
 		divisors = append(divisors, small[len(small)-1-i])
 	}
+	suits := func(a, b int) bool { return !coprime || gcd(uint64(a), uint64(b)) == 1 }
 	// pair splits m between a field and the next.
 	pair := func(m, field int) bool {
 		for _, d := range divisors {
-			if m%d == 0 && d <= room[field] && m/d <= room[field+1] && (!coprime || gcd(uint64(d), uint64(m/d)) == 1) {
+			if m%d == 0 && d <= room[field] && m/d <= room[field+1] && suits(d, m/d) {
 				lengths[field], lengths[field+1] = d, m/d
 				return true
 			}
@@ -70,7 +73,7 @@ func factor(n int, room [fields]int, coprime bool) (lengths [fields]int, ok bool
 		return false
 	}
 	for _, d := range divisors {
-		if (!coprime || gcd(uint64(d), uint64(n/d)) == 1) && pair(d, srcAddr) && pair(n/d, srcPort) {
+		if suits(d, n/d) && pair(d, srcAddr) && pair(n/d, srcPort) {
 			return lengths, true
 		}
 	}

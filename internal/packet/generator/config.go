@@ -111,8 +111,10 @@ func (s *Sent) merge(part Sent) {
 		s.Frames[i] += part.Frames[i]
 		s.Bytes[i] += part.Bytes[i]
 	}
-	s.Stalls, s.Spent = s.Stalls+part.Stalls, s.Spent || part.Spent
-	s.Stalled, s.Waited = max(s.Stalled, part.Stalled), max(s.Waited, part.Waited)
+	s.Stalls += part.Stalls
+	s.Stalled = max(s.Stalled, part.Stalled)
+	s.Waited = max(s.Waited, part.Waited)
+	s.Spent = s.Spent || part.Spent
 }
 
 // Check finds the faults of a configuration that show without the port.
@@ -151,7 +153,8 @@ func (c Config) checkMTU(mtu int) error {
 	for _, s := range c.Streams {
 		size := slices.Max(s.Sizes)
 		if need := frame.MTU(size, s.VLAN != 0); need > mtu {
-			return fault.Inputf("a frame of %d bytes is too long for %s, whose MTU is %d; send at most %d bytes, or raise the MTU to %d",
+			return fault.Inputf("a frame of %d bytes is too long for %s, whose MTU is %d; "+
+				"send at most %d bytes, or raise the MTU to %d",
 				size, c.Port, mtu, size-(need-mtu), need)
 		}
 	}

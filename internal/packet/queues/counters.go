@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"twice/internal/base/lists"
 	"twice/internal/packet/driver"
 )
 
@@ -23,10 +24,12 @@ func patterns(system string) func() []*regexp.Regexp {
 	return sync.OnceValue(func() (compiled []*regexp.Regexp) {
 		var texts []string
 		for _, d := range driver.Of(system) {
-			if d.Queue != "" && !slices.Contains(texts, d.Queue) {
-				texts = append(texts, d.Queue)
-				compiled = append(compiled, regexp.MustCompile("^"+d.Queue+"$"))
+			if d.Queue != "" {
+				texts = lists.AppendNew(texts, d.Queue)
 			}
+		}
+		for _, text := range texts {
+			compiled = append(compiled, regexp.MustCompile("^"+text+"$"))
 		}
 		return compiled
 	})
@@ -103,50 +106,4 @@ func add(perQueue []uint64, q int, n uint64) []uint64 {
 	perQueue = append(perQueue, make([]uint64, max(0, q+1-len(perQueue)))...)
 	perQueue[q] += n
 	return perQueue
-}
-
-// ParseEthtool reads the output of 'ethtool -S'.
-func ParseEthtool(text string) map[string]uint64 {
-	stats := map[string]uint64{}
-	for line := range strings.Lines(text) {
-		// A name may hold a colon itself: "[0]: rx_ucast_packets: 12".
-		if i := strings.LastIndexByte(line, ':'); i > 0 {
-			if n, err := strconv.ParseUint(strings.TrimSpace(line[i+1:]), 10, 64); err == nil {
-				stats[strings.TrimSpace(line[:i])] = n
-			}
-		}
-	}
-	return stats
-}
-
-// ParseHashTable reads the queues in the output of 'ethtool -x', whose rows are like "8:  0  1  2  3".
-func ParseHashTable(text string) (table []uint32) {
-	for line := range strings.Lines(text) {
-		row, entries, _ := strings.Cut(line, ": ")
-		if _, err := strconv.Atoi(strings.TrimSpace(row)); err != nil {
-			continue
-		}
-		for entry := range strings.FieldsSeq(entries) {
-			if n, err := strconv.ParseUint(entry, 10, 32); err == nil {
-				table = append(table, uint32(n))
-			}
-		}
-	}
-	return table
-}
-
-// ParseSysctl reads lines of "name: value" or "name=value", and passes over
-// the further lines of a value that has several.
-func ParseSysctl(text string) map[string]string {
-	sysctls := map[string]string{}
-	for line := range strings.Lines(text) {
-		i := strings.IndexAny(line, ":=")
-		if i < 0 {
-			continue
-		}
-		if name := strings.TrimRight(line[:i], " "); strings.Contains(name, ".") && !strings.ContainsAny(name, " \t") {
-			sysctls[name] = strings.TrimSpace(line[i+1:])
-		}
-	}
-	return sysctls
 }

@@ -21,9 +21,11 @@ import (
 // Read reads the counters of a port of this host.
 func Read(_ context.Context, port string) (Reading, error) {
 	link, err := netlink.LinkByName(port)
-	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing || len(port) >= unix.IFNAMSIZ || port == "" {
+	_, missing := errors.AsType[netlink.LinkNotFoundError](err)
+	if missing || len(port) >= unix.IFNAMSIZ || port == "" {
 		return Reading{}, fault.Inputf("there is no port %q; 'ip link' lists them", port)
-	} else if err != nil {
+	}
+	if err != nil {
 		return Reading{}, fmt.Errorf("%s: %w", port, err)
 	}
 	r := Reading{At: clock.Now()}
@@ -52,7 +54,8 @@ func perQueue(link *netlink.LinkAttrs, total uint64) ([]uint64, error) {
 	case statsErr != nil:
 		return nil, fault.Unsupportedf("%s: can't read the driver's counters: %w", link.Name, statsErr)
 	}
-	return nil, fault.Unsupportedf("%s: Twice knows no per-queue counter of its driver; look for one with 'ethtool -S %[1]s'", link.Name)
+	return nil, fault.Unsupportedf("%s: Twice knows no per-queue counter of its driver; look for one with 'ethtool -S %[1]s'",
+		link.Name)
 }
 
 // count returns how many receive queues a port has now.

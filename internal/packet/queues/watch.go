@@ -2,7 +2,6 @@ package queues
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 
 	"twice/internal/base/clock"
@@ -122,30 +121,14 @@ func (r Rates) Table() string {
 func readingOfSysctls(port, text string, at clock.Time) (Reading, error) {
 	sysctls := ParseSysctl(text)
 	r := Reading{At: at, PerQueue: FromSysctl(Stats(port, sysctls)), CPUs: parseCPTimes(sysctls["kern.cp_times"])}
-	switch r.Total = sum(r.PerQueue); {
+	r.Total = sum(r.PerQueue)
+	switch {
 	case r.PerQueue != nil:
 		return r, nil
 	case len(sysctls) <= 1:
-		return r, fault.Inputf("no driver has a port %q; give the driver's name for it, such as ix0, even if it was renamed", port)
+		return r, fault.Inputf("no driver has a port %q; give the driver's name for it, such as ix0, even if it was renamed",
+			port)
 	}
-	return r, fault.Unsupportedf("%s: Twice knows no per-queue counter of its driver; 'vmstat -i' shows each queue's interrupts", port)
-}
-
-// parseCPTimes reads FreeBSD's kern.cp_times: user, nice, system, interrupt and
-// idle ticks for each CPU.
-func parseCPTimes(text string) (cpus []Ticks) {
-	fields := strings.Fields(text)
-	for cpu := 0; 5*cpu+5 <= len(fields); cpu++ {
-		var t [5]uint64
-		for i := range t {
-			var err error
-			if t[i], err = strconv.ParseUint(fields[5*cpu+i], 10, 64); err != nil {
-				return nil
-			}
-		}
-		if all := sum(t[:]); all > 0 { // else there is no such CPU
-			cpus = append(cpus, Ticks{cpu, t[3], all - t[4], all})
-		}
-	}
-	return cpus
+	return r, fault.Unsupportedf("%s: Twice knows no per-queue counter of its driver; 'vmstat -i' shows each queue's interrupts",
+		port)
 }

@@ -9,6 +9,7 @@ import (
 
 	"twice/internal/packet/ether"
 	"twice/internal/packet/frame"
+	"twice/internal/packet/port"
 )
 
 // Offsets in struct __sk_buff, and the verdicts of a tc program.
@@ -122,7 +123,8 @@ func (p *program) findMarker() {
 		asm.Add.Imm(offset, ip),
 		asm.LoadMem(asm.R1, window, ip+9, asm.Byte),
 	)
-	if p.at("transport"); p.noting {
+	p.at("transport")
+	if p.noting {
 		p.emit(asm.StoreMem(asm.RFP, portsAt, offset, asm.DWord))
 	}
 	p.emit(
@@ -306,7 +308,8 @@ func (p *program) logProbe(t *table, fd int) {
 func (p *program) sample(t *table, fd int) {
 	const stream, seen = asm.R7, asm.R8 // once the window has been read
 	const draw, slot = lane, lane
-	if p.at("sample"); t.slots == 0 {
+	p.at("sample")
+	if t.slots == 0 {
 		p.emit(asm.Ja.Label("consume"))
 		return
 	}
@@ -431,9 +434,7 @@ func (p *program) emit(instructions ...asm.Instruction) {
 }
 
 // wire16 and wire32 return what a load of v from a frame gives.
-func wire16(v uint16) int32 {
-	return int32(binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, v)))
-}
+func wire16(v uint16) int32 { return int32(port.Wire(v)) }
 
 func wire32(v uint32) int32 {
 	return int32(binary.NativeEndian.Uint32(binary.BigEndian.AppendUint32(nil, v)))

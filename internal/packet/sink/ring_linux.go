@@ -57,7 +57,8 @@ func (s *ringFeed) setUp(p *port.Port) error {
 		unix.SetsockoptInt(s.fd, unix.SOL_PACKET, unix.PACKET_VNET_HDR, 1),
 		s.cutMostFrames(),
 		unix.SetsockoptTpacketReq(s.fd, unix.SOL_PACKET, unix.PACKET_RX_RING, &unix.TpacketReq{
-			Block_size: blockSize, Block_nr: uint32(s.slots * s.slotSize / blockSize), Frame_size: uint32(s.slotSize), Frame_nr: uint32(s.slots),
+			Block_size: blockSize, Block_nr: uint32(s.slots * s.slotSize / blockSize),
+			Frame_size: uint32(s.slotSize), Frame_nr: uint32(s.slots),
 		}))
 	if err == nil {
 		s.ring, err = unix.Mmap(s.fd, 0, s.slots*s.slotSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
@@ -74,16 +75,12 @@ func (s *ringFeed) cutMostFrames() error {
 		return nil
 	}
 	const random = 1<<32 - 0x1000 + 56 // SKF_AD_OFF + SKF_AD_RANDOM
-	return attachFilter(s.fd, []unix.SockFilter{
+	return port.SetFilter(s.fd, []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: random},
 		{Code: unix.BPF_JMP | unix.BPF_JSET | unix.BPF_K, K: wholeEvery - 1, Jt: 1},
 		{Code: unix.BPF_RET, K: uint32(s.slotSize)},
 		{Code: unix.BPF_RET, K: shortSnap},
 	})
-}
-
-func attachFilter(fd int, filter []unix.SockFilter) error {
-	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})
 }
 
 // drain stops after one lap.

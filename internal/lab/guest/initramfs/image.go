@@ -9,7 +9,6 @@ import (
 	"encoding/binary"
 	"io"
 	"os"
-	"path/filepath"
 	"regexp"
 
 	"twice/internal/base/fault"
@@ -48,7 +47,8 @@ func Identify(path string) (Format, error) {
 			return "", fault.Inputf("%s is compressed; unpack it first, with '%s -d'", path, c.program)
 		}
 	}
-	return "", fault.Inputf("%s is no x86 Linux kernel, Debian kernel package or disk image; name a bzImage, a .deb, or a raw or qcow2 disk", path)
+	return "", fault.Inputf("%s is no x86 Linux kernel, Debian kernel package or disk image; "+
+		"name a bzImage, a .deb, or a raw or qcow2 disk", path)
 }
 
 func readHead(path string, n int64) ([]byte, error) {
@@ -100,22 +100,6 @@ type Kernel struct {
 
 	modules map[string]module // by name
 	cache   Cache
-}
-
-// Cache is a folder for what is slow to unpack. Entries are named by checksum,
-// so any of them may be deleted between runs.
-type Cache string
-
-// DefaultCache returns $TWICE_CACHE, or a folder in the user's cache.
-func DefaultCache() (Cache, error) {
-	if dir := os.Getenv("TWICE_CACHE"); dir != "" {
-		return Cache(dir), nil
-	}
-	dir, err := os.UserCacheDir()
-	if err != nil {
-		return "", fault.Inputf("there is no folder for unpacked kernels (%w); name one in TWICE_CACHE", err)
-	}
-	return Cache(filepath.Join(dir, "twice", "guests")), nil
 }
 
 // Open returns the kernel of an image whose format is Linux or Package.

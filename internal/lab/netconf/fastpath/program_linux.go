@@ -1,11 +1,11 @@
 package fastpath
 
 import (
-	"encoding/binary"
-
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
+
+	"twice/internal/packet/port"
 )
 
 // Places in struct bpf_fib_lookup, which lies at the end of the stack.
@@ -28,9 +28,21 @@ const (
 	etherType = 12
 	ip        = 14
 
-	v4TOS, v4Length, v4TTL, v4Protocol, v4Sum, v4Source, v4Dest, v4End = ip + 1, ip + 2, ip + 8, ip + 9, ip + 10, ip + 12, ip + 16, ip + 20
+	v4TOS      = ip + 1
+	v4Length   = ip + 2
+	v4TTL      = ip + 8
+	v4Protocol = ip + 9
+	v4Sum      = ip + 10
+	v4Source   = ip + 12
+	v4Dest     = ip + 16
+	v4End      = ip + 20
 
-	v6Length, v6Next, v6Hops, v6Source, v6Dest, v6End = ip + 4, ip + 6, ip + 7, ip + 8, ip + 24, ip + 40
+	v6Length = ip + 4
+	v6Next   = ip + 6
+	v6Hops   = ip + 7
+	v6Source = ip + 8
+	v6Dest   = ip + 24
+	v6End    = ip + 40
 )
 
 // The registers that outlive a call.
@@ -41,9 +53,7 @@ const (
 )
 
 // wire returns a 16-bit field as a load from the frame sees it.
-func wire(value uint16) int32 {
-	return int32(binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, value)))
-}
+func wire(value uint16) int32 { return int32(port.Wire(value)) }
 
 // program returns the forwarder. The hooks differ only in where their context
 // keeps the frame and the interface, and in the verdict that means "not mine".

@@ -36,8 +36,6 @@ func Answer(s *summary.Summary) string {
 		answer = "No trial gave a sample, so there is no answer"
 	case len(compared) == 0:
 		answer = levels(measured)
-	case len(compared) <= maxNamed && !slices.ContainsFunc(compared, func(c *summary.Case) bool { return c.CPU() == nil || c.CPU().Versus == nil }):
-		answer = atFixedRate(s, compared)
 	case len(compared) == 1:
 		answer = onlyComparison(s, compared[0])
 	case len(compared) <= maxNamed && soleBaseline(s) != nil:
@@ -46,7 +44,7 @@ func Answer(s *summary.Summary) string {
 			parts = append(parts, name(c.Name)+" is "+outcome(s, c, ""))
 		}
 		answer = "Against " + name(compared[0].Versus.Name) + ", " + wording.Series(parts)
-	case len(compared) == 2 && decided(compared[0].Versus) && decided(compared[1].Versus):
+	case len(compared) == 2 && decided(compared[0].Deciding().Versus) && decided(compared[1].Deciding().Versus):
 		answer = against(s, compared[0]) + ", and " + against(s, compared[1])
 	default:
 		answer = tally(s, compared)
@@ -140,34 +138,25 @@ func byMetric(cases []*summary.Case) lists.Groups[quantity, *summary.Case] {
 
 // outcome completes "the case is ...". than follows faster or slower.
 func outcome(s *summary.Summary, c *summary.Case, than string) string {
-	v := c.Versus
+	m := c.Deciding()
 	switch {
-	case v.Verdict == summary.Same:
+	case m.Versus.Verdict == summary.Same:
 		return "the same within " + number(s.Margin, 2) + "%"
-	case !decided(v), v.Percent == nil:
-		return string(v.Verdict) + than
+	case !decided(m.Versus):
+		return string(m.Versus.Verdict) + than
 	}
-	size := strings.TrimSpace(wording.Printable(v.Bound) + " " + percent(*v.Percent))
-	if c.Better != results.Lower {
-		if *v.Percent >= 900 {
-			size = strings.TrimSpace(wording.Printable(v.Bound) + " " + number(1+*v.Percent/100, 3) + " times")
-		}
-		return size + " " + string(v.Verdict) + than
-	}
-	// A time that falls by half is not "50% faster".
-	way := "higher"
-	if *v.Percent < 0 {
-		way = "lower"
-	}
-	return fmt.Sprintf("%s%s (%s is %s %s)", v.Verdict, than, wording.Printable(c.Metric.Metric), size, way)
+	return m.Outcome(than)
 }
 
 func against(s *summary.Summary, c *summary.Case) string {
-	subject, base := name(c.Name), name(c.Versus.Name)
+	v := c.Deciding().Versus
+	subject, base := name(c.Name), name(v.Name)
 	switch {
-	case c.Versus.Verdict == summary.Same:
+	case v.Verdict == summary.Same:
 		return fmt.Sprintf("%s is the same as %s within %s%%", subject, base, number(s.Margin, 2))
-	case !decided(c.Versus):
+	case v.TooWide():
+		return fmt.Sprintf("The interval is %s whether %s differs from %s", summary.TooWideToTell, subject, base)
+	case !decided(v):
 		return fmt.Sprintf("It is unclear whether %s differs from %s", subject, base)
 	}
 	return subject + " is " + outcome(s, c, " than "+base)
@@ -175,41 +164,34 @@ func against(s *summary.Summary, c *summary.Case) string {
 
 func onlyComparison(s *summary.Summary, c *summary.Case) string {
 	answer := against(s, c)
-	if base := s.Case(c.Versus.Name); base != nil && base.Median != nil {
+	base := s.Case(c.Versus.Name)
+	if base != nil && base.Median != nil && c.Deciding() == &c.Metric && mediansAgree(base, c) {
 		answer += ": " + reading(c, &c.Metric) + " against " + reading(base, &base.Metric)
 	}
 	return answer
 }
 
-// atFixedRate answers where each case carried the rate that its baseline did, so that the cost is what differs.
-func atFixedRate(s *summary.Summary, compared []*summary.Case) string {
-	var parts []string
-	for _, c := range compared {
-		v := c.CPU().Versus
-		subject, base := name(c.Name), name(v.Name)
-		switch {
-		case v.Verdict == summary.Same:
-			parts = append(parts, fmt.Sprintf("%s uses as much of the processor as %s within %s%%", subject, base, number(s.Margin, 2)))
-		case !decided(v) || v.Percent == nil:
-			parts = append(parts, fmt.Sprintf("it is unclear whether %s uses more of the processor than %s", subject, base))
-		case v.Verdict == summary.Slower:
-			parts = append(parts, fmt.Sprintf("%s uses %s more of the processor than %s", subject, percent(*v.Percent), base))
-		default:
-			parts = append(parts, fmt.Sprintf("%s uses %s less of the processor than %s", subject, percent(*v.Percent), base))
-		}
-	}
-	return "At the same rate, " + wording.Series(parts)
+// mediansAgree reports whether two medians point the way of the verdict. On a machine
+// that drifts they need not, since the verdict comes from each round's own ratio.
+func mediansAgree(base, c *summary.Case) bool {
+	v := c.Versus
+	return !decided(v) || v.Percent == nil || (*c.Median > *base.Median) == (*v.Percent > 0)
 }
 
 // tally counts the verdicts, and names the largest change.
 func tally(s *summary.Summary, compared []*summary.Case) string {
 	n := map[summary.Verdict]int{}
 	var largest *summary.Case
+	var extreme float64
 	for _, c := range compared {
-		v := c.Versus
+		v := c.Deciding().Versus
 		n[v.Verdict]++
-		if decided(v) && v.Percent != nil && (largest == nil || math.Abs(*v.Percent) > math.Abs(*largest.Versus.Percent)) {
-			largest = c
+		if !decided(v) || v.Percent == nil {
+			continue
+		}
+		// A fall to a tenth is more than a doubling.
+		if size := math.Abs(math.Log(max(0, 1+*v.Percent/100))); size > extreme {
+			largest, extreme = c, size
 		}
 	}
 	var parts []string

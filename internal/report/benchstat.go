@@ -75,7 +75,10 @@ func benchmarkName(c *summary.Case) string {
 // comments writes the answer and the remarks as lines that start with #.
 func comments(w io.Writer, s *summary.Summary, safe func(string) string) {
 	fmt.Fprintf(w, "# %s\n# %s\n", safe(title(s)), safe(Answer(s)))
-	for _, list := range allRemarks(s, briefly) {
+	for _, list := range append([]remarks{conditions(s, briefly)}, allRemarks(s, briefly)...) {
+		if len(list.Items) == 0 {
+			continue
+		}
 		fmt.Fprintf(w, "# %s\n", list.Title)
 		for _, item := range list.Items {
 			for _, line := range item.flat() {

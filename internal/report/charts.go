@@ -42,6 +42,14 @@ func interval(low, high *float64) *chart.Range {
 	return &chart.Range{Low: *low, High: *high}
 }
 
+// meanInterval leaves out one that would only stretch the axis.
+func meanInterval(c *summary.Case) *chart.Range {
+	if spread(&c.Metric) == summary.TooWideToTell {
+		return nil
+	}
+	return interval(c.Low, c.High)
+}
+
 func tip(c *summary.Case) string { return name(c.Name) + "\n" + strings.Join(particulars(c), "\n") }
 
 // warning is what a chart must say of these cases, if anything.
@@ -119,17 +127,17 @@ func barChart(s *summary.Summary, cases []*summary.Case) template.HTML {
 			compared = append(compared, value)
 		}
 		bar := chart.Bar{
-			Name: name(c.Name), Value: *c.Median, Interval: interval(c.Low, c.High), Samples: c.Samples,
+			Name: name(c.Name), Value: *c.Median, Interval: meanInterval(c), Samples: c.Samples,
 			Colour: chart.Nth(max(0, slices.Index(compared, setting(c.Settings[s.Compare])))),
 			Hollow: atLeast(c, &c.Metric), Label: reading(c, &c.Metric), Warning: warning(c), Tip: tip(c),
 		}
 		if c.Unit == results.PPS {
 			bar.Reference = c.LineRate
 		}
-		if v := c.Versus; v != nil {
+		if v := c.Deciding().Versus; v != nil {
 			bar.Verdict, bar.VerdictColour = string(v.Verdict), verdictColour(v.Verdict)
 			if decided(v) && v.Percent != nil {
-				bar.Verdict = bar.Verdict + ", " + change(v)
+				bar.Verdict += ", " + caseChange(c)
 			}
 		}
 		bars.Rows = append(bars.Rows, bar)
@@ -140,7 +148,7 @@ func barChart(s *summary.Summary, cases []*summary.Case) template.HTML {
 // changeChart shows differences that are too small to see between bars.
 func changeChart(s *summary.Summary) template.HTML {
 	cases, cut := firstOf(slices.DeleteFunc(slices.Clone(s.Cases), func(c *summary.Case) bool {
-		return c.Versus == nil || c.Versus.Percent == nil
+		return c.Versus == nil || c.Deciding().Versus.Percent == nil
 	}), maxBars, "comparisons")
 	if len(cases) == 0 {
 		return ""
@@ -154,15 +162,19 @@ func changeChart(s *summary.Summary) template.HTML {
 		bars.Title = "Change against " + name(*base)
 	}
 	for _, c := range cases {
-		v := c.Versus
+		v := c.Deciding().Versus
 		both := []*summary.Case{c}
 		if base := s.Case(v.Name); base != nil {
 			both = append(both, base)
 		}
-		bars.Rows = append(bars.Rows, chart.Bar{
+		bar := chart.Bar{
 			Name: name(c.Name), Value: *v.Percent, Interval: interval(v.Low, v.High), Colour: verdictColour(v.Verdict), Hollow: v.Bound != "",
-			Label: change(v), Verdict: string(v.Verdict), VerdictColour: verdictColour(v.Verdict), Warning: warning(both...), Tip: tip(c),
-		})
+			Label: caseChange(c), Verdict: string(v.Verdict), VerdictColour: verdictColour(v.Verdict), Warning: warning(both...), Tip: tip(c),
+		}
+		if v.TooWide() {
+			bar.Interval, bar.Verdict = nil, bar.Verdict+", "+summary.TooWideToTell
+		}
+		bars.Rows = append(bars.Rows, bar)
 	}
 	return bars.HTML()
 }

@@ -160,7 +160,11 @@ func csvColumns(s *summary.Summary) []csvColumn {
 			}
 			return exactly(c.Samples, "")
 		}},
-		csvColumn{"complete", func(item) string { return strconv.FormatBool(s.Complete) }})
+		csvColumn{"complete", func(item) string { return strconv.FormatBool(s.Complete) }},
+		csvColumn{"traffic", func(c item) string { return inert(c.Traffic) }},
+		csvColumn{"kernel", func(c item) string { return inert(c.Device.Kernel) }},
+		csvColumn{"processor", func(c item) string { return inert(c.Device.Processor) }},
+		csvColumn{"ports", func(c item) string { return inert(c.Device.Ports) }})
 }
 
 func exactly(values []float64, separator string) string {

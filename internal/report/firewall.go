@@ -322,7 +322,7 @@ func (t teller) advice() (all []chapter) {
 	for _, a := range t.Advice {
 		var gains []string
 		for _, g := range a.Gains {
-			gains = append(gains, fmt.Sprintf("%s connections %s (%s to %s)", g.State, signed(g.Percent), signed(g.Low), signed(g.High)))
+			gains = append(gains, fmt.Sprintf("%s connections %s (%s to %s)", g.State, wording.Change(g.Percent), wording.Change(g.Low), wording.Change(g.High)))
 		}
 		text := fmt.Sprintf("Measured: %s. %s found no difference.", wording.Series(gains), wording.Count(a.Probes, "probe"))
 		c := chapter{Title: "Advice: " + wording.Printable(a.Title), Text: []string{wording.Printable(strings.Join(append([]string{text}, a.Caveats...), " "))}}

@@ -48,15 +48,23 @@ func writeGnuplot(w io.Writer, s *summary.Summary) {
 	if !s.Complete {
 		heading += " (incomplete)"
 	}
+	heading = "'" + gnuplotText(heading) + "'"
+	lines := 0
+	for _, item := range conditions(s, briefly).Items {
+		for _, line := range item.flat() {
+			heading += `."\n".'` + gnuplotText(line) + "'"
+			lines++
+		}
+	}
 	fmt.Fprintf(w, `
 set encoding utf8
 set terminal svg size 960,%d noenhanced background 'white'
-set multiplot layout %d,1 title '%s' noenhanced
+set multiplot layout %d,1 title %s noenhanced
 set grid xtics
 set ytics scale 0
 set style fill solid 0.35 noborder
 unset key
-`, len(kinds.Keys)*(130+56*rows), len(kinds.Keys), gnuplotText(heading))
+`, 18*lines+len(kinds.Keys)*(130+56*rows), len(kinds.Keys), heading)
 	for i, q := range kinds.Keys {
 		var values []float64
 		for _, c := range kinds.Of[q] {

@@ -54,6 +54,9 @@ func (b *pageBuilder) add(title string, parts ...template.HTML) {
 func writeHTML(w io.Writer, s *summary.Summary) error {
 	var b pageBuilder
 	b.add("", b.render("answer", struct{ Answer, Byline string }{Answer(s), byline(s)}))
+	if list := conditions(s, atLength); len(list.Items) > 0 {
+		b.add("", b.render("remarks", list))
+	}
 	before, after := teller{s, 24, 400, false}.around()
 	b.chapters(s, before)
 	b.add("", mainCharts(s)...)

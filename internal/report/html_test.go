@@ -42,7 +42,7 @@ func TestPagesInChromium(t *testing.T) {
 		"firewalls": {
 			{"Forwarded", "100 rules", "median " + median("firewalls", 1)},
 			{"Forwarded", "fast path", "median at least " + median("firewalls", 3)},
-			{"Change against plain", "100 rules", signed(*all["firewalls"].Cases[1].Versus.Percent)},
+			{"Change against plain", "100 rules", wording.Change(*all["firewalls"].Cases[1].Versus.Percent)},
 			{"Where the offered", "100 rules", wording.Thousands(all["firewalls"].Cases[1].Ledger.Received) + " frames"},
 			{"Received rate", `100 rules\a round 8`, " kpps"},
 		},

@@ -51,8 +51,12 @@ func writeJUnit(w io.Writer, s *summary.Summary) error {
 		for _, d := range c.Doubts {
 			lines = append(lines, strings.TrimSuffix(wording.Printable(string(d.Code)+": "+d.Message+"; "+d.Remedy), "; "))
 		}
-		if c.Versus != nil && c.Versus.Settle != "" {
-			lines = append(lines, wording.Printable(c.Versus.Settle))
+		v := c.Deciding().Versus
+		if v != nil && v.Settle != "" {
+			lines = append(lines, wording.Printable(v.Settle))
+		}
+		for _, item := range conditions(&summary.Summary{Cases: []*summary.Case{c}}, 1).Items {
+			lines = append(lines, item.flat()...)
 		}
 		test := junitCase{Name: name(c.Name), Class: suite.Name, Out: strings.Join(append(lines, failed.Of[c.Name]...), "\n")}
 		switch {
@@ -63,7 +67,7 @@ func writeJUnit(w io.Writer, s *summary.Summary) error {
 			code := c.Doubts.Tripping()[0]
 			test.Failure = &junitProblem{string(code), "it " + code.Traits().Trips}
 			suite.Failures++
-		case c.Versus != nil && c.Versus.Verdict == summary.Slower && s.Firewall == nil: // any is slower than none
+		case v != nil && v.Verdict == summary.Slower && s.Firewall == nil: // any is slower than none
 			test.Failure = &junitProblem{"slower", strings.Join(append([]string{against(s, c)}, caveats(c)...), "; ")}
 			suite.Failures++
 		}

@@ -32,7 +32,7 @@ func machineTables(s *summary.Summary, doubts doubtCell) []table {
 		limit := strings.Join(slices.Compact([]string{string(base.Limit), string(c.Limit)}), ", ")
 		changes.Add([2]string{own(base), own(c)}, slices.Concat(
 			[]cell{plain(wording.Printable(machine(c))), plain(reading(base, &base.Metric)), plain(reading(c, &c.Metric))},
-			versusCells(c.Versus), []cell{plain(wording.Printable(limit)), {doubts(doubtCodes(base, c)), classDoubt}}))
+			verdictCells(c), []cell{plain(wording.Printable(limit)), {doubts(doubtCodes(base, c)), classDoubt}}))
 	}
 	var tables []table
 	for _, pair := range changes.Keys {

@@ -33,6 +33,7 @@ func writeMarkdown(w io.Writer, s *summary.Summary) {
 	for _, t := range append(mainTables(s, doubtsByCode), profileTables(s)...) {
 		markdownTable(&page, t)
 	}
+	markdownRemarks(&page, conditions(s, briefly))
 	markdownChapters(&page, after)
 	for _, t := range detailTables(s) {
 		markdownTable(&details, t)
@@ -89,6 +90,9 @@ func markdownTable(w io.Writer, t table) {
 }
 
 func markdownRemarks(w io.Writer, list remarks) {
+	if len(list.Items) == 0 {
+		return
+	}
 	fmt.Fprintf(w, "\n#### %s\n\n", list.Title)
 	for _, item := range list.Items {
 		bullet := "- "

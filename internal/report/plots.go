@@ -65,7 +65,7 @@ func lineCharts(s *summary.Summary, cases []*summary.Case, key string) []templat
 			series := chart.Series{Name: line, Colour: chart.Nth(i)}
 			reference := chart.Series{Name: "line rate", Colour: chart.Muted, Style: chart.Reference}
 			for _, c := range slices.SortedStableFunc(slices.Values(lines.Of[line]), func(a, b *summary.Case) int { return cmp.Compare(along(a), along(b)) }) {
-				point := chart.Point{X: along(c), Y: *c.Median, Extremes: extremes(c.Samples), Interval: interval(c.Low, c.High),
+				point := chart.Point{X: along(c), Y: *c.Median, Extremes: extremes(c.Samples), Interval: meanInterval(c),
 					Hollow: atLeast(c, &c.Metric), Tip: tip(c)}
 				if len(names) == 1 && len(xs) <= 8 {
 					point.Samples = c.Samples

@@ -175,7 +175,7 @@ func functionTable(c *summary.Case, most int) table {
 	t := table{Title: "Where the time went: " + name(c.Name), Columns: []column{left("function"), right("ns a packet"), left(""), right("share")}}
 	p := c.Profile
 	for _, f := range p.Functions[:min(most, len(p.Functions))] {
-		t.Rows = append(t.Rows, []cell{functionCell(f.Name), plain(ns(f.NsPerPacket)), muted("±" + ns(f.Noise)), plain(percent(100 * f.NsPerPacket / p.NsPerPacket))})
+		t.Rows = append(t.Rows, []cell{functionCell(f.Name), plain(ns(f.NsPerPacket)), muted("±" + ns(f.Noise)), plain(wording.Percent(100 * f.NsPerPacket / p.NsPerPacket))})
 	}
 	return t
 }
@@ -183,7 +183,7 @@ func functionTable(c *summary.Case, most int) table {
 func lineTable(c *summary.Case, most int) table {
 	t := table{Title: "The hottest lines of source: " + name(c.Name), Columns: []column{left("function"), left("line"), right("share")}}
 	for _, l := range c.Profile.Lines[:min(most, len(c.Profile.Lines))] {
-		t.Rows = append(t.Rows, []cell{functionCell(l.Function), plain(wording.Printable(fmt.Sprintf("%.70s", l.Text))), plain(percent(l.Percent))})
+		t.Rows = append(t.Rows, []cell{functionCell(l.Function), plain(wording.Printable(fmt.Sprintf("%.70s", l.Text))), plain(wording.Percent(l.Percent))})
 	}
 	return t
 }
@@ -251,11 +251,11 @@ func profileRemarks(s *summary.Summary) remarks {
 		}
 		if waited > notableLockWait*p.NsPerPacket {
 			say(fmt.Sprintf("Lock contention: %s of the time, %s ns a packet, is spent waiting for locks, most of it in %s.",
-				percent(100*waited/p.NsPerPacket), ns(waited), p.LockWaits[0].Name),
+				wording.Percent(100*waited/p.NsPerPacket), ns(waited), p.LockWaits[0].Name),
 				"give each core a transmit queue of its own, or spread the flows over more of what that function locks")
 		}
 		if p.Others > notableOthers*p.NsPerPacket {
-			say("Other processes took "+percent(100*p.Others/p.NsPerPacket)+" of the time on the device's cores.", "end them, or keep them off those cores")
+			say("Other processes took "+wording.Percent(100*p.Others/p.NsPerPacket)+" of the time on the device's cores.", "end them, or keep them off those cores")
 		}
 		if p.PerDropped {
 			say("Nothing got through, so times are for each dropped packet.", "")

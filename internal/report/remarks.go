@@ -179,7 +179,7 @@ func oneEach(lines []string) []remark {
 func (r remarker) unclear() []remark {
 	var said lists.Groups[string, string]
 	for _, c := range r.s.Cases {
-		if v := c.Versus; v != nil && v.Verdict == summary.Unclear && v.Settle != "" {
+		if v := c.Deciding().Versus; v != nil && v.Verdict == summary.Unclear && v.Settle != "" {
 			said.Add(wording.Printable(v.Settle), name(c.Name))
 		}
 	}

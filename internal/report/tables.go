@@ -67,7 +67,16 @@ func versusCells(v *summary.Comparison) []cell {
 	if v == nil {
 		return make([]cell, 3)
 	}
-	return []cell{plain(change(v)), muted(changeInterval(v)), {string(v.Verdict), string(v.Verdict)}}
+	return []cell{plain(change(v)), muted(v.Interval()), {string(v.Verdict), string(v.Verdict)}}
+}
+
+// verdictCells is versusCells for the metric that decides a case.
+func verdictCells(c *summary.Case) []cell {
+	cells := versusCells(c.Deciding().Versus)
+	if c.Versus != nil {
+		cells[0].Text = caseChange(c)
+	}
+	return cells
 }
 
 var versusColumns = []column{right("change"), left("interval"), left("verdict")}
@@ -103,7 +112,7 @@ func resultTable(s *summary.Summary, cases []*summary.Case, doubts doubtCell) ta
 		if len(kinds) > 1 {
 			metric = wording.Printable(c.Metric.Metric)
 		}
-		versus := versusCells(c.Versus)
+		versus := verdictCells(c)
 		if c.Versus == nil && baselines[c.Name] {
 			versus[0] = muted("baseline")
 		}

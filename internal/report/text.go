@@ -71,30 +71,42 @@ func writeText(w io.Writer, sc screen, s *summary.Summary) {
 		}
 		return "[" + strings.Join(numbers, ",") + "]"
 	}
-	tables, lists := mainTables(s, marks), briefRemarks(s)
+	var details []table
+	lists := briefRemarks(s)
 	if s.Firewall == nil {
-		tables = slices.Concat(tables, detailTables(s), profileTables(s))
+		details = slices.Concat(detailTables(s), profileTables(s))
 	} else { // which has enough to say
 		lists = slices.DeleteFunc(lists, func(list remarks) bool { return list.Title == titleFacts })
 	}
 	before, after := teller{s, 10, sc.width - 40, true}.around()
 	sc.chapters(w, before)
-	for _, t := range tables {
+	for _, t := range mainTables(s, marks) {
+		sc.table(w, t)
+	}
+	sc.remarks(w, conditions(s, briefly), marks)
+	for _, t := range details {
 		sc.table(w, t)
 	}
 	sc.chapters(w, after)
 	for _, list := range lists {
-		fmt.Fprintf(w, "\n%s\n", sc.paint(classBold, list.Title))
-		for _, item := range list.Items {
-			bullet := "  - "
-			if list.Title == titleDoubts {
-				bullet = "  " + marks([]string{item.Lead}) + " "
-			}
-			indent := strings.Repeat(" ", len(bullet))
-			for _, line := range item.flat() {
-				sc.paragraph(w, "", bullet, indent, line)
-				bullet = indent
-			}
+		sc.remarks(w, list, marks)
+	}
+}
+
+func (sc screen) remarks(w io.Writer, list remarks, marks doubtCell) {
+	if len(list.Items) == 0 {
+		return
+	}
+	fmt.Fprintf(w, "\n%s\n", sc.paint(classBold, list.Title))
+	for _, item := range list.Items {
+		bullet := "  - "
+		if list.Title == titleDoubts {
+			bullet = "  " + marks([]string{item.Lead}) + " "
+		}
+		indent := strings.Repeat(" ", len(bullet))
+		for _, line := range item.flat() {
+			sc.paragraph(w, "", bullet, indent, line)
+			bullet = indent
 		}
 	}
 }

@@ -82,26 +82,6 @@ func decimals(v float64, digits int) string {
 	return strconv.FormatFloat(v, 'f', max(digits-before, 0), 64)
 }
 
-// percent writes the size of a change, with a second decimal where one would hide it.
-func percent(p float64) string {
-	switch p = math.Abs(p); {
-	case p >= 999.5:
-		return number(math.Round(p), 3) + "%"
-	case p >= 100:
-		return strconv.FormatFloat(p, 'f', 0, 64) + "%"
-	case p > 0 && p < 0.095:
-		return strconv.FormatFloat(p, 'f', 2, 64) + "%"
-	}
-	return strconv.FormatFloat(p, 'f', 1, 64) + "%"
-}
-
-func signed(p float64) string {
-	if p < 0 {
-		return "-" + percent(p)
-	}
-	return "+" + percent(p)
-}
-
 // exact writes a number for programs to read.
 func exact(v float64) string {
 	if size := math.Abs(v); size >= 1e21 || size < 1e-6 {

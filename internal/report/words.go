@@ -51,10 +51,13 @@ func spread(m *summary.Metric) string {
 	if m.Unit == results.Percent && half > 0 {
 		return "±" + number(half, 2) + " points"
 	}
+	if *m.Low <= 0 && slices.Min(m.Samples) > 0 {
+		return summary.TooWideToTell
+	}
 	if half >= 2*math.Abs(mean) || m.Unit == results.Percent {
 		return "±" + valueTo(2, half, m.Unit)
 	}
-	return "±" + percent(100*half/mean)
+	return "±" + wording.Percent(100*half/mean)
 }
 
 func change(v *summary.Comparison) string {
@@ -62,16 +65,17 @@ func change(v *summary.Comparison) string {
 	case v.Percent == nil:
 		return none
 	case v.Bound != "":
-		return signed(*v.Percent) + " or more"
+		return wording.Change(*v.Percent) + " or more"
 	}
-	return signed(*v.Percent)
+	return wording.Change(*v.Percent)
 }
 
-func changeInterval(v *summary.Comparison) string {
-	if v.Low == nil || v.High == nil {
-		return ""
+// caseChange is the change that decides a case's verdict.
+func caseChange(c *summary.Case) string {
+	if m := c.Deciding(); m != &c.Metric {
+		return m.Metric + " " + change(m.Versus)
 	}
-	return strings.TrimSuffix(signed(*v.Low), "%") + " to " + signed(*v.High)
+	return change(c.Versus)
 }
 
 func decided(v *summary.Comparison) bool {
@@ -145,12 +149,12 @@ func particulars(c *summary.Case) []string {
 	if r := extremes(c.Samples); len(c.Samples) > 1 {
 		lines = append(lines, wording.Count(len(c.Samples), "trial")+", from "+precisely(r.Low)+" to "+precisely(r.High))
 	}
-	if v := c.Versus; v != nil {
+	if v := c.Deciding().Versus; v != nil {
 		line := string(v.Verdict) + " against " + name(v.Name)
 		if v.Percent != nil {
-			line += ": " + change(v)
+			line += ": " + caseChange(c)
 		}
-		if interval := changeInterval(v); interval != "" {
+		if interval := v.Interval(); interval != "" {
 			line += " (" + interval + ")"
 		}
 		lines = append(lines, line)

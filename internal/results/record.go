@@ -70,6 +70,10 @@ type Trial struct {
 	Error string `json:"error,omitempty"`
 	Blame string `json:"blame,omitempty"`
 
+	// Traffic says in a sentence what was sent, and Device on what.
+	Traffic string `json:"traffic,omitempty"`
+	Device  Device `json:"device,omitzero"`
+
 	Metrics []Metric `json:"metrics,omitempty"` // the first is the sample
 	Limit   Limit    `json:"limit,omitempty"`
 	Doubts  Doubts   `json:"doubts,omitempty"`

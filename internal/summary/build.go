@@ -155,6 +155,7 @@ func (b *builder) finish() *Summary {
 			rule.compareCases(base.Case, g.Case)
 		}
 		label(g.Case, m.Speed)
+		g.Device = g.Device.Or(sharedDevice(m, g.Case))
 	}
 	speedups(s.Cases)
 	return s
@@ -186,4 +187,15 @@ func speedups(cases []*Case) {
 			c.Speedup = new(*c.Median / onOneCore[others(c)])
 		}
 	}
+}
+
+// sharedDevice is what a case ran on by the manifest, which describes each host only once.
+func sharedDevice(m results.Manifest, c *Case) results.Device {
+	switch {
+	case c.Settings["dut.image"] != nil || len(c.Samples) == 0:
+		return results.Device{}
+	case c.Facts[results.FactMode] == "wire":
+		return results.DeviceOf(m.Hosts["source"])
+	}
+	return results.DeviceOf(m.Hosts["dut"])
 }

@@ -81,6 +81,7 @@ func (g *gatherer) addSample(round, sitting int, s Sample, further ...results.Me
 
 func (g *gatherer) add(t *results.Trial) {
 	g.addSample(t.Round, t.Sitting, SampleOf(t), t.Metrics[1:]...)
+	g.Traffic, g.Device = cmp.Or(g.Traffic, t.Traffic), g.Device.Or(t.Device)
 	g.Rules = cmp.Or(g.Rules, t.Rules)
 	if t.Ledger != nil {
 		if g.Ledger == nil {

@@ -3,9 +3,7 @@
 package summary
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"twice/internal/results"
@@ -56,6 +54,8 @@ type Failure struct {
 type Case struct {
 	Name     string         `json:"name"`
 	Settings map[string]any `json:"settings"`
+	Traffic  string         `json:"traffic,omitempty"` // what was sent
+	Device   results.Device `json:"device,omitzero"`   // and on what
 	Metric
 	// NsPerPacket is the inverse of the median, for a rate in packets.
 	NsPerPacket   *float64 `json:"ns_per_packet"`
@@ -176,13 +176,4 @@ func (s *Summary) Case(name string) *Case {
 		}
 	}
 	return nil
-}
-
-// Size words the change with its interval, as in "-5.1% (-6.0% to -4.2%)", or
-// returns "" where there is none.
-func (c *Comparison) Size() string {
-	if c.Percent == nil || c.Low == nil {
-		return ""
-	}
-	return strings.TrimSpace(fmt.Sprintf("%s %+.1f%% (%+.1f%% to %+.1f%%)", c.Bound, *c.Percent, *c.Low, *c.High))
 }

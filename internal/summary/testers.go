@@ -23,7 +23,7 @@ func (g *gatherer) vouch(cases []*Case) {
 	if g.Facts == nil {
 		g.Facts = map[string]string{}
 	}
-	g.Facts["testers"] = fmt.Sprintf("they carried more in %q, so the unexplained frames were lost in the device", cases[i].Name)
+	g.Facts["testers"] = fmt.Sprintf("they carried more in %q, so the device was the limit", cases[i].Name)
 }
 
 // outruns reports whether every trial of a case was a tenth above every one of another, in packets and in bits.

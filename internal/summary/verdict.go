@@ -34,6 +34,11 @@ func Paired(base, c *Case, margin float64, shares int) *Comparison {
 	return rule{margin: margin, comparisons: shares, paired: true}.compare(base, c, &base.Metric, &c.Metric)
 }
 
+// CompareStored sets a case against one that shared no rounds with it, in all their metrics.
+func CompareStored(base, c *Case, margin float64, comparisons int) {
+	rule{margin: margin, comparisons: comparisons}.compareCases(base, c)
+}
+
 func (r rule) compareCases(base, c *Case) {
 	if shared, _ := pairs(&base.Metric, &c.Metric); r.paired && len(shared) < 2 && min(len(base.Samples), len(c.Samples)) >= 2 {
 		r.paired = false
@@ -57,7 +62,7 @@ func (r rule) compareCases(base, c *Case) {
 func sameWork(a, b *Case) bool {
 	const near = 0.01
 	held := func(c *Case) bool {
-		return c.Unit == results.PPS && (c.Limit == results.LimitRate || c.Limit == results.LimitLink)
+		return c.Unit == results.PPS && c.Median != nil && (c.Limit == results.LimitRate || c.Limit == results.LimitLink)
 	}
 	return held(a) && held(b) && math.Abs(*a.Median-*b.Median) <= near*(*a.Median)
 }
@@ -98,7 +103,9 @@ func (r rule) compare(baseCase, c *Case, base, m *Metric) *Comparison {
 	case ch.low >= -margin && ch.high <= margin:
 		v.Verdict = Same
 	case ch.low <= 0 && ch.high >= 0:
-		v.Settle = settle(ch, margin)
+		if v.Settle = settle(ch, margin); v.TooWide() {
+			v.Settle = "the interval is " + TooWideToTell + "; measure more rounds"
+		}
 	case (ch.mid > 0) == (m.Better != results.Lower):
 		v.Verdict = Faster
 	default:
@@ -296,16 +303,15 @@ func (s *Summary) Gate(percent float64, allowed ...results.Code) (warnings []str
 				tripped = append(tripped, fmt.Sprintf("%q %s (%s)", c.Name, code.Traits().Trips, code))
 			}
 		}
-		v := c.Versus
+		m := c.Deciding()
+		v := m.Versus
 		compared = compared || v != nil
 		switch {
 		case v == nil:
 		case v.Verdict == Unclear:
 			warnings = append(warnings, fmt.Sprintf("%q against %q is unclear: %s", c.Name, v.Name, v.Settle))
-		case v.Verdict == Slower && v.Percent == nil:
-			tripped = append(tripped, fmt.Sprintf("%q is slower than %q", c.Name, v.Name))
-		case v.Verdict == Slower && math.Abs(*v.Percent) > percent:
-			tripped = append(tripped, fmt.Sprintf("%q is %.1f%% slower than %q", c.Name, math.Abs(*v.Percent), v.Name))
+		case v.Verdict == Slower && (v.Percent == nil || math.Abs(*v.Percent) > percent):
+			tripped = append(tripped, fmt.Sprintf("%q is %s", c.Name, m.Outcome(fmt.Sprintf(" than %q", v.Name))))
 		}
 	}
 	if !compared {

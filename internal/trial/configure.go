@@ -183,23 +183,6 @@ func (t *Trial) deviceChanges(info host.Info) ([]device.Change, error) {
 	})
 }
 
-// describe learns a host's facts, if they are wanted.
-func (t *Trial) describe(ctx context.Context, n *lab.Node) error {
-	if h, ok := n.Host.(host.Remote); ok {
-		t.note(h.Notes()...)
-	}
-	wanted := t.HostFacts[n.Spec.Name]
-	if wanted == nil {
-		return nil
-	}
-	facts, err := netconf.Facts(ctx, n.Host)
-	maps.Copy(wanted, facts)
-	if driver := n.Ports[cmp.Or(n.Spec.Ports()...)].Driver; err == nil && driver != "" {
-		wanted["driver"] = driver
-	}
-	return err
-}
-
 // checkMTU refuses frames that a device which Twice doesn't configure can't take.
 func (t *Trial) checkMTU() error {
 	dut := t.Nodes.Named(experiment.DUT)

@@ -165,6 +165,7 @@ func (t *Trial) openTraffic(ctx context.Context) (err error) {
 	if len(t.Streams) > 0 {
 		t.Speed = cmp.Or(t.Speed, t.Nodes.Named(t.Streams[0].Sender.Name).Speed())
 	}
+	t.Record.Traffic, t.Record.Device.Ports = t.Sent(), t.describePorts()
 	if len(t.Streams) > 0 && (t.Kind.Frames || t.Kind.Sockets) {
 		t.Record.Facts[results.FactPath] = t.Path.String()
 	}

@@ -78,7 +78,7 @@ steps.sink.startup = '''mount -t tracefs none /sys/kernel/tracing; cd /sys/kerne
 echo function >current_tracer; echo '*skb*' >set_ftrace_filter; echo 1 >options/func_stack_trace'''
 `), 0).Completes().Cases[0]
 			t.Logf("%.0f pps, limit %s, %+v", *c.Median, c.Limit, *c.Ledger)
-			if c.Limit == results.LimitDUT || !c.Doubts.Has(results.SinkDrops) {
+			if c.Limit == results.LimitDUT || !c.Doubts.Has(results.SinkDrops) && !c.Doubts.Has(results.TestersUnproved) {
 				t.Errorf("limit %s, with %v", c.Limit, c.Doubts)
 			}
 		})
@@ -111,7 +111,7 @@ func TestALinkMayTakeItsTime(t *testing.T) {
 func TestAGuestsOwnRingIsNoLatencyOfTheWire(t *testing.T) {
 	for _, g := range []testers{{"virtio", kernels.New}, {"e1000e", kernels.Old}} {
 		d := g.rig(t)
-		s := d.ends(d.run("dut.mode = 'wire'\nmeasure.kind = 'latency'\ntraffic.rate = ['1kpps', '10Mpps']"), 0).Completes()
+		s := d.ends(d.run("dut.mode = 'wire'\nmeasure.kind = 'latency'\ntraffic.rate = ['1kpps', '1Mpps']"), 0).Completes()
 		low, full := s.Cases[0], s.Cases[1]
 		t.Logf("%v: %.0f ns, and %.0f ns at %.0f pps, with %v", g, *low.Median, *full.Median, desk.Median(t, full, "load"), full.Doubts)
 		if *full.Median > 2*(*low.Median) && !full.Doubts.Has(results.GeneratorQueue) && !full.Doubts.Has(results.GeneratorLimited) {

@@ -68,7 +68,7 @@ func Runs(runs []*summary.Summary, margin float64) (*summary.Summary, error) {
 	}
 	paired := map[*summary.Case]bool{}
 	for _, pair := range pairs {
-		compareCases(pair[0], pair[1], margin/100, len(pairs))
+		summary.CompareStored(pair[0], pair[1], margin/100, len(pairs))
 		paired[pair[0]], paired[pair[1]] = true, true
 	}
 	var alone []string
@@ -86,20 +86,6 @@ func Runs(runs []*summary.Summary, margin float64) (*summary.Summary, error) {
 
 func measures(c *summary.Case) string {
 	return fmt.Sprintf("%q (%q, %s is better)", c.Metric.Metric, c.Unit, cmp.Or(string(c.Better), "neither"))
-}
-
-// compareCases treats the further metrics as a family of their own, as a run does.
-func compareCases(base, c *summary.Case, margin float64, comparisons int) {
-	c.Doubts.Merge(summary.Contrast(base, c)...)
-	c.Versus = summary.Unpaired(base, c, margin, comparisons)
-	judged := slices.DeleteFunc(slices.Clone(c.Metrics), func(m *summary.Metric) bool { return m.Better == "" })
-	for _, m := range judged {
-		if i := slices.IndexFunc(base.Metrics, m.Alike); i >= 0 {
-			m.Versus = summary.Unpaired(
-				&summary.Case{Name: base.Name, Limit: base.Limit, Doubts: base.Doubts, Metric: *base.Metrics[i]},
-				&summary.Case{Name: c.Name, Limit: c.Limit, Doubts: c.Doubts, Metric: *m}, margin, comparisons*len(judged))
-		}
-	}
 }
 
 // Machines tabulates the runs' own comparisons, so that one change is seen on

@@ -63,6 +63,10 @@ func (e *Evidence) Doubts() (doubts results.Doubts) {
 	if _, sink, _ := losses(l); sink > 0 {
 		doubts.Raise(results.SinkDrops, "the sink lost %d frames itself", sink)
 	}
+	if e.queuedAnywhere() {
+		d := doubts.Raise(results.TestersUnproved, "frames arrived ever later, and that queue may be the sink's own ring")
+		d.Remedy = "offer more or for longer, so that the queue overflows where it is"
+	}
 	switch n := l.Unexplained; {
 	case n > l.Slack() && e.behindClosedBox():
 		doubts.Raise(results.TestersUnproved, "%d of %d frames were lost in the device or by a tester: %s", n, l.Offered, e.unproved())

@@ -97,6 +97,8 @@ type Port struct {
 	Loose bool
 	// Blind says why a tester's port may lose frames uncounted, or is "".
 	Blind string
+	// Ringed is set on a card, where frames wait until their host takes them.
+	Ringed bool
 	// Pauses is how often a sink's port asked its link to wait.
 	Pauses int64
 }
@@ -108,7 +110,8 @@ func (p *Port) Beside(other *Port) *Port {
 	}
 	return &Port{
 		Packets: p.Packets + other.Packets, Dropped: p.Dropped + other.Dropped, Pauses: p.Pauses + other.Pauses,
-		Virtual: p.Virtual || other.Virtual, Loose: p.Loose || other.Loose, Blind: cmp.Or(p.Blind, other.Blind),
+		Virtual: p.Virtual || other.Virtual, Loose: p.Loose || other.Loose, Ringed: p.Ringed || other.Ringed,
+		Blind: cmp.Or(p.Blind, other.Blind),
 	}
 }
 

@@ -81,6 +81,8 @@ func (e *Evidence) Limit() results.Limit {
 		return results.LimitLink
 	case e.SharedCore && !e.Wire() && !asked && !e.Throttled:
 		return results.LimitSharedCore
+	case e.queuedAnywhere():
+		return results.LimitUnknown
 	case (share(device-e.Meant()) > overload || e.Backlog) && !e.Wire():
 		return results.LimitDUT
 	case asked:

@@ -26,3 +26,11 @@ func (e *Evidence) sinkPaused() bool {
 	last := e.Hops[len(e.Hops)-1]
 	return !last.Device && last.In != nil && last.In.Pauses > 0
 }
+
+// queuedAnywhere reports whether a growing delay is the only sign of a limit, and may be a wait in the sink's own ring.
+func (e *Evidence) queuedAnywhere() bool {
+	last := e.Hops[len(e.Hops)-1]
+	device, _, _ := losses(e.Ledger())
+	dropped := float64(device-e.Meant()) > overload*float64(e.Passing().Offered)
+	return e.Backlog && !dropped && !e.Wire() && !last.Device && last.In != nil && last.In.Ringed
+}

@@ -60,6 +60,7 @@ func (c tally) received() *judge.Port {
 	if c.driver.FullArrive {
 		p.Packets = max(0, p.Packets-p.Dropped)
 	}
+	p.Ringed = c.facts.Physical || c.driver.Hypervisor
 	p.Loose = slices.Contains(c.driver.Full, driver.Dropped)
 	if why := c.blind(); why != "" {
 		p.Blind = fmt.Sprintf("%s on %s (%s) may have had no room for them, and %s", c.port, c.Name, cmp.Or(c.facts.Driver, "no driver"), why)

@@ -92,7 +92,7 @@ func (pf) forget(sources []netip.Prefix) string {
 }
 
 // notPF ends a script that would empty the table of another of the BSDs' firewalls.
-const notPF = "absent 'its firewall is not pf'"
+const notPF = "absent 'of the BSD firewalls only pf lets Twice remove its own states'"
 
 func (pf) askState(q *query) { q.add("pf", "pfctl -si; pfctl -sm") }
 

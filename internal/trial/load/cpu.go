@@ -39,7 +39,8 @@ func (o *offering) worked(after reading) map[int]time.Duration {
 		return nil
 	}
 	worked := change.Worked()
-	sameMachine := func(n *lab.Node) bool { return n != dut && n.Host.Info().BootID == dut.Host.Info().BootID }
+	boot := dut.Host.Info().BootID
+	sameMachine := func(n *lab.Node) bool { return n != dut && boot != "" && n.Host.Info().BootID == boot }
 	if slices.ContainsFunc(o.Nodes, sameMachine) { // then the other cores do a tester's work
 		maps.DeleteFunc(worked, func(core int, _ time.Duration) bool { return !slices.Contains(dut.Spec.CPUs, core) })
 	}

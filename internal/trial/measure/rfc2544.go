@@ -76,7 +76,10 @@ func (s *series) protocols() string {
 	var names []string
 	for _, stream := range s.Streams {
 		protocol := "UDP"
-		if stream.TCP {
+		switch {
+		case stream.TCP && stream.State == experiment.Established:
+			protocol = "established TCP"
+		case stream.TCP:
 			protocol = "TCP SYN"
 		}
 		names = lists.AppendNew(names, fmt.Sprintf("%s over IPv%d", protocol, stream.IP))

@@ -31,6 +31,7 @@ type draft struct {
 	*Case
 	check *checker
 	lines map[string]int // by key
+	mixes map[mixKey]*mix
 }
 
 // line returns the line of the first of the keys that is set.
@@ -44,18 +45,24 @@ func (d draft) line(keys ...string) int {
 }
 
 func (e *Experiment) build(check *checker, at point) *Case {
-	d := draft{e.blank(), check, map[string]int{}}
+	d := draft{e.blank(), check, map[string]int{}, e.mixes}
 	d.Name = e.name(at)
 	settings := e.merged(at.table)
 	// Further streams inherit from the main one, so it must be whole before them.
 	further := func(s setting[Case]) int { return strings.Count(s.pattern, "streams") }
 	slices.SortStableFunc(settings, func(a, b setting[Case]) int { return cmp.Compare(further(a), further(b)) })
-	vars := map[string]any{}
+	vars := map[string]*node{}
 	var varNames []string
 	for _, s := range settings {
 		if s.pattern == "vars.*" {
-			vars[s.names[0]] = s.value.values()[at.index[s.path]].scalar
+			vars[s.names[0]] = s.value.values()[at.index[s.path]]
 			varNames = append(varNames, s.names[0])
+		}
+	}
+	overrides := map[string]bool{}
+	if at.table != nil {
+		for _, s := range at.table.settings {
+			overrides[s.path] = true
 		}
 	}
 	for _, s := range settings {
@@ -69,15 +76,16 @@ func (e *Experiment) build(check *checker, at point) *Case {
 				check.errorf(value.line, "%s follows the variable %q, which [vars] doesn't set; %s", s.path, clip(name), offer(name, varNames))
 				continue
 			}
-			value = &node{line: value.line, scalar: vars[name]}
+			line := value.line
+			value = new(*vars[name])
+			value.line = line
 		}
 		if !s.store(check, d.Case, value) {
 			continue
 		}
 		d.lines[s.path], d.Places[s.path] = value.line, check.place(value.line)
-		overrides := at.table != nil && slices.ContainsFunc(at.table.settings, func(x setting[Case]) bool { return x.path == s.path })
-		if s.value.isList || name != "" || overrides {
-			d.Settings[s.path] = value.scalar
+		if s.value.isList || name != "" || overrides[s.path] {
+			d.Settings[s.path] = value.recorded()
 		}
 	}
 	d.addSteps(e.top)
@@ -123,9 +131,6 @@ func (d draft) finishDevice() {
 }
 
 func (d draft) finishStreams(m Measure) {
-	if len(d.Streams) > MaxStreams {
-		d.check.errorf(d.streamLine(d.Streams[MaxStreams]), "more than %d streams; merge some, with ranges of addresses or ports", MaxStreams)
-	}
 	if len(d.Streams) > 1 && (!m.Kind.Frames || m.Kind.Opens) {
 		d.check.errorf(d.streamLine(d.Streams[1]), "the kind %q sends no further streams; remove them, or measure forwarding", m.Kind)
 	}
@@ -152,7 +157,7 @@ func (d draft) finishStreams(m Measure) {
 	}
 	for i, s := range slices.Backward(d.Streams) {
 		if s.Capture != nil {
-			d.Streams = slices.Replace(d.Streams, i, i+1, s.replayed()...)
+			d.Streams = slices.Replace(d.Streams, i, i+1, s.replayed(d.mixes)...)
 		}
 	}
 	for key, addresses := range map[string][]netip.Prefix{"dut.in_address": d.Device.InAddress, "dut.out_address": d.Device.OutAddress} {

@@ -204,5 +204,5 @@ func offer(name string, known []string) string {
 	if len(known) == 0 {
 		return "there is none to choose from"
 	}
-	return "use one of " + strings.Join(known, ", ")
+	return "use one of " + strings.Join(known[:min(len(known), 50)], ", ")
 }

@@ -2,12 +2,11 @@ package experiment
 
 import (
 	"cmp"
-	"fmt"
+	"iter"
 	"maps"
 	"path/filepath"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -20,8 +19,12 @@ func (e *Experiment) merged(t *table) []setting[Case] {
 	if t == nil {
 		return settings
 	}
+	place := map[string]int{}
+	for i, s := range settings {
+		place[s.path] = i
+	}
 	for _, s := range t.settings {
-		if i := slices.IndexFunc(settings, func(x setting[Case]) bool { return x.path == s.path }); i >= 0 {
+		if i, overrides := place[s.path]; overrides {
 			settings[i] = s
 		} else {
 			settings = append(settings, s)
@@ -30,15 +33,19 @@ func (e *Experiment) merged(t *table) []setting[Case] {
 	return settings
 }
 
+// caseTables returns the [[case]] tables, or one nil in a file without any.
+func (e *Experiment) caseTables() []*table {
+	if len(e.tables) == 0 {
+		return []*table{nil}
+	}
+	return e.tables
+}
+
 func lists(settings []setting[Case]) []setting[Case] {
 	return slices.DeleteFunc(slices.Clone(settings), func(s setting[Case]) bool { return !s.value.isList })
 }
 
-func (e *Experiment) axis(key string) int {
-	return slices.IndexFunc(e.Axes, func(a Axis) bool { return a.Key == key })
-}
-
-// findAxes lists the axes, and chooses the one that is compared.
+// findAxes lists the axes. Lists of one key in several tables form one.
 func (p *parser) findAxes() {
 	e := p.e
 	if len(e.tables) > 0 {
@@ -48,26 +55,40 @@ func (p *parser) findAxes() {
 		}
 		e.Axes = append(e.Axes, names)
 	}
+	type choice struct {
+		key   string
+		value any
+	}
+	place := map[string]int{}
+	firstIn := map[choice]*table{}
 	for _, t := range append([]*table{e.top}, e.tables...) {
 		for _, s := range lists(t.settings) {
-			if e.axis(s.path) < 0 {
+			if _, known := place[s.path]; !known {
+				place[s.path] = len(e.Axes)
 				e.Axes = append(e.Axes, Axis{Key: s.path})
 			}
-			a := &e.Axes[e.axis(s.path)]
-			known := slices.Clone(a.Values)
+			a := &e.Axes[place[s.path]]
 			for _, v := range s.value.list {
-				if !slices.Contains(known, v.scalar) {
-					a.Values = append(a.Values, v.scalar)
+				c := choice{s.path, v.recorded()}
+				firstIn[c] = cmp.Or(firstIn[c], t)
+				if firstIn[c] == t { // one list may repeat a value
+					a.Values = append(a.Values, c.value)
 				}
 			}
 		}
 	}
+	e.labelAxes()
+	p.chooseCompared()
+}
+
+func (p *parser) chooseCompared() {
+	e := p.e
 	var keys []string
 	for _, a := range e.Axes {
 		keys = append(keys, a.Key)
 	}
 	if wanted := e.Measure.Compare; wanted != "" {
-		i := slices.IndexFunc(keys, func(k string) bool { return strings.EqualFold(k, wanted) || e.label(k) == wanted })
+		i := slices.IndexFunc(keys, func(k string) bool { return strings.EqualFold(k, wanted) || e.labels[k] == wanted })
 		if i < 0 {
 			p.errorf(p.lines["measure.compare"], "measure.compare: %q is no axis; %s", clip(wanted), offer(wanted, keys))
 			return
@@ -78,134 +99,88 @@ func (p *parser) findAxes() {
 	}
 }
 
-// label is an axis's key as case names have it: its own name, or all of it
-// where another axis has that name too.
-func (e *Experiment) label(key string) string {
-	own := func(key string) string {
-		for _, table := range []string{".sysctl.", ".boot.", "traffic.streams."} {
-			if _, name, ok := strings.Cut(key, table); ok {
-				return name
-			}
-		}
-		return key[strings.LastIndex(key, ".")+1:]
-	}
-	if slices.ContainsFunc(e.Axes, func(a Axis) bool { return a.Key != key && own(a.Key) == own(key) }) {
-		return key
-	}
-	return own(key)
-}
-
 // point is a case's place on the axes: its table, and an index into each list.
 type point struct {
 	table *table
 	index map[string]int
 }
 
-func (e *Experiment) name(at point) string {
-	var words []string
-	if at.table != nil {
-		words = append(words, at.table.name)
-	}
-	for _, s := range lists(e.merged(at.table)) {
-		words = append(words, e.label(s.path)+"="+s.words()[at.index[s.path]])
-	}
-	return cmp.Or(strings.Join(words, " "), "default")
-}
-
-// words spells the values of a list, each differently.
-func (s setting[T]) words() []string {
-	var full, short []string
-	for _, v := range s.value.list {
-		word := fmt.Sprint(v.scalar)
-		if f, ok := v.scalar.(float64); ok {
-			word = strconv.FormatFloat(f, 'f', -1, 64)
-		}
-		full, short = append(full, word), append(short, filepath.Base(word))
-	}
-	if s.path == "dut.image" && len(slices.Compact(slices.Sorted(slices.Values(short)))) == len(short) {
-		return short
-	}
-	seen := map[string]int{}
-	for i, word := range full {
-		if seen[word]++; seen[word] > 1 { // a case against itself
-			full[i] = fmt.Sprintf("%s#%d", word, seen[word])
-		}
-	}
-	return full
-}
-
 // baseline returns the point with the first value of the compared axis and the
 // same other settings, if there is such a case and it is another.
-func (e *Experiment) baseline(at point) (point, bool) {
+func (p *parser) baseline(at point) (point, bool) {
+	e := p.e
 	if e.Compare != CaseAxis {
 		base := point{at.table, maps.Clone(at.index)}
 		base.index[e.Compare] = 0
 		return base, at.index[e.Compare] != 0
 	}
 	base := point{e.tables[0], map[string]int{}}
-	own := e.merged(at.table)
+	own := map[string]*node{}
+	for _, s := range e.merged(at.table) {
+		own[s.path] = s.value
+	}
 	for _, s := range lists(e.merged(base.table)) {
-		i := slices.IndexFunc(own, func(x setting[Case]) bool { return x.path == s.path })
-		switch {
-		case i < 0:
-		case own[i].value == s.value:
+		switch own[s.path] {
+		case nil:
+		case s.value:
 			base.index[s.path] = at.index[s.path]
 		default:
-			value := own[i].value.values()[at.index[s.path]].scalar
-			j := slices.IndexFunc(s.value.list, func(v *node) bool { return v.scalar == value })
-			if j < 0 && (own[i].value.isList || strings.HasPrefix(s.path, "traffic.")) {
+			value := own[s.path].values()[at.index[s.path]]
+			j := slices.IndexFunc(s.value.list, func(v *node) bool { return v.equals(value) })
+			if j < 0 && (own[s.path].isList || strings.HasPrefix(s.path, "traffic.")) {
 				return base, false // nothing is like this case
 			}
 			base.index[s.path] = max(j, 0)
 		}
 	}
-	return base, at.table != base.table && !e.unlike(at, base)
+	return base, at.table != base.table && !p.unlike(at, base)
 }
 
 // unlike reports whether at is on a traffic axis that base is not on, and another
 // of its values is the one that base has.
-func (e *Experiment) unlike(at, base point) bool {
-	for _, s := range lists(e.merged(at.table)) {
+func (p *parser) unlike(at, base point) bool {
+	for _, s := range lists(p.e.merged(at.table)) {
 		if _, shared := base.index[s.path]; shared || !strings.HasPrefix(s.path, "traffic.") {
 			continue
 		}
-		same := func(v *node) bool {
-			was, now := e.build(&checker{}, base), e.build(&checker{}, base)
-			s.store(&checker{}, now, v)
-			for i := range min(len(was.Streams), len(now.Streams)) {
-				now.Streams[i].SizeSet = was.Streams[i].SizeSet
-			}
-			return reflect.DeepEqual(was.Streams, now.Streams)
-		}
-		if !same(s.value.list[at.index[s.path]]) && slices.ContainsFunc(s.value.list, same) {
+		if p.hasTwin(s, base) && !p.e.sendsAlike(base, s, s.value.list[at.index[s.path]]) {
 			return true
 		}
 	}
 	return false
 }
 
+type twinKey struct {
+	list *node
+	base string
+}
+
+// hasTwin reports whether a value of a list gives the traffic that base has.
+func (p *parser) hasTwin(s setting[Case], base point) bool {
+	key := twinKey{s.value, p.e.name(base)}
+	if _, known := p.twins[key]; !known {
+		p.twins[key] = slices.ContainsFunc(s.value.list, func(v *node) bool { return p.e.sendsAlike(base, s, v) })
+	}
+	return p.twins[key]
+}
+
+// sendsAlike reports whether a setting's value would leave the traffic of base as it is.
+func (e *Experiment) sendsAlike(base point, s setting[Case], value *node) bool {
+	was, now := e.build(&checker{}, base), e.build(&checker{}, base)
+	s.store(&checker{}, now, value)
+	for i := range min(len(was.Streams), len(now.Streams)) {
+		now.Streams[i].SizeSet = was.Streams[i].SizeSet
+	}
+	return reflect.DeepEqual(was.Streams, now.Streams)
+}
+
 func (p *parser) expand() {
 	e := p.e
-	tables := e.tables
-	if len(tables) == 0 {
-		tables = []*table{nil}
-	}
-	total := 0
-	for _, t := range tables {
-		product := 1
-		for _, s := range lists(e.merged(t)) {
-			if product *= len(s.value.list); total+product > MaxCases {
-				p.errorf(s.value.line, "%s: the axes give more than %d cases; shorten the lists, or search them with 'twice tune'", s.path, MaxCases)
-				return
-			}
-		}
-		total += product
-	}
 	named := map[string]bool{}
-	for _, t := range tables {
-		for _, at := range product(t, lists(e.merged(t))) {
+	for _, t := range e.caseTables() {
+		for at := range product(t, lists(e.merged(t))) {
 			c := e.build(&p.checker, at)
-			if base, ok := e.baseline(at); ok {
+			if base, ok := p.baseline(at); ok {
 				c.Baseline = e.name(base)
 			}
 			if named[c.Name] {
@@ -218,20 +193,23 @@ func (p *parser) expand() {
 }
 
 // product lists the points of a table. The last axis moves fastest.
-func product(t *table, axes []setting[Case]) []point {
-	points := []point{{t, map[string]int{}}}
+func product(t *table, axes []setting[Case]) iter.Seq[point] {
+	count := 1
 	for _, s := range axes {
-		var next []point
-		for _, at := range points {
-			for i := range s.value.list {
-				index := maps.Clone(at.index)
-				index[s.path] = i
-				next = append(next, point{t, index})
+		count *= len(s.value.list)
+	}
+	return func(yield func(point) bool) {
+		for n := range count {
+			at, rest := point{t, map[string]int{}}, n
+			for _, s := range slices.Backward(axes) {
+				at.index[s.path] = rest % len(s.value.list)
+				rest /= len(s.value.list)
+			}
+			if !yield(at) {
+				return
 			}
 		}
-		points = next
 	}
-	return points
 }
 
 // tryChoices checks the first case, and each that differs from it in one choice.

@@ -38,6 +38,10 @@ type Experiment struct {
 
 	top    *table
 	tables []*table // the [[case]] tables
+
+	untyped bool              // see ParseUntyped
+	labels  map[string]string // by an axis's key, its part of a case's name
+	mixes   map[mixKey]*mix   // which cases share, as each may be megabytes
 }
 
 // Axis is a setting with several values. The [[case]] tables are the axis "case".

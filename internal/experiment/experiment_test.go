@@ -91,7 +91,7 @@ func TestCasesAndTheirBaselines(t *testing.T) {
 		"dut.image = 'linux-*'":                       {"image=linux-6.9 < ", "image=linux-6.12 < image=linux-6.9"},
 		"dut.sysctl.net.ipv4.ip_early_demux = [1, 0]": {"net.ipv4.ip_early_demux=1 < ", "net.ipv4.ip_early_demux=0 < net.ipv4.ip_early_demux=1"},
 		"dut.rules = [1]\nvars.rules = ['x']":         {"dut.rules=1 vars.rules=x < "},
-		"[DUT]\nRules = [1e3]\nFIREWALL = 'NFTables'": {"rules=1000 < "},
+		"[DUT]\nRules = [1e3]\nFIREWALL = 'NFTables'": {"rules=1e3 < "},
 	} {
 		var got []string
 		for _, c := range mustParse(t, text).Cases {
@@ -228,7 +228,7 @@ func TestBaselinesDifferOnlyOnTheComparedAxis(t *testing.T) {
 		if err != nil || len(e.Cases) != product {
 			t.Fatalf("%v, or not %d cases", err, product)
 		}
-		first := e.Axes[e.axis(e.Compare)].Values[0]
+		first := e.Axes[slices.IndexFunc(e.Axes, func(a Axis) bool { return a.Key == e.Compare })].Values[0]
 		for _, c := range e.Cases {
 			i := slices.IndexFunc(e.Cases, func(b *Case) bool { return b.Name == c.Baseline })
 			if (i < 0) != (c.Settings[e.Compare] == first) {

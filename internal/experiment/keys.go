@@ -13,18 +13,6 @@ import (
 	"twice/internal/packet/ether"
 )
 
-// Limits of an experiment.
-const (
-	MaxFile    = 1 << 20
-	MaxCases   = 10_000
-	MaxFlows   = 10_000_000
-	MaxStreams = 16
-	MaxRounds  = 100_000
-
-	MinDuration = 10 * time.Millisecond
-	MaxDuration = 24 * time.Hour
-)
-
 // caseKeys are the settings that may differ between cases.
 func caseKeys(dir string) []key[Case] {
 	return slices.Concat(
@@ -33,7 +21,7 @@ func caseKeys(dir string) []key[Case] {
 		nest("dut", deviceKeys(dir), func(c *Case, _ []string) *Device { return &c.Device }),
 		tuningKeys("dut", dir),
 		tuningKeys("host.*", dir),
-		[]key[Case]{field("vars.*", "Reaches every step as an environment variable", anything("true", "false"),
+		[]key[Case]{field("vars.*", "Reaches every step as an environment variable", verbatim(),
 			func(c *Case, names []string, v string) { c.Vars[names[0]] = v })},
 	)
 }
@@ -50,17 +38,17 @@ func (c *Case) stream(name string) *Stream {
 }
 
 func streamKeys(dir string) []key[Stream] {
-	prefix := worded("198.18.1.0/24", func(s string) (netip.Prefix, error) {
+	masked := func(s string) (netip.Prefix, error) {
 		p, err := ParsePrefix(s)
 		return p.Masked(), err
-	})
+	}
+	prefix := worded("198.18.1.0/24", masked)
 	// The zero prefix stands for the routes.
 	destination := worded("198.18.1.0/24", func(s string) (netip.Prefix, error) {
 		if strings.EqualFold(strings.TrimSpace(s), "routes") {
 			return netip.Prefix{}, nil
 		}
-		p, err := ParsePrefix(s)
-		return p.Masked(), err
+		return masked(s)
 	})
 	ports := orNumber(worded("1000-1999", ParsePorts))
 	family := valueType[int]{map[string]any{"enum": []int{4, 6}}, func(n *node) (int, error) {
@@ -179,7 +167,7 @@ func tuningKeys(prefix, dir string) []key[Case] {
 	}))
 	keys := []key[Tuning]{
 		field("sysctl.**", "A sysctl by its own name", anything("1", "0"), func(t *Tuning, names []string, v string) { put(&t.Sysctl, names, v) }),
-		field("boot.**", "A kernel parameter or loader.conf setting by its own name", anything("true", "false"),
+		field("boot.**", "A kernel parameter or loader.conf setting by its own name", verbatim(),
 			func(t *Tuning, names []string, v string) { put(&t.Boot, names, v) }),
 		plain("nic.queues", "Receive and transmit queues", whole(1, 1024), func(t *Tuning) *int { return &t.NIC.Queues }),
 		plain("nic.cpus", `Where interrupts go: "2-5", "local" or "remote"`, cpus, func(t *Tuning) *string { return &t.NIC.CPUs }),

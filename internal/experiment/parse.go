@@ -12,13 +12,23 @@ import (
 
 // Parse reads an experiment and expands it into its cases. The text goes by
 // name in messages, and its paths start from dir.
-func Parse(name, dir string, data []byte) (*Experiment, error) { return parse(name, dir, data, true) }
+func Parse(name, dir string, data []byte) (*Experiment, error) {
+	return parse(name, dir, data, reading{expand: true})
+}
 
 // ParseChoices is Parse without the expansion, for files whose axes have a
 // product too large to list. Pick makes their cases.
 func ParseChoices(name, dir string, data []byte) (*Experiment, error) {
-	return parse(name, dir, data, false)
+	return parse(name, dir, data, reading{})
 }
+
+// ParseUntyped is Parse as the first release had it, for resuming its runs:
+// 6.10 is 6.1, 1e3 is 1000, and no name is shortened.
+func ParseUntyped(name, dir string, data []byte) (*Experiment, error) {
+	return parse(name, dir, data, reading{expand: true, untyped: true})
+}
+
+type reading struct{ expand, untyped bool }
 
 // table is the settings of the file's top level, or of one [[case]].
 type table struct {
@@ -36,9 +46,11 @@ type parser struct {
 	title string
 	table *table         // being read
 	lines map[string]int // of the keys in [measure]
+
+	twins map[twinKey]bool // what hasTwin has found
 }
 
-func parse(name, dir string, data []byte, expand bool) (*Experiment, error) {
+func parse(name, dir string, data []byte, how reading) (*Experiment, error) {
 	root, err := parseTree(name, data)
 	if err != nil {
 		return nil, err
@@ -46,22 +58,29 @@ func parse(name, dir string, data []byte, expand bool) (*Experiment, error) {
 	if dir, err = filepath.Abs(dir); err != nil {
 		return nil, err
 	}
+	if how.untyped {
+		root.forgetTyping()
+	}
 	e := &Experiment{
 		Name: name, Dir: dir, Text: data,
+		untyped: how.untyped, mixes: map[mixKey]*mix{},
 		Measure: Measure{
 			Kind: Kinds[0], Rounds: 8, MaxRounds: 50, Margin: 0.01, Loss: []float64{0},
 			Command: Command{Host: DUT, Better: "higher"},
 		},
 	}
-	p := &parser{checker: checker{name: name}, e: e, lines: map[string]int{}}
+	p := &parser{checker: checker{name: name}, e: e, lines: map[string]int{}, twins: map[twinKey]bool{}}
 	if len(root.keys) == 0 {
 		p.errorf(1, "the file sets nothing; 'twice new' prints files to start from")
 	}
 	e.top = p.read(root, p.fileKeys())
 	e.Title = cmp.Or(p.title, strings.TrimSuffix(filepath.Base(name), filepath.Ext(name)))
 	p.checkMeasure()
+	if !p.withinLimits(how.expand) {
+		return nil, p.err()
+	}
 	p.findAxes()
-	if expand {
+	if how.expand {
 		p.expand()
 	} else {
 		p.tryChoices()
@@ -180,9 +199,14 @@ func (p *parser) note(s setting[Case]) {
 			good = s.store(&p.checker, p.e.blank(), v) && good
 		}
 	}
-	if good {
-		p.table.settings = append(p.table.settings, s)
+	if !good {
+		return
 	}
+	if s.pattern == "vars.*" || strings.HasSuffix(s.pattern, ".boot.**") {
+		markVersions(s.value.values())
+	}
+	p.e.spellValues(s)
+	p.table.settings = append(p.table.settings, s)
 }
 
 // values returns a list's elements, or the one value.
@@ -206,6 +230,9 @@ func followed(n *node) string {
 func (p *parser) globs(n *node) *node {
 	expanded := &node{line: n.line, isList: n.isList}
 	for _, v := range n.values() {
+		if len(expanded.list) > MaxCases { // which is refused
+			break
+		}
 		pattern, _ := v.scalar.(string)
 		matches, _ := filepath.Glob(resolve(p.e.Dir, pattern))
 		if !strings.ContainsAny(pattern, "*?[") || len(matches) == 0 {

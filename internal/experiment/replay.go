@@ -13,7 +13,7 @@ import (
 
 // replayed returns the streams that send a capture's mix: one for each of its
 // protocols, with that protocol's share of the rate.
-func (s Stream) replayed() (streams []Stream) {
+func (s Stream) replayed(mixes map[mixKey]*mix) (streams []Stream) {
 	var frames, wire []float64
 	var allFrames, allWire float64
 	for _, tcp := range []bool{false, true} {
@@ -24,7 +24,7 @@ func (s Stream) replayed() (streams []Stream) {
 		if part.Frames == 0 {
 			continue
 		}
-		own := s.replaying(part, tcp)
+		own := s.replaying(part, tcp, mixes)
 		if s.Capture.UDP.Frames > 0 && s.Capture.TCP.Frames > 0 {
 			own.Name += name
 		}
@@ -43,16 +43,41 @@ func (s Stream) replayed() (streams []Stream) {
 	return streams
 }
 
-func (s Stream) replaying(part capture.Part, tcp bool) Stream {
-	s.TCP, s.SizeSet, s.Sizes = tcp, true, nil
-	least, flows := frame.MinSize(s.IP, tcp, false), map[frame.Replayed]bool{}
-	tag := frame.MinSize(s.IP, tcp, s.VLAN != 0) - least
+// mix is the frames that stand for one protocol of a capture.
+type mix struct {
+	sizes  ether.Sizes
+	replay []frame.Replayed
+	flows  int
+}
+
+// mixKey has all that a mix depends on.
+type mixKey struct {
+	capture    *capture.Mix
+	tcp        bool
+	least, tag int // bytes of the smallest frame, and of a VLAN tag
+}
+
+func (s Stream) replaying(part capture.Part, tcp bool, mixes map[mixKey]*mix) Stream {
+	least := frame.MinSize(s.IP, tcp, false)
+	key := mixKey{s.Capture, tcp, least, frame.MinSize(s.IP, tcp, s.VLAN != 0) - least}
+	if mixes[key] == nil {
+		mixes[key] = newMix(part, key)
+	}
+	m := mixes[key]
+	s.TCP, s.SizeSet = tcp, true
+	s.Sizes, s.Replay, s.Flows = m.sizes, m.replay, m.flows
+	return s
+}
+
+func newMix(part capture.Part, key mixKey) *mix {
+	m, flows := new(mix), map[frame.Replayed]bool{}
 	for _, p := range part.Kept {
-		s.Sizes, s.Replay = append(s.Sizes, max(p.Size, least)+tag), append(s.Replay, p.Replayed)
+		m.sizes = append(m.sizes, max(p.Size, key.least)+key.tag)
+		m.replay = append(m.replay, p.Replayed)
 		flows[p.Replayed] = true
 	}
-	s.Flows = len(flows)
-	return s
+	m.flows = len(flows)
+	return m
 }
 
 // Replays says what a stream with a Capture changes in it, and what it leaves out.

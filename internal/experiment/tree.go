@@ -2,6 +2,7 @@ package experiment
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,6 +22,10 @@ type node struct {
 	isList bool
 	keys   []string
 	table  map[string]*node
+
+	typed     string // a number as the file has it
+	isVersion bool   // the results keep that text
+	word      string // in a list, its part of a case's name
 }
 
 func (n *node) isTable() bool { return !n.isList && n.scalar == nil }
@@ -47,7 +52,7 @@ func (n *node) describe() string {
 		}
 		return "a table"
 	}
-	return fmt.Sprint(n.scalar)
+	return cmp.Or(clip(n.typed), fmt.Sprint(n.scalar))
 }
 
 func clip(s string) string {
@@ -130,6 +135,8 @@ func (b *treeBuilder) assign(table *node, e *unstable.Node) {
 
 func (b *treeBuilder) shape(n *node, e *unstable.Node) {
 	switch e.Kind {
+	case unstable.Integer, unstable.Float:
+		n.typed = string(e.Data)
 	case unstable.InlineTable:
 		for entry := e.Children(); entry.Next(); {
 			b.assign(n, entry.Node())

@@ -21,6 +21,9 @@ type use struct {
 // notes what the others come to.
 func (d draft) refuseUnused(m Measure) {
 	for _, key := range slices.Sorted(maps.Keys(d.lines)) {
+		if strings.HasPrefix(key, "vars.") { // only the steps know what they read
+			continue
+		}
 		if why := d.misleads(key, m); why != "" {
 			d.check.errorf(d.lines[key], "%s %s", key, why)
 		}
@@ -137,6 +140,9 @@ func (p *parser) checkMeasure() {
 	only("loss", !m.Kind.Opens || len(m.Loss) < 2, "connections are searched for one goal, so keep one")
 	if m.Kind.Reads("command") && m.Command.Run == "" {
 		p.errorf(p.lines["measure.kind"], `the kind "command" needs measure.command = { host, run, pattern, unit, better }`)
+	}
+	if len(m.Loss) > MaxGoals {
+		p.errorf(p.lines["measure.loss"], "measure.loss has more than %d goals, and each is a search of its own; keep a few", MaxGoals)
 	}
 	if len(m.Loss) == 0 {
 		p.errorf(p.lines["measure.loss"], `measure.loss is an empty list; give a goal, like "0%%"`)

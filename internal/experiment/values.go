@@ -65,12 +65,8 @@ func orNumber[V any](t valueType[V]) valueType[V] {
 func listOf[V any](t valueType[V]) valueType[[]V] {
 	schema := map[string]any{"anyOf": []any{t.schema, map[string]any{"type": "array", "items": t.schema}}}
 	return valueType[[]V]{schema, func(n *node) ([]V, error) {
-		items := n.list
-		if !n.isList {
-			items = []*node{n}
-		}
 		var values []V
-		for _, item := range items {
+		for _, item := range n.values() {
 			v, err := t.parse(item)
 			if err != nil {
 				return nil, err
@@ -218,6 +214,18 @@ func anything(yes, no string) valueType[string] {
 			}
 		}
 		return "", fmt.Errorf("needs text, a number, true or false, not %s", n.describe())
+	}}
+}
+
+// verbatim is anything, except that 6.10 keeps its zero. 1e3 and 1_000 still
+// become 1000, as no shell reads those.
+func verbatim() valueType[string] {
+	t := anything("true", "false")
+	return valueType[string]{t.schema, func(n *node) (string, error) {
+		if decimal.MatchString(n.typed) {
+			return n.typed, nil
+		}
+		return t.parse(n)
 	}}
 }
 

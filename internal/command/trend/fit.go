@@ -67,7 +67,9 @@ func newFit(points []Point, margin float64) *fit {
 	for i := range f.y {
 		f.y[i] -= f.origin
 		w := 1 / max(f.typical, within[i], stats.Median(within[max(i-2, 0):min(i+3, n)]))
-		f.w[i+1], f.wy[i+1], f.wyy[i+1] = f.w[i]+w, f.wy[i]+w*f.y[i], f.wyy[i]+w*f.y[i]*f.y[i]
+		f.w[i+1] = f.w[i] + w
+		f.wy[i+1] = f.wy[i] + w*f.y[i]
+		f.wyy[i+1] = f.wyy[i] + w*f.y[i]*f.y[i]
 	}
 	return f
 }
@@ -111,6 +113,18 @@ func (f *fit) within(p Point) float64 {
 }
 
 func (f *fit) count() int { return len(f.cuts) - 1 }
+
+func (f *fit) level(i int) Level {
+	mean, _ := f.mean(f.cuts[i], f.cuts[i+1])
+	return Level{First: f.cuts[i], Last: f.cuts[i+1] - 1, Value: f.value(mean)}
+}
+
+func (f *fit) levels() (all []Level) {
+	for i := range f.count() {
+		all = append(all, f.level(i))
+	}
+	return all
+}
 
 // mean returns the weighted mean of y[from:to], and its weight.
 func (f *fit) mean(from, to int) (mean, weight float64) {

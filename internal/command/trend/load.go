@@ -34,13 +34,20 @@ type loader struct {
 	series map[[2]string]*Series // by origin and name
 	seen   map[[3]string]string  // where each revision of each series came from
 	passed []string
+
+	names    Namesakes
+	byFolder []*Series // those whose revisions are whole results folders
+}
+
+func newLoader(opts Options) *loader {
+	return &loader{opts: opts, series: map[[2]string]*Series{}, seen: map[[3]string]string{}}
 }
 
 // Load reads results folders, folders of sample files, sample files and .data
 // summaries. Results folders, and sample files, are joined in the order of the
 // paths. The others keep their own series, as they may be of different machines.
 func Load(paths []string, opts Options) (*Report, error) {
-	l := &loader{opts: opts, series: map[[2]string]*Series{}, seen: map[[3]string]string{}}
+	l := newLoader(opts)
 	for _, path := range paths {
 		l.origin = ""
 		info, err := os.Stat(path)
@@ -63,6 +70,9 @@ func Load(paths []string, opts Options) (*Report, error) {
 			return nil, fault.As(fault.Input, err)
 		}
 	}
+	if len(l.report.Series) == 0 && len(l.report.incomplete) > 0 {
+		return nil, fmt.Errorf("%s: incomplete, with no sample; finish it with 'twice run --resume'", l.report.incomplete[0])
+	}
 	if len(l.report.Series) == 0 {
 		return nil, fault.Inputf("%s: no revision has a sample; %s", paths[0], expected)
 	}
@@ -71,7 +81,8 @@ func Load(paths []string, opts Options) (*Report, error) {
 		uses[key[1]]++
 	}
 	for key, s := range l.series {
-		if order(s.Points); uses[key[1]] > 1 && key[0] != "" {
+		order(s.Points)
+		if uses[key[1]] > 1 && key[0] != "" {
 			s.Name += " in " + key[0]
 		}
 	}

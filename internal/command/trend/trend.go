@@ -15,6 +15,9 @@ import (
 type Report struct {
 	Series []*Series `json:"series"`
 	Notes  []string  `json:"notes,omitempty"`
+
+	incomplete []string // results folders
+	margin     float64
 }
 
 // Series is one configuration over the revisions, oldest first.
@@ -23,6 +26,8 @@ type Series struct {
 	Metric string         `json:"metric,omitempty"`
 	Unit   string         `json:"unit"`
 	Better results.Better `json:"better"`
+	// Baseline is set where the values are percentages of that case's, in the same rounds.
+	Baseline string `json:"baseline,omitempty"`
 
 	// Analyze sets these.
 	Changes []Change `json:"changes"`
@@ -31,6 +36,9 @@ type Series struct {
 	Note    string   `json:"note,omitempty"`
 
 	Points []Point `json:"points"`
+
+	drifts bool // it moves with the machine, and a series against a baseline speaks for it
+	ended  bool // the newest folder lacks it
 }
 
 // Point is one revision.
@@ -46,6 +54,7 @@ type Point struct {
 	Doubts   []results.Doubt `json:"doubts,omitempty"`
 
 	measured *summary.Case // where it comes from a results folder
+	baseline *summary.Case // where it is a share of that
 }
 
 // NewPoint describes a revision's samples, of which there must be one or more.
@@ -101,6 +110,7 @@ const fewest = 4
 // Analyze finds the changes of each series. It leaves out those inside the
 // margin, which is a fraction.
 func (r *Report) Analyze(margin float64) {
+	r.margin = margin
 	for _, s := range r.Series {
 		s.Analyze(margin)
 	}
@@ -116,60 +126,74 @@ func (s *Series) Analyze(margin float64) {
 		}
 	}
 	f.segment()
-	s.Changes, s.Levels, s.Noise = []Change{}, nil, 100*f.noise()
-	for i := range f.count() {
-		mean, _ := f.mean(f.cuts[i], f.cuts[i+1])
-		s.Levels = append(s.Levels, Level{f.cuts[i], f.cuts[i+1] - 1, f.value(mean)})
-	}
+	s.Levels, s.Noise = f.levels(), 100*f.noise()
+	s.Changes = []Change{}
 	for i := 1; i < len(s.Levels); i++ {
-		s.Changes = append(s.Changes, s.change(f, i))
+		at := s.Levels[i].First
+		c := s.border(f, i, s.Points[at-1], s.Points[at])
+		c.Kind = s.kind(i)
+		s.Changes = append(s.Changes, c)
 	}
 }
 
-// change describes the border before level i.
-func (s *Series) change(f *fit, i int) Change {
-	from, to := s.Levels[i-1], s.Levels[i]
-	before, after := s.Points[from.Last], s.Points[to.First]
-	c := Change{
-		Before: before.Revision, After: after.Revision, From: from.Value, To: to.Value, Kind: Step, Verdict: "slower",
-		Confirmed: before.Position != nil && after.Position != nil && *after.Position-*before.Position == 1,
-	}
-	if (to.Value > from.Value) == (s.Better != results.Lower) {
-		c.Verdict = "faster"
-	}
-	in := f.interval(i)
-	c.Percent, c.Low, c.High = f.percent(in.Mid, from.Value), f.percent(in.Low(), from.Value), f.percent(in.High(), from.Value)
+// border describes the change at a fit's cut, which lies between two points.
+func (s *Series) border(f *fit, cut int, before, after Point) Change {
+	c := Change{Before: before.Revision, After: after.Revision, From: f.level(cut - 1).Value, To: f.level(cut).Value}
+	c.Confirmed = before.Position != nil && after.Position != nil && *after.Position-*before.Position == 1
+	in := f.interval(cut)
+	c.Percent = f.percent(in.Mid, c.From)
+	c.Low, c.High = f.percent(in.Low(), c.From), f.percent(in.High(), c.From)
 	c.Adjacent = finite(100 * (after.Median - before.Median) / math.Abs(before.Median))
 
-	switch last := len(s.Levels) - 1; {
-	case i > 1 && s.Changes[i-2].Kind.blip():
-		c.Kind = Recovery
-	case s.isBlip(i) && to.Value < from.Value:
-		c.Kind = Dip
-	case s.isBlip(i):
-		c.Kind = Spike
-	case i == last && to.First == to.Last, i == 1 && from.First == from.Last, len(s.Points) < fewest:
-		c.Kind = Tentative
-	}
-	for _, p := range []Point{before, after} {
-		for _, d := range p.Doubts {
-			c.Doubts = append(c.Doubts, string(d.Code))
-		}
-		if p.Limit != "" && p.Limit != results.LimitDUT {
-			c.Doubts = append(c.Doubts, "limit: "+string(p.Limit))
-		}
+	v := summary.Comparison{Verdict: summary.Slower}
+	if (c.To > c.From) == (s.Better != results.Lower) {
+		v.Verdict = summary.Faster
 	}
 	if before.measured != nil && after.measured != nil {
-		v := summary.Comparison{Verdict: summary.Verdict(c.Verdict)}
 		v.Heed(before.measured, after.measured)
-		c.Verdict, c.Settle = string(v.Verdict), v.Settle
-		for _, d := range summary.Contrast(before.measured, after.measured) {
-			c.Doubts = append(c.Doubts, string(d.Code))
+	}
+	if s.Baseline != "" {
+		heedBaselines(&v, *before.baseline, *after.baseline)
+	}
+	c.Verdict, c.Settle = string(v.Verdict), v.Settle
+	c.Doubts = doubtsAcross(before, after)
+	return c
+}
+
+// doubtsAcross lists the doubts of two revisions, and their limits that were not the device's.
+func doubtsAcross(before, after Point) (words []string) {
+	doubts := slices.Concat(before.Doubts, after.Doubts)
+	if before.measured != nil && after.measured != nil {
+		doubts = append(doubts, summary.Contrast(before.measured, after.measured)...)
+	}
+	for _, d := range doubts {
+		words = append(words, string(d.Code))
+	}
+	for _, p := range []Point{before, after} {
+		if p.bound() {
+			words = append(words, "limit: "+string(p.Limit))
 		}
 	}
-	slices.Sort(c.Doubts)
-	c.Doubts = slices.Compact(c.Doubts)
-	return c
+	slices.Sort(words)
+	return slices.Compact(words)
+}
+
+// kind tells what became of the change before level i. It needs the changes before that.
+func (s *Series) kind(i int) Kind {
+	from, to := s.Levels[i-1], s.Levels[i]
+	onlyFirst := i == 1 && from.First == from.Last
+	onlyLast := i == len(s.Levels)-1 && to.First == to.Last
+	switch {
+	case i > 1 && s.Changes[i-2].Kind.blip():
+		return Recovery
+	case s.isBlip(i) && to.Value < from.Value:
+		return Dip
+	case s.isBlip(i):
+		return Spike
+	case onlyFirst, onlyLast, len(s.Points) < fewest:
+		return Tentative
+	}
+	return Step
 }
 
 func (k Kind) blip() bool { return k == Dip || k == Spike }

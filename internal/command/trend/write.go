@@ -57,7 +57,8 @@ func (s *Series) row(c Change) []string {
 func (s *Series) table() [][]string {
 	rows, width := [][]string{columns}, len(columns)-1
 	for _, c := range s.Changes {
-		if rows = append(rows, s.row(c)); len(c.Doubts) > 0 {
+		rows = append(rows, s.row(c))
+		if len(c.Doubts) > 0 {
 			width = len(columns)
 		}
 	}
@@ -98,7 +99,8 @@ func (s *Series) Answer() string {
 	if len(s.Points) >= fewest {
 		text += fmt.Sprintf(", with noise of %.1f%%", s.Noise)
 	}
-	if text += "."; largest != nil && n[Step] > 1 {
+	text += "."
+	if largest != nil && n[Step] > 1 {
 		text += fmt.Sprintf(" The largest is %s, at %s.", largest.size(), wording.Printable(largest.After))
 	}
 	return text
@@ -109,6 +111,9 @@ func (s *Series) remarks() []string {
 	var lines []string
 	if s.Note != "" {
 		lines = append(lines, s.Note)
+	}
+	if s.drifts && len(s.Changes) > 0 {
+		lines = append(lines, "A change of the machine shows here too, but not in the series against the baseline.")
 	}
 	for _, c := range s.Changes {
 		if c.Settle != "" {
@@ -206,6 +211,9 @@ func (s *Series) plot() chart.Plot {
 		Caption: "Each revision's median, least and greatest sample. The dashed lines are the levels between changes.",
 		X:       chart.Axis{Label: "revision"},
 		Y:       chart.Axis{Format: report.Ticks(s.Unit), FromZero: true},
+	}
+	if s.Baseline != "" {
+		plot.Caption = "Each revision as a percentage of its baseline, with its least and greatest round. The dashed lines are the levels between changes."
 	}
 	measured := chart.Series{Name: cmp.Or(s.Metric, "median")}
 	for i, p := range s.Points {

@@ -72,7 +72,7 @@ history is the list or glob in dut.image.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		name := cmp.Or(args...)
 		if f.Resumed != "" {
-			if name, err = recall(cmd, f.Resumed, name); err != nil {
+			if name, err = shared.recall(cmd, f.Resumed, name); err != nil {
 				return err
 			}
 		}

@@ -3,13 +3,9 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -25,8 +21,6 @@ const (
 	exitInterrupted = 130
 )
 
-var errInterrupted = errors.New("interrupted")
-
 // exitStatus ends the program with a status and no further message.
 type exitStatus int
 
@@ -34,11 +28,9 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 
 // Main runs one command and returns its exit status.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	defer cancel(nil)
-	signalled, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// An agent learns of a hang-up from its input, and must outlive it to reset its host.
+	ctx, stop := watchSignals(len(args) == 0 || args[0] != "agent")
 	defer stop()
-	context.AfterFunc(signalled, func() { cancel(errInterrupted) })
 
 	root := Root()
 	root.SetArgs(args)
@@ -76,6 +68,9 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 func markStart(cmd *cobra.Command, started *bool) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			if err := checkDurations(cmd); err != nil {
+				return err
+			}
 			*started = true
 			return run(cmd, args)
 		}
@@ -101,8 +96,8 @@ a change made it faster, and why. Start with 'twice demo'.`,
 		commands []*cobra.Command
 	}{
 		{"Measure:", []*cobra.Command{demoCommand(), firewallCommand(), newCommand(), runCommand(), explainCommand(), tuneCommand(), bisectCommand()}},
-		{"Read results:", []*cobra.Command{reportCommand(), compareCommand(), trendCommand(), importCommand(), statsCommand(), flameCommand()}},
-		{"Check hosts and ports:", []*cobra.Command{doctorCommand(), queuesCommand(), genCommand(), sinkCommand(), calcCommand()}},
+		{"Read results:", abandonable(reportCommand(), compareCommand(), trendCommand(), importCommand(), statsCommand(), flameCommand())},
+		{"Check hosts and ports:", append([]*cobra.Command{doctorCommand(), queuesCommand(), genCommand(), sinkCommand()}, abandonable(calcCommand())...)},
 		{"Run Conductor's files:", []*cobra.Command{conductCommand(), playerCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

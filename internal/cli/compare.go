@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"twice/internal/command/trend"
 	"twice/internal/summary"
 	"twice/internal/summary/compare"
 )
@@ -37,9 +38,15 @@ a table shows what each change did on each of them.`,
 			runs[i], errs[i] = summary.Load(dir)
 		}
 		err := errors.Join(errs...)
+		if err != nil {
+			return err
+		}
+		var names trend.Namesakes
+		for _, run := range runs {
+			names.Align(run)
+		}
 		var s *summary.Summary
 		switch {
-		case err != nil:
 		case machines:
 			s, err = compare.Machines(runs)
 		case margin.set:

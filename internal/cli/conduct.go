@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/interrupt"
 	"twice/internal/base/version"
 	"twice/internal/command/conductor"
 	"twice/internal/command/conductor/cfg"
@@ -136,7 +137,9 @@ func (f *conductFlags) run(cmd *cobra.Command, args []string) error {
 	if opt.Phases, err = choosePhases(words["phases"]); err != nil {
 		return err
 	}
-	test, err := cfg.Load(path, cfg.Options{Only: words["workers"], SSH: f.via == "ssh"})
+	test, err := interrupt.Value(cmd.Context(), func() (*cfg.Test, error) {
+		return cfg.Load(path, cfg.Options{Only: words["workers"], SSH: f.via == "ssh"})
+	})
 	if err != nil {
 		return err
 	}

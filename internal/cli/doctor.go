@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/interrupt"
 	"twice/internal/command/doctor"
-	"twice/internal/experiment"
 	"twice/internal/results"
 )
 
@@ -98,9 +98,9 @@ func (f *doctorFlags) run(cmd *cobra.Command) error {
 func (f *doctorFlags) visit(cmd *cobra.Command) ([]doctor.Visit, error) {
 	switch {
 	case f.root != "":
-		return doctor.Load(f.root)
+		return interrupt.Value(cmd.Context(), func() ([]doctor.Visit, error) { return doctor.Load(f.root) })
 	case f.lab != "":
-		lab, err := experiment.LoadLab(f.lab)
+		lab, err := loadLab(cmd, f.lab)
 		if err != nil {
 			return nil, err
 		}

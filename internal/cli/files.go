@@ -40,26 +40,12 @@ func readInput(cmd *cobra.Command, path string) ([]byte, error) {
 	return textfile.Clean(data), err
 }
 
-// readRaw is readInput for what may be no text. Ctrl-C ends a wait for it.
+// readRaw is readInput for what may be no text.
 func readRaw(cmd *cobra.Command, path string, limit int64) ([]byte, error) {
 	if path != "-" {
 		return textfile.ReadRaw(path, limit)
 	}
-	type outcome struct {
-		text []byte
-		err  error
-	}
-	done := make(chan outcome, 1)
-	go func() {
-		text, err := textfile.ReadFrom("<stdin>", cmd.InOrStdin(), limit)
-		done <- outcome{text, err}
-	}()
-	select {
-	case o := <-done:
-		return o.text, o.err
-	case <-cmd.Context().Done():
-		return nil, cmd.Context().Err()
-	}
+	return textfile.ReadFrom("<stdin>", cmd.InOrStdin(), limit)
 }
 
 // freeName numbers a file's name until nothing has it.

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/interrupt"
 	"twice/internal/base/wording"
 	"twice/internal/command/firewall"
 	"twice/internal/experiment"
@@ -101,13 +102,13 @@ func (f *firewallFlags) run(cmd *cobra.Command, files []string) (err error) {
 	if f.failIfDifferent && len(files) < 2 {
 		err = fault.Inputf("--fail-if-different compares two files; name the second")
 	}
-	if err = cmp.Or(err, f.override(cmd, new(experiment.Measure)), f.checkOut()); err != nil {
+	if err = cmp.Or(err, f.override(cmd, new(experiment.Measure)), results.CheckFree(f.out)); err != nil {
 		return err
 	}
 	if err := becomePrivileged(cmd); err != nil {
 		return err
 	}
-	q, err := firewall.Open(cmd.Context(), wish, files...)
+	q, err := interrupt.Value(cmd.Context(), func() (*firewall.Inquiry, error) { return firewall.Open(cmd.Context(), wish, files...) })
 	if err == nil {
 		err = q.Probe(cmd.Context())
 	}
@@ -173,6 +174,9 @@ func (f *firewallFlags) measure(s *session, q *firewall.Inquiry) error {
 		return err
 	}
 	if err := q.Price(ctx, measured); err != nil || f.noAdvice {
+		return err
+	}
+	if err := s.Folder.Shield(firewall.AdviceDir, s.RuleFiles()...); err != nil {
 		return err
 	}
 	return q.Advise(ctx, s.Folder, measured, func(text []byte) (_ *summary.Summary, err error) {

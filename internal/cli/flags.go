@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"twice/internal/base/fault"
 	"twice/internal/results/foreign"
@@ -38,6 +40,18 @@ func (p *percentage) Set(text string) error {
 	}
 	p.percent, p.set = percent, true
 	return nil
+}
+
+// longestFlag keeps a clock's reading plus any flag's time from overflowing.
+const longestFlag = 100 * 365 * 24 * time.Hour
+
+func checkDurations(cmd *cobra.Command) (err error) {
+	cmd.Flags().Visit(func(f *pflag.Flag) {
+		if d, other := cmd.Flags().GetDuration(f.Name); other == nil && d > longestFlag {
+			err = fault.Inputf("--%s %v is over a hundred years; give a shorter time", f.Name, d)
+		}
+	})
+	return err
 }
 
 // choiceFlag lowers a flag's value, which must be empty or one of the choices.

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/interrupt"
 	"twice/internal/command/conductor"
 	"twice/internal/command/conductor/cfg"
 	"twice/internal/command/conductor/player"
@@ -58,7 +59,11 @@ func (f *playerFlags) run(cmd *cobra.Command, args []string) error {
 	if cmd.Flags().Changed("port") && (f.port < 1 || f.port > 65535) {
 		return fault.Inputf("--port is %d; give from 1 to 65535", f.port)
 	}
-	file, warnings, err := cfg.LoadPlayer(args[0])
+	var warnings []string
+	file, err := interrupt.Value(cmd.Context(), func() (file *cfg.Player, err error) {
+		file, warnings, err = cfg.LoadPlayer(args[0])
+		return file, err
+	})
 	if err != nil {
 		return err
 	}

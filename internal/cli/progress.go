@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"strings"
 	"sync"
@@ -19,8 +20,8 @@ type progress struct {
 
 	mu          sync.Mutex
 	started     time.Time
-	done, total int           // trials; total is 0 where nobody knows it
-	expected    time.Duration // for the whole, by the last estimate
+	done, total int     // trials; total is 0 where nobody knows it
+	expected    float64 // seconds for the whole, by the last estimate
 	round       int
 	drawn       bool
 	quit        chan struct{}
@@ -30,11 +31,11 @@ func newProgress(out io.Writer) *progress {
 	return &progress{out: out, terminal: isTerminal(out) && os.Getenv("TERM") != "dumb"}
 }
 
-// start begins the bar, for so many trials in about that time.
-func (p *progress) start(trials int, estimate time.Duration) {
+// start begins the bar, for so many trials in about so many seconds.
+func (p *progress) start(trials int, seconds float64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.started, p.total, p.expected = time.Now(), trials, estimate
+	p.started, p.total, p.expected = time.Now(), trials, seconds
 	if !p.terminal || p.quit != nil {
 		return
 	}
@@ -66,8 +67,9 @@ func (p *progress) trial(t *results.Trial) {
 func (p *progress) roundEnded(left int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.total = p.done + left; p.done > 0 {
-		p.expected = time.Since(p.started) / time.Duration(p.done) * time.Duration(p.total)
+	p.total = p.done + left
+	if p.done > 0 {
+		p.expected = p.elapsed() / float64(p.done) * float64(p.total)
 	}
 	if !p.terminal {
 		fmt.Fprintf(p.out, "Round %d done: %s\n", p.round, p.status())
@@ -76,10 +78,24 @@ func (p *progress) roundEnded(left int) {
 
 func (p *progress) status() string {
 	if p.total == 0 {
-		return fmt.Sprintf("%d trials in %v", p.done, time.Since(p.started).Round(time.Second))
+		return fmt.Sprintf("%d trials in %v", p.done, roughly(p.elapsed()))
 	}
-	left := max(0, p.expected-time.Since(p.started))
-	return fmt.Sprintf("%d of %d trials, %v left", p.done, p.total, left.Round(time.Second))
+	left := max(0, p.expected-p.elapsed())
+	return fmt.Sprintf("%d of %d trials, %v left", p.done, p.total, roughly(left))
+}
+
+func (p *progress) elapsed() float64 { return time.Since(p.started).Seconds() }
+
+// roughly words a time of any length.
+func roughly(seconds float64) string {
+	const day, year = 24 * 3600, 365.25 * 24 * 3600
+	switch {
+	case seconds >= 3*year:
+		return fmt.Sprintf("%.0f years", seconds/year)
+	case seconds >= 5*day:
+		return fmt.Sprintf("%.0f days", seconds/day)
+	}
+	return (time.Duration(math.Round(seconds)) * time.Second).String()
 }
 
 func (p *progress) Write(text []byte) (int, error) {
@@ -91,7 +107,7 @@ func (p *progress) Write(text []byte) (int, error) {
 		const width = 30
 		bar := ""
 		if p.total > 0 && p.expected > 0 {
-			full := min(width, int(width*time.Since(p.started)/p.expected))
+			full := min(width, int(width*p.elapsed()/p.expected))
 			bar = "[" + strings.Repeat("#", full) + strings.Repeat("-", width-full) + "] "
 		}
 		fmt.Fprint(p.out, bar, p.status())

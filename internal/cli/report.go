@@ -116,8 +116,13 @@ func (l *codeList) Set(text string) error {
 	return nil
 }
 
+// gated is a result that the gate can judge: a run's summary, or a trend.
+type gated interface {
+	Gate(percent float64, allowed ...results.Code) (warnings []string, err error)
+}
+
 // check warns of what the gate could not judge, and returns why it trips.
-func (g *gate) check(cmd *cobra.Command, s *summary.Summary) error {
+func (g *gate) check(cmd *cobra.Command, s gated) error {
 	if !g.set {
 		if len(g.allowed) > 0 {
 			fmt.Fprintln(cmd.ErrOrStderr(), "twice: warning: --allow has no effect without --fail-if-slower")

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/interrupt"
 	"twice/internal/base/shell"
 	"twice/internal/base/wording"
 	"twice/internal/experiment/study"
@@ -65,12 +65,13 @@ func experimentCommand(use, short string, adjust func(*runner.Options) error) *c
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		name := strings.Join(args, "")
 		if resume != "" {
-			if name, err = recall(cmd, resume, name); err != nil {
+			if name, err = f.recall(cmd, resume, name); err != nil {
 				return err
 			}
 		}
 		s, err := openSession(cmd, f, name, func(o *runner.Options) error {
-			if o.Strict = true; adjust != nil {
+			o.Strict = true
+			if adjust != nil {
 				return adjust(o)
 			}
 			return nil
@@ -80,7 +81,7 @@ func experimentCommand(use, short string, adjust func(*runner.Options) error) *c
 		}
 		defer func() { err = errors.Join(err, s.Close()) }()
 		if f.dryRun {
-			return s.showPlan()
+			return interrupt.Await(cmd.Context(), s.showPlan)
 		}
 		if err := s.beginOrResume(resume); err != nil {
 			return err
@@ -92,12 +93,13 @@ func experimentCommand(use, short string, adjust func(*runner.Options) error) *c
 
 // recall restores the lab and the flags of the run in dir, and returns its
 // experiment. What the command line gives now comes first.
-func recall(cmd *cobra.Command, dir, name string) (string, error) {
-	folder, err := results.Open(dir)
+func (f *sessionFlags) recall(cmd *cobra.Command, dir, name string) (string, error) {
+	folder, err := interrupt.Value(cmd.Context(), func() (*results.Folder, error) { return results.Open(dir) })
 	if err != nil {
 		return "", err
 	}
 	m := folder.Manifest
+	f.untyped = !m.Typed
 	if m.Sources["experiment"] == "" || len(m.Command) < 2 {
 		return "", fault.Inputf("%s: no run wrote this folder, so there is nothing to resume", dir)
 	}
@@ -120,6 +122,13 @@ func (s *session) beginOrResume(dir string) error {
 	if dir == "" {
 		return s.begin(s.cmd.Context())
 	}
+	if err := interrupt.Await(s.cmd.Context(), func() error { return s.reopen(dir) }); err != nil {
+		return err
+	}
+	return s.survey(s.cmd.Context())
+}
+
+func (s *session) reopen(dir string) error {
 	folder, err := results.Reopen(dir)
 	if err != nil {
 		return err
@@ -128,7 +137,7 @@ func (s *session) beginOrResume(dir string) error {
 		folder.Close()
 		return err
 	}
-	return s.survey(s.cmd.Context())
+	return nil
 }
 
 // runRounds runs them with a progress bar.
@@ -140,8 +149,8 @@ func (s *session) runRounds() error {
 			return
 		}
 		started = true
-		took := estimate.Time / time.Duration(max(1, estimate.Trials)) * time.Duration(left)
-		fmt.Fprintf(s.progress, "Running %s, about %v.\n", wording.Count(left, "trial"), took.Round(time.Second))
+		took := estimate.Seconds / float64(max(1, estimate.Trials)) * float64(left)
+		fmt.Fprintf(s.progress, "Running %s, about %v.\n", wording.Count(left, "trial"), roughly(took))
 		s.progress.start(left, took)
 	})
 }
@@ -179,12 +188,13 @@ func (s *session) showPlan() error {
 	}
 	var cases []planned
 	for _, c := range e.Cases {
-		cases = append(cases, planned{results.Case{Name: c.Name, Settings: c.Settings, Baseline: c.Baseline, Skipped: s.Skipped(c.Name)}, s.Path(c).String()})
+		recorded := results.Case{Name: c.Name, Settings: c.Settings, Baseline: c.Baseline, Skipped: s.Skipped(c.Name)}
+		cases = append(cases, planned{recorded, s.Path(c).String()})
 	}
 	if s.flags.json {
 		return printJSON(s.cmd.OutOrStdout(), map[string]any{
 			"title": e.Title, "kind": e.Measure.Kind.Name, "lab": s.Lab.Info().Name, "cases": cases, "rounds": estimate.Rounds,
-			"trials": estimate.Trials, "seconds": estimate.Time.Seconds(), "reboots": estimate.Reboots, "installs": estimate.Installs,
+			"trials": estimate.Trials, "seconds": estimate.Seconds, "reboots": estimate.Reboots, "installs": estimate.Installs,
 		})
 	}
 	table := tabwriter.NewWriter(s.cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
@@ -197,7 +207,7 @@ func (s *session) showPlan() error {
 		fmt.Fprintf(table, "%s\t%s\n", c.Name, versus)
 	}
 	fmt.Fprintf(table, "\n%d trials in %d rounds in the %s lab: about %v and %d reboots",
-		estimate.Trials, estimate.Rounds, s.Lab.Info().Name, estimate.Time.Round(time.Second), estimate.Reboots)
+		estimate.Trials, estimate.Rounds, s.Lab.Info().Name, roughly(estimate.Seconds), estimate.Reboots)
 	if estimate.Installs > 0 {
 		fmt.Fprintf(table, ", and %d installs on top", estimate.Installs)
 	}

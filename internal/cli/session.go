@@ -19,6 +19,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/interrupt"
 	"twice/internal/base/textfile"
 	"twice/internal/experiment"
 	"twice/internal/experiment/study"
@@ -42,6 +43,7 @@ type sessionFlags struct {
 
 	// Set by the command, not by a flag.
 	choices bool   // don't expand the axes
+	untyped bool   // read the file as the first release did, whose run this resumes
 	dryRun  bool   // touch no host
 	outFlag string // the name of the flag for out
 	text    []byte // the experiment, in place of a file
@@ -104,6 +106,8 @@ func (f *sessionFlags) readExperiment(name string) (e *experiment.Experiment, so
 	parse := experiment.Parse
 	if f.choices {
 		parse = experiment.ParseChoices
+	} else if f.untyped {
+		parse = experiment.ParseUntyped
 	}
 	e, err = parse(name, filepath.Dir(name), text)
 	return e, source, err
@@ -146,7 +150,7 @@ func openSession(cmd *cobra.Command, f *sessionFlags, name string, adjust func(*
 	o := runner.Options{AnyDestination: f.anyDestination, DefaultRouteOK: f.defaultRoute, RoundsFor: roundsFor, Progress: s.trialEnded}
 	var labErr error
 	if f.lab != "" {
-		o.LabFile, labErr = experiment.LoadLab(f.lab)
+		o.LabFile, labErr = loadLab(cmd, f.lab)
 		s.sources["lab"], _ = filepath.Abs(f.lab)
 	}
 	if labErr == nil && builtHere(o.LabFile) && !f.dryRun {
@@ -154,14 +158,20 @@ func openSession(cmd *cobra.Command, f *sessionFlags, name string, adjust func(*
 			return nil, err
 		}
 	}
-	o.Experiment, s.sources["experiment"], err = f.readExperiment(name)
+	var source string
+	o.Experiment, err = interrupt.Value(cmd.Context(), func() (e *experiment.Experiment, err error) {
+		e, source, err = f.readExperiment(name)
+		return e, err
+	})
 	if err = errors.Join(err, labErr); err != nil {
 		return nil, err
 	}
+	s.sources["experiment"] = source
 	if err := f.override(cmd, &o.Experiment.Measure); err != nil {
 		return nil, err
 	}
-	o.Seed, o.SkipUnsupported = f.seed, f.skipUnsupported || strings.HasPrefix(s.sources["experiment"], studyPrefix)
+	o.Seed = f.seed
+	o.SkipUnsupported = f.skipUnsupported || strings.HasPrefix(source, studyPrefix)
 	if o.Lab, err = f.openLab(o.LabFile, o.Experiment, s.progress); err != nil {
 		return nil, err
 	}
@@ -173,6 +183,10 @@ func openSession(cmd *cobra.Command, f *sessionFlags, name string, adjust func(*
 	s.Runner = runner.New(o)
 	s.unwatch = context.AfterFunc(cmd.Context(), s.offerToLeave)
 	return s, nil
+}
+
+func loadLab(cmd *cobra.Command, path string) (*experiment.Lab, error) {
+	return interrupt.Value(cmd.Context(), func() (*experiment.Lab, error) { return experiment.LoadLab(path) })
 }
 
 // trialEnded tells a case that turned out to be beyond the lab from one that failed.
@@ -205,16 +219,9 @@ func (s *session) offerToLeave() {
 	os.Exit(exitInterrupted)
 }
 
-func (f *sessionFlags) checkOut() error {
-	if entries, _ := os.ReadDir(f.out); len(entries) > 0 {
-		return fault.Inputf("%s: not empty, and results are never overwritten; name a new folder", f.out)
-	}
-	return nil
-}
-
 // begin checks the cases against the lab's hosts, and starts the results folder.
 func (s *session) begin(ctx context.Context) error {
-	if err := s.flags.checkOut(); err != nil {
+	if err := results.CheckFree(s.flags.out); err != nil {
 		return fmt.Errorf("%w, or continue that run with --resume", err)
 	}
 	if err := s.survey(ctx); err != nil {
@@ -230,7 +237,8 @@ func (s *session) record() (err error) {
 			return err
 		}
 	}
-	return s.Record(dir, s.sources, s.repeat())
+	// The checksums of images take long.
+	return interrupt.Await(s.cmd.Context(), func() error { return s.Record(dir, s.sources, s.repeat()) })
 }
 
 func (s *session) survey(ctx context.Context) error {

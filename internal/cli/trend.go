@@ -31,13 +31,17 @@ plot them in a report. A path is one of these:
   one of several results folders, each a revision, oldest first
   a folder of sample files named REV.CONFIG.pps, REV.CONFIG or REV.pps
   one of several such files
-  a gnuplot .data summary: revision, median, minimum, maximum`,
-		Example: `  twice trend results/*-nightly
+  a gnuplot .data summary: revision, median, minimum, maximum
+
+A case with a baseline is also followed as a percentage of that, which a machine
+that drifts doesn't move. --fail-if-slower then judges that series.`,
+		Example: `  twice trend results/*-nightly --fail-if-slower 2%
   twice trend samples/ --margin 3%
   twice trend forwarding.data --unit pps --json`,
 		Args: cobra.MinimumNArgs(1),
 	}
-	samples, f := addSampleFlags(cmd), cmd.Flags()
+	samples, gate, f := addSampleFlags(cmd), addGate(cmd), cmd.Flags()
+	f.Lookup("fail-if-slower").Usage = "exit with status 3 if the newest revisions are slower by more than this, as in 2%, or have a doubt such as firewall-leak"
 	f.StringVar(&out, "out", "", "the `DIR` for report.html and trend.json (default: a new one under results/)")
 	f.StringVar(&title, "title", "Changes over revisions", "the report's title")
 	f.StringVar(&opts.Unit, "unit", "", "the `UNIT` of files that name none, such as pps or ns")
@@ -51,8 +55,8 @@ plot them in a report. A path is one of these:
 		if err := cmp.Or(badMargin, badFormat, choiceFlag("better", &better, "higher", "lower")); err != nil {
 			return err
 		}
-		if entries, _ := os.ReadDir(out); len(entries) > 0 {
-			return fault.Inputf("%s: not empty, and results are never overwritten; name a new folder", out)
+		if err := results.CheckFree(out); err != nil {
+			return err
 		}
 		opts.Samples, opts.Better = format, results.Better(better)
 		r, err := trend.Load(args, opts)
@@ -65,7 +69,10 @@ plot them in a report. A path is one of these:
 				return err
 			}
 		}
-		return showTrend(cmd, r, title, filepath.Join(out, "report.html"), asJSON)
+		if err := showTrend(cmd, r, title, filepath.Join(out, "report.html"), asJSON); err != nil {
+			return err
+		}
+		return gate.check(cmd, r)
 	}
 	return cmd
 }

@@ -3,6 +3,7 @@ package results
 import (
 	"bufio"
 	"bytes"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,7 +22,7 @@ import (
 const (
 	manifestFile = "manifest.json"
 	trialsFile   = "trials.jsonl"
-	maxManifest  = 64 << 20
+	maxManifest  = 256 << 20
 	maxLine      = 64 << 20
 )
 
@@ -30,6 +31,7 @@ type Folder struct {
 	Dir      string
 	Manifest Manifest
 	trials   *os.File // nil unless open for writing
+	samples  int      // in that file
 }
 
 // NewDir makes a new, empty folder under results/, named for the time and title.
@@ -54,17 +56,25 @@ func Slug(text string) string {
 	return strings.TrimSuffix(slug[:min(len(slug), 40)], "-")
 }
 
+// CheckFree refuses a folder that holds anything.
+func CheckFree(dir string) error {
+	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
+		return fault.Inputf("%s: not empty, and results are never overwritten; name a new folder", dir)
+	}
+	return nil
+}
+
 // Create starts a results folder in dir, which must be absent or empty.
 func Create(dir string, m Manifest) (*Folder, error) {
-	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
-		return nil, fault.Inputf("%s: not empty, and results are never overwritten; name a new folder", dir)
+	if err := CheckFree(dir); err != nil {
+		return nil, err
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return nil, fault.Inputf("%w; choose another place with --out", err)
 	}
 	m.Format = Format
 	f := &Folder{Dir: dir, Manifest: m}
-	if err := f.openTrials(os.O_CREATE | os.O_EXCL); err != nil {
+	if err := f.openTrials(os.O_EXCL); err != nil {
 		return nil, err
 	}
 	if err := f.SaveManifest(); err != nil {
@@ -116,7 +126,10 @@ func Reopen(dir string) (*Folder, error) {
 	if err := f.openTrials(0); err != nil {
 		return nil, err
 	}
-	whole, unended, err := f.scan(func(*Trial) error { return nil })
+	whole, unended, err := f.scan(func(t *Trial) error {
+		f.count(t)
+		return nil
+	})
 	if err == nil && unended {
 		_, err = f.trials.WriteString("\n")
 	} else if err == nil {
@@ -130,7 +143,7 @@ func Reopen(dir string) (*Folder, error) {
 }
 
 func (f *Folder) openTrials(flags int) error {
-	file, err := os.OpenFile(filepath.Join(f.Dir, trialsFile), flags|os.O_WRONLY|os.O_APPEND, 0o666)
+	file, err := os.OpenFile(filepath.Join(f.Dir, trialsFile), flags|os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o666)
 	if err != nil {
 		return err
 	}
@@ -143,7 +156,25 @@ func (f *Folder) openTrials(flags int) error {
 }
 
 // SaveManifest replaces the stored manifest with f.Manifest.
-func (f *Folder) SaveManifest() error { return f.WriteJSON(manifestFile, f.Manifest) }
+func (f *Folder) SaveManifest() error {
+	if f.Manifest.Complete && f.trials != nil {
+		f.Manifest.Samples = f.samples
+	}
+	var data bytes.Buffer
+	if err := textfile.WriteJSON(&data, f.Manifest); err != nil {
+		return err
+	}
+	if data.Len() > maxManifest {
+		return fault.Inputf("%s: the cases need more than the limit of %d MiB in %s; use fewer cases, or shorter values", f.Dir, maxManifest>>20, manifestFile)
+	}
+	return f.WriteFile(manifestFile, data.Bytes())
+}
+
+func (f *Folder) count(t *Trial) {
+	if t.sampled() {
+		f.samples++
+	}
+}
 
 // WriteJSON is WriteFile for a value.
 func (f *Folder) WriteJSON(name string, v any) error {
@@ -156,15 +187,21 @@ func (f *Folder) WriteJSON(name string, v any) error {
 
 // WriteFile stores a file in the folder, whole or not at all.
 func (f *Folder) WriteFile(name string, data []byte) error {
+	return f.write(name, 0o666, bytes.NewReader(data))
+}
+
+func (f *Folder) write(name string, mode fs.FileMode, content io.Reader) error {
 	path := filepath.Join(f.Dir, name)
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return f.unwritable(err)
 	}
-	tmp, err := os.Create(path + ".new")
+	// The draft's name is new, so it has this mode from its first byte, and is no other input's.
+	draft := filepath.Join(filepath.Dir(path), "."+rand.Text()+".new")
+	tmp, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return f.unwritable(err)
 	}
-	_, err = tmp.Write(data)
+	_, err = io.Copy(tmp, content)
 	if err = errors.Join(err, tmp.Sync(), tmp.Close()); err == nil {
 		err = os.Rename(tmp.Name(), path)
 	}
@@ -199,6 +236,9 @@ func (f *Folder) Append(trials ...*Trial) error {
 	if err := f.trials.Sync(); err != nil {
 		return f.unwritable(err)
 	}
+	for _, t := range trials {
+		f.count(t)
+	}
 	return nil
 }
 
@@ -214,6 +254,9 @@ func (f *Folder) Each(fn func(*Trial) error) error {
 func (f *Folder) scan(fn func(*Trial) error) (whole int64, unended bool, err error) {
 	path := filepath.Join(f.Dir, trialsFile)
 	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) { // Audit tells of the loss
+		return 0, false, nil
+	}
 	if err != nil {
 		return 0, false, fault.Inputf("%w; restore it from a copy", err)
 	}

@@ -101,3 +101,13 @@ func FuzzTrials(f *testing.F) {
 		}
 	})
 }
+
+func TestTheTextOfAPrivateFileStaysPrivate(t *testing.T) {
+	f, original := Folder{Dir: t.TempDir()}, filepath.Join(t.TempDir(), "lab.toml")
+	check(t, os.WriteFile(original, nil, 0o600))
+	check(t, f.WriteInput("lab.toml", original, []byte("text")))
+	info, err := os.Stat(filepath.Join(f.Dir, InputsDir, "lab.toml"))
+	if check(t, err); info.Mode() != 0o600 {
+		t.Errorf("the mode is %v", info.Mode())
+	}
+}

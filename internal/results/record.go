@@ -16,6 +16,8 @@ type Manifest struct {
 	Command  []string  `json:"command,omitempty"` // repeats the run
 	Seed     uint64    `json:"seed"`
 	Complete bool      `json:"complete"`
+	// Samples counts the trials that gave one, so that a lost line shows. The first release left it out.
+	Samples int `json:"samples,omitempty"`
 
 	Kind      string  `json:"kind"`                // measure.kind, or "import"
 	Rounds    int     `json:"rounds"`              // as planned
@@ -39,6 +41,8 @@ type Manifest struct {
 	Inputs map[string]string `json:"inputs,omitempty"`
 	// Includes is set where Inputs has the rule files' includes too. The first release left them out.
 	Includes bool `json:"includes,omitempty"`
+	// Typed is set where the cases have their numbers as typed. In the first release 6.10 was 6.1.
+	Typed bool `json:"typed,omitempty"`
 	// Sources has where the "experiment" and the "lab" were read from, for --resume.
 	Sources map[string]string `json:"sources,omitempty"`
 	Notes   []string          `json:"notes,omitempty"` // such as fallbacks, which change the numbers

@@ -17,7 +17,7 @@ func Load(dir string) (*Summary, error) {
 		return nil, err
 	}
 	b := newBuilder(folder.Manifest, dir)
-	if err := folder.Each(b.add); err != nil {
+	if b.manifest, err = folder.Audit(b.add); err != nil {
 		return nil, err
 	}
 	found, err := folder.Firewall()

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/interrupt"
 	"twice/internal/base/wording"
 	"twice/internal/experiment"
 	"twice/internal/lab"
@@ -56,10 +57,25 @@ func (r *Runner) Check(cases []*experiment.Case) error {
 
 // CheckAll is Check for all cases, and for what only shows in them together.
 func (r *Runner) CheckAll() error {
+	if err := r.checkTrials(); err != nil {
+		return err
+	}
 	if err := r.Check(r.cases); err != nil {
 		return err
 	}
 	return r.checkPresent()
+}
+
+func (r *Runner) checkTrials() error {
+	cases, rounds, key := len(r.Experiment.Cases), r.Measure.Rounds, "measure.rounds or --rounds"
+	if r.Measure.Precision > 0 {
+		rounds, key = r.Measure.MaxRounds, "measure.max_rounds"
+	}
+	if cases*rounds <= experiment.MaxTrials {
+		return nil
+	}
+	return fault.Inputf("%s: %d cases in %d rounds pass the limit of %s trials; shorten the lists, or lower %s to %d",
+		r.Experiment.Name, cases, rounds, wording.Thousands(experiment.MaxTrials), key, experiment.MaxTrials/cases)
 }
 
 // checkEach reports each different problem once, and all of them together.
@@ -67,9 +83,10 @@ func (r *Runner) checkEach(cases []*experiment.Case, check func(*experiment.Case
 	var problems []error
 	seen := map[string]bool{}
 	for _, c := range r.runnable(cases) {
-		if cause := check(c); cause != nil && r.refuse(c, cause) != nil && !seen[cause.Error()] {
+		cause := check(c)
+		if problem := r.refuse(c, cause); problem != nil && !seen[cause.Error()] {
 			seen[cause.Error()] = true
-			problems = append(problems, r.refuse(c, cause))
+			problems = append(problems, problem)
 		}
 	}
 	if len(problems) == 0 && len(cases) > 0 && len(r.runnable(cases)) == 0 {
@@ -165,7 +182,7 @@ func (r *Runner) checkHosts(c *experiment.Case) error {
 // missing tool or firewall shows before the first trial, not in the night.
 func (r *Runner) Survey(ctx context.Context) (err error) {
 	cases := r.cases
-	if err := r.CheckAll(); err != nil || r.info.Boots {
+	if err := interrupt.Await(ctx, r.CheckAll); err != nil || r.info.Boots {
 		return err
 	}
 	release, err := r.Lab.Reserve(ctx)

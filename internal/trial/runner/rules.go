@@ -46,3 +46,11 @@ func (r *Runner) withFirewall(c *experiment.Case) (*experiment.Case, error) {
 	}
 	return c, nil
 }
+
+// RuleFiles returns the paths of the rule files that have been read, and of their includes.
+func (r *Runner) RuleFiles() (paths []string) {
+	for _, f := range r.ruleFiles {
+		paths = append(paths, f.Sources...)
+	}
+	return paths
+}

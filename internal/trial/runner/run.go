@@ -2,66 +2,38 @@ package runner
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
-	"time"
 
-	"twice/internal/experiment"
+	"twice/internal/base/interrupt"
 	"twice/internal/results"
 	"twice/internal/trial"
 )
-
-// giveUp is how many trials of a case may fail in a row before it is left out.
-const giveUp = 2
 
 // Run runs the experiment's rounds, less the trials that the folder holds
 // already, and marks the folder complete if none is missing. planned hears
 // how many trials are left: at the start, and after each round.
 func (r *Runner) Run(ctx context.Context, planned func(left int)) error {
-	type slot struct {
-		name  string
-		round int
-	}
-	done := map[slot]bool{}
-	err := r.Folder.Each(func(t *results.Trial) error {
-		if t.Error == "" {
-			done[slot{t.Case, t.Round}], r.proven[t.Case] = true, true
-		}
-		return nil
-	})
+	m := &r.Folder.Manifest
+	todo := newAgenda()
+	err := interrupt.Await(ctx, func() error { return r.Folder.Each(todo.recall) })
 	if err != nil {
 		return err
 	}
-	m := &r.Folder.Manifest
-	failing := map[string]int{}
-	var failures []*results.Trial
-	dueIn := func(round int) []*experiment.Case {
-		return slices.DeleteFunc(r.runnable(r.Experiment.Cases), func(c *experiment.Case) bool {
-			return done[slot{c.Name, round}] || failing[c.Name] >= giveUp
-		})
+	for name := range todo.done {
+		r.proven[name] = true
 	}
-	announce := func(from int) {
-		left := 0
-		for round := from; round <= m.Rounds; round++ {
-			left += len(dueIn(round))
-		}
-		planned(left)
-	}
-	announce(1)
+	cases := r.Experiment.Cases
+	planned(todo.left(r.runnable(cases), 1, m.Rounds))
 	for round := 1; round <= m.Rounds; round++ {
-		due := dueIn(round)
+		due := todo.due(r.runnable(cases), round)
 		if len(due) > 0 {
 			trials, err := r.Round(ctx, round, due)
 			if err != nil {
 				return err
 			}
-			for i, t := range trials {
-				if t.Error == "" {
-					failing[t.Case] = 0
-				} else if r.Skipped(due[i].Name) == "" {
-					failing[t.Case]++
-					failures = append(failures, t)
+			for _, t := range trials {
+				if r.Skipped(t.Case) == "" {
+					todo.ended(t)
 				}
 			}
 		}
@@ -71,19 +43,21 @@ func (r *Runner) Run(ctx context.Context, planned func(left int)) error {
 			}
 		}
 		if len(due) > 0 {
-			announce(round + 1)
+			planned(todo.left(r.runnable(cases), round+1, m.Rounds))
 		}
 	}
-	switch len(failures) {
-	case 0:
-		if err := r.Check(r.Experiment.Cases); err != nil { // every case may have turned out unsupported
-			return err
-		}
-		return r.Finish()
-	case 1:
-		return fmt.Errorf("case %q, round %d: %s", failures[0].Case, failures[0].Round, failures[0].Error)
+	if err := todo.failure(); err != nil {
+		return err
 	}
-	return fmt.Errorf("%d trials failed; the first was case %q, round %d: %s", len(failures), failures[0].Case, failures[0].Round, failures[0].Error)
+	for _, c := range cases {
+		if why := r.Skipped(c.Name); why != "" && r.proven[c.Name] && len(todo.done[c.Name]) < m.Rounds {
+			return fmt.Errorf("case %q has only some of its rounds, as the lab can no longer run it: %s", c.Name, why)
+		}
+	}
+	if err := r.Check(cases); err != nil { // every case may have turned out unsupported
+		return err
+	}
+	return r.Finish()
 }
 
 // planRest fixes the number of rounds from the pilot's spread.
@@ -97,20 +71,22 @@ func (r *Runner) planRest() error {
 			100*r.Measure.Precision, needed, r.Measure.MaxRounds))
 	}
 	r.Folder.Manifest.Rounds = min(needed, r.Measure.MaxRounds)
-	return errors.Join(r.saveManifest(nil), r.Folder.SaveManifest())
+	r.unsaved = true
+	return r.saveManifest(nil)
 }
 
 // Finish marks the folder complete, with any notes for its reports.
 func (r *Runner) Finish(notes ...string) error {
 	r.note(notes...)
 	r.Folder.Manifest.Complete = true
-	return errors.Join(r.saveManifest(nil), r.Folder.SaveManifest())
+	r.unsaved = true
+	return r.saveManifest(nil)
 }
 
 // Estimate is what a run will take.
 type Estimate struct {
 	Rounds, Trials, Reboots, Installs int
-	Time                              time.Duration
+	Seconds                           float64 // a time.Duration would overflow at 292 years
 }
 
 // Estimate plans the whole experiment. With measure.precision it covers the pilot rounds.
@@ -120,7 +96,8 @@ func (r *Runner) Estimate() Estimate {
 	for _, c := range r.runnable(r.Experiment.Cases) {
 		needs, _ := r.kind.Plan(r.Path(c), r.Measure, r.info)
 		e.Trials += e.Rounds
-		e.Time += time.Duration(e.Rounds) * (needs.Traffic + trial.Beside(r.Measure, r.Prober) + r.info.Overhead)
+		each := needs.Traffic + trial.Beside(r.Measure, r.Prober) + r.info.Overhead
+		e.Seconds += float64(e.Rounds) * each.Seconds()
 		if r.info.Installs && c.Device.Image != "" {
 			images[c.Device.Image] = true
 		}

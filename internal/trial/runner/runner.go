@@ -63,6 +63,7 @@ type Runner struct {
 	compare string             // set where a command makes the cases as it goes
 
 	sitting   int
+	unsaved   bool            // the folder's manifest has changed since it was stored
 	installed string          // the image last booted
 	proven    map[string]bool // cases with a sample
 	skipped   map[string]string
@@ -140,6 +141,7 @@ func (r *Runner) Round(ctx context.Context, round int, cases []*experiment.Case)
 			if r.Progress != nil {
 				r.Progress(t)
 			}
+			t.Slices = nil // they are stored, and a large round's would fill the memory
 		}
 	}
 	var ordered []*results.Trial

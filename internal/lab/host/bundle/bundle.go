@@ -117,7 +117,7 @@ func Unpack(r io.Reader, dir string) (skipped []string, err error) {
 		}
 		switch h.Typeflag {
 		case tar.TypeDir:
-			err = root.MkdirAll(name, 0o777)
+			err = root.MkdirAll(name, fs.FileMode(h.Mode).Perm()|0o700)
 		case tar.TypeReg:
 			err = create(root, name, fs.FileMode(h.Mode).Perm()|0o600, stream)
 		case tar.TypeLink: // how a host's own tar sends a file's second name

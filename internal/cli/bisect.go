@@ -81,7 +81,8 @@ history is the list or glob in dut.image.`,
 		}
 		s, err := openSession(cmd, shared, name, func(o *runner.Options) error {
 			m := &o.Experiment.Measure
-			o.SkipUnsupported, m.Precision, m.Rounds = false, 0, cmp.Or(m.Rounds, 8)
+			m.Precision, m.Rounds = 0, cmp.Or(m.Rounds, 8)
+			o.SkipUnsupported = false
 			return nil
 		})
 		if err != nil {

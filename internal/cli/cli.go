@@ -91,21 +91,20 @@ a change made it faster, and why. Start with 'twice demo'.`,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	for _, group := range []struct {
-		title    string
-		commands []*cobra.Command
-	}{
-		{"Measure:", []*cobra.Command{demoCommand(), firewallCommand(), newCommand(), runCommand(), explainCommand(), tuneCommand(), bisectCommand()}},
-		{"Read results:", abandonable(reportCommand(), compareCommand(), trendCommand(), importCommand(), statsCommand(), flameCommand())},
-		{"Check hosts and ports:", append([]*cobra.Command{doctorCommand(), queuesCommand(), genCommand(), sinkCommand()}, abandonable(calcCommand())...)},
-		{"Run Conductor's files:", []*cobra.Command{conductCommand(), playerCommand()}},
-	} {
-		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
-		for _, cmd := range group.commands {
-			cmd.GroupID = group.title
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, cmd := range commands {
+			cmd.GroupID = title
 			root.AddCommand(cmd)
 		}
 	}
+	readers := []*cobra.Command{reportCommand(), compareCommand(), trendCommand(), importCommand(), statsCommand(), flameCommand()}
+	calc := calcCommand()
+	makeAbandonable(append(readers, calc)...)
+	group("Measure:", demoCommand(), firewallCommand(), newCommand(), runCommand(), explainCommand(), tuneCommand(), bisectCommand())
+	group("Read results:", readers...)
+	group("Check hosts and ports:", doctorCommand(), queuesCommand(), genCommand(), sinkCommand(), calc)
+	group("Run Conductor's files:", conductCommand(), playerCommand())
 	root.AddCommand(agentCommand())
 	return root
 }

@@ -7,10 +7,8 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"os/signal"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -180,30 +178,6 @@ func (f *conductFlags) run(cmd *cobra.Command, args []string) error {
 	opt.Patience = patience
 	onSecondInterrupt(patience, abandon)
 	return conductor.Conduct(cmd.Context(), test, opt, report)
-}
-
-// onSecondInterrupt calls insisted when the user insists, until ctx ends. Two
-// signals in quick succession are one, passed on by a wrapper such as sudo.
-func onSecondInterrupt(ctx context.Context, insisted func()) {
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	go func() {
-		defer signal.Stop(signals)
-		var first time.Time
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-signals:
-			}
-			if first.IsZero() {
-				first = time.Now()
-			} else if time.Since(first) > 200*time.Millisecond {
-				insisted()
-				return
-			}
-		}
-	}()
 }
 
 func createConductOutput(path string, test *cfg.Test) (*os.File, error) {

@@ -68,10 +68,8 @@ differently. It needs no root, and never changes the files or this machine's rul
 
 func (f *firewallFlags) wish(cmd *cobra.Command) (w reach.Wish, err error) {
 	network := func(flag, text string) netip.Prefix {
-		prefix, wrong := netip.ParsePrefix(text)
-		if a, notOne := netip.ParseAddr(text); notOne == nil {
-			return netip.PrefixFrom(a, a.BitLen())
-		} else if wrong != nil && text != "" {
+		prefix, wrong := experiment.ParsePrefix(text)
+		if wrong != nil && text != "" {
 			err = fault.Inputf("--%s %s: give an address or a network, like 192.168.1.10 or 192.168.1.0/24", flag, text)
 		}
 		return prefix.Masked()
@@ -115,7 +113,8 @@ func (f *firewallFlags) run(cmd *cobra.Command, files []string) (err error) {
 	if err != nil {
 		return err
 	}
-	if f.text = q.Experiment(); f.print {
+	f.text = q.Experiment()
+	if f.print {
 		if !q.Measurable() {
 			return fault.Inputf("there is no experiment. %s", strings.Join(q.Notes, " "))
 		}
@@ -144,17 +143,23 @@ func (f *firewallFlags) run(cmd *cobra.Command, files []string) (err error) {
 		err = s.Finish(q.Notes...)
 	}
 	// What the probes found stands, also where measuring failed.
-	sum, showErr := (*summary.Summary)(nil), s.Folder.WriteJSON(results.FirewallFile, q.Firewall)
-	if showErr == nil {
-		sum, showErr = s.summarize()
-	}
-	if sum != nil {
-		showErr = errors.Join(showErr, f.format.write(cmd, sum))
-	}
-	if err = cmp.Or(err, showErr); err == nil && f.failIfDifferent && len(q.Differences) > 0 {
+	err = cmp.Or(err, f.show(s, q))
+	if err == nil && f.failIfDifferent && len(q.Differences) > 0 {
 		err = fault.As(fault.Gate, fmt.Errorf("--fail-if-different: probes found %s", wording.Count(len(q.Differences), "difference")))
 	}
 	return err
+}
+
+// show stores what the probes found beside the trials, and writes the report.
+func (f *firewallFlags) show(s *session, q *firewall.Inquiry) error {
+	if err := s.Folder.WriteJSON(results.FirewallFile, q.Firewall); err != nil {
+		return err
+	}
+	sum, err := s.summarize()
+	if sum == nil {
+		return err
+	}
+	return errors.Join(err, f.format.write(s.cmd, sum))
 }
 
 func strictly(o *runner.Options) error {

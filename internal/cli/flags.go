@@ -56,7 +56,8 @@ func checkDurations(cmd *cobra.Command) (err error) {
 
 // choiceFlag lowers a flag's value, which must be empty or one of the choices.
 func choiceFlag(name string, value *string, choices ...string) error {
-	if *value = strings.ToLower(*value); *value != "" && !slices.Contains(choices, *value) {
+	*value = strings.ToLower(*value)
+	if *value != "" && !slices.Contains(choices, *value) {
 		return fault.Inputf("--%s %s: choose one of %s", name, *value, strings.Join(choices, ", "))
 	}
 	return nil

@@ -55,7 +55,8 @@ only as fast as its busiest queue. It only reads counters.`,
 					return err
 				}
 				rates := queues.Between(before, after)
-				if before = after; asJSON {
+				before = after
+				if asJSON {
 					all = append(all, rates)
 				} else if _, err := fmt.Fprintf(out, "%s%s at %s\n%s", between, port, time.Now().Format(time.TimeOnly), rates.Table()); err != nil {
 					return err

@@ -63,7 +63,8 @@ func (f *reportFormat) String() string { return f.name }
 func (f *reportFormat) Type() string   { return "FORMAT" }
 
 func (f *reportFormat) Set(text string) error {
-	if f.name = strings.ToLower(text); !slices.Contains(report.Formats, f.name) {
+	f.name = strings.ToLower(text)
+	if !slices.Contains(report.Formats, f.name) {
 		return errors.New("choose one of " + strings.Join(report.Formats, ", "))
 	}
 	return nil

@@ -147,7 +147,10 @@ func becomePrivileged(cmd *cobra.Command) error {
 // which may be nil, has the last word on the runner's options.
 func openSession(cmd *cobra.Command, f *sessionFlags, name string, adjust func(*runner.Options) error) (_ *session, err error) {
 	s := &session{flags: f, cmd: cmd, sources: map[string]string{}, progress: newProgress(cmd.ErrOrStderr())}
-	o := runner.Options{AnyDestination: f.anyDestination, DefaultRouteOK: f.defaultRoute, RoundsFor: roundsFor, Progress: s.trialEnded}
+	o := runner.Options{
+		AnyDestination: f.anyDestination, DefaultRouteOK: f.defaultRoute,
+		RoundsFor: roundsFor, Progress: s.trialEnded,
+	}
 	var labErr error
 	if f.lab != "" {
 		o.LabFile, labErr = loadLab(cmd, f.lab)

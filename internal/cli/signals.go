@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -38,15 +39,38 @@ func watchSignals(hangUp bool) (ctx context.Context, stop func()) {
 	}
 }
 
-// abandonable lets a signal end commands at any point. They must have nothing to clean up.
-func abandonable(commands ...*cobra.Command) []*cobra.Command {
+// makeAbandonable lets a signal end commands at any point. They must have nothing to clean up.
+func makeAbandonable(commands ...*cobra.Command) {
 	for _, cmd := range commands {
 		if run := cmd.RunE; run != nil {
 			cmd.RunE = func(cmd *cobra.Command, args []string) error {
 				return interrupt.Await(cmd.Context(), func() error { return run(cmd, args) })
 			}
 		}
-		abandonable(cmd.Commands()...)
+		makeAbandonable(cmd.Commands()...)
 	}
-	return commands
+}
+
+// onSecondInterrupt calls insisted when the user insists, until ctx ends. Two
+// signals in quick succession are one, passed on by a wrapper such as sudo.
+func onSecondInterrupt(ctx context.Context, insisted func()) {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		defer signal.Stop(signals)
+		var first time.Time
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-signals:
+			}
+			if first.IsZero() {
+				first = time.Now()
+			} else if time.Since(first) > 200*time.Millisecond {
+				insisted()
+				return
+			}
+		}
+	}()
 }

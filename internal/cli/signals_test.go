@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"twice/internal/testenv"
 	"twice/internal/testenv/desk"
 )
 
@@ -19,12 +20,15 @@ func awaitReader(d *desk.Desk, name string) (writer *os.File) {
 	return writer
 }
 
-func TestSignalsEndACommandThatWaitsForItsInput(t *testing.T) {
-	// Otherwise the commands would inherit nohup from whatever runs the tests.
+// undoNohup keeps the commands from inheriting an ignored SIGHUP from whatever runs the tests.
+func undoNohup(t *testing.T) {
 	hangUps := make(chan os.Signal, 1)
 	signal.Notify(hangUps, syscall.SIGHUP)
-	defer signal.Stop(hangUps)
+	t.Cleanup(func() { signal.Stop(hangUps) })
+}
 
+func TestSignalsEndACommandThatWaitsForItsInput(t *testing.T) {
+	undoNohup(t)
 	var jobs []*desk.Job
 	for i, command := range []string{
 		"stats fifo", "flame fifo", "trend fifo", "report folder", "compare folder folder", "doctor --lab fifo",
@@ -45,5 +49,27 @@ func TestSignalsEndACommandThatWaitsForItsInput(t *testing.T) {
 	}
 	for _, job := range jobs {
 		job.Exits(exitInterrupted, "interrupted")
+	}
+}
+
+func TestARunThatWasHungUpResumesUnderItsOwnNames(t *testing.T) {
+	testenv.Root(t)
+	undoNohup(t)
+	d := desk.New(t)
+	d.Write("x.toml", `measure = { rounds = 1, duration = "20ms" }
+vars.k = [6.10]
+steps.dut.collect = "echo $k > $DESK/seen; test -e $DESK/reset || sleep 600"
+steps.dut.reset = "echo > $DESK/reset"`)
+	job := d.Start("run", "x.toml", "--shared-core", "--out", "out")
+	d.AwaitFiles("seen")
+	job.Signal(syscall.SIGHUP)
+	job.Exits(exitInterrupted)
+	d.AwaitFiles("reset")
+
+	asFirstReleased := strings.NewReplacer(`"typed": true,`, "", "k=6.10", "k=6.1")
+	d.Write("out/manifest.json", asFirstReleased.Replace(d.Read("out/manifest.json")))
+	cases := d.Start("run", "--resume", "out", "--json").Completes().Cases
+	if len(cases) != 1 || cases[0].Name != "k=6.1" || d.Read("seen") != "6.1\n" {
+		t.Errorf("%d cases, the first %q, whose step got %q", len(cases), cases[0].Name, d.Read("seen"))
 	}
 }

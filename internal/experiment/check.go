@@ -81,7 +81,8 @@ type problem struct {
 
 func (c *checker) errorf(line int, format string, args ...any) {
 	const most = 200
-	if p := (problem{line, fmt.Sprintf(format, args...)}); len(c.problems) < most && !slices.Contains(c.problems, p) {
+	p := problem{line, fmt.Sprintf(format, args...)}
+	if len(c.problems) < most && !slices.Contains(c.problems, p) {
 		c.problems = append(c.problems, p)
 	}
 }
@@ -204,5 +205,9 @@ func offer(name string, known []string) string {
 	if len(known) == 0 {
 		return "there is none to choose from"
 	}
-	return "use one of " + strings.Join(known[:min(len(known), 50)], ", ")
+	const most = 50 // a file may have thousands of variables
+	if len(known) > most {
+		known = append(known[:most:most], "…")
+	}
+	return "use one of " + strings.Join(known, ", ")
 }

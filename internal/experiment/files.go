@@ -31,7 +31,8 @@ func ReadRoutes(path string) (*RouteFile, error) {
 	for line := range strings.Lines(string(text)) {
 		number++
 		line, _, _ = strings.Cut(line, "#")
-		if line = strings.TrimSpace(line); line == "" {
+		line = strings.TrimSpace(line)
+		if line == "" {
 			continue
 		}
 		p, err := ParsePrefix(line)

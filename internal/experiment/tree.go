@@ -73,7 +73,8 @@ func parseTree(name string, text []byte) (*node, error) {
 		case '\n':
 			b.lineEnds = append(b.lineEnds, i)
 		case '[', '{':
-			if depth++; depth > maxDepth {
+			depth++
+			if depth > maxDepth {
 				return nil, fault.Inputf("%s:%d: more than %d open brackets; close them, or move long text into a file of its own", name, len(b.lineEnds)+1, maxDepth)
 			}
 		case ']', '}':

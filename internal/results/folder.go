@@ -269,7 +269,8 @@ func scanTrials(path string, r io.Reader, fn func(*Trial) error) (whole int64, u
 	lines.Buffer(nil, maxLine)
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
 		advance, line, err := bufio.ScanLines(data, atEOF)
-		if unended = advance > 0 && data[advance-1] != '\n'; !unended {
+		unended = advance > 0 && data[advance-1] != '\n'
+		if !unended {
 			whole += int64(advance)
 		}
 		return advance, line, err

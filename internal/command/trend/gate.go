@@ -81,12 +81,14 @@ func (s *Series) judge(percent, margin float64) (finding string, trips bool) {
 		finding = fmt.Sprintf("%q is %.1f%% slower since %s", s.Name, math.Abs(*l.Percent), l.After)
 	}
 	switch {
+	case s.drifts && l.strength <= 1:
+		return "", false
+	case s.drifts:
+		return finding + ", but the machine may have changed, so the gate judges only changes against a baseline", false
 	case l.Settle != "":
 		return finding + ", but that is unclear: " + l.Settle, false
 	case l.strength <= 1:
 		return finding + ", but noise could explain that; measure more revisions or more rounds", false
-	case s.drifts:
-		return finding + ", but the machine may have changed, so the gate judges only changes against a baseline", false
 	}
 	return finding, true
 }

@@ -86,7 +86,8 @@ func New(o Options) *Runner {
 	if o.LabFile != nil {
 		hosts = o.LabFile.Hosts
 	}
-	r.kind, r.layout = measure.For(r.Measure.Kind), path.For(r.Measure.Kind, r.cases, hosts, r.info.Own)
+	r.kind = measure.For(r.Measure.Kind)
+	r.layout = path.For(r.Measure.Kind, r.cases, hosts, r.info.Own)
 	return r
 }
 
@@ -131,13 +132,11 @@ func (r *Runner) Round(ctx context.Context, round int, cases []*experiment.Case)
 	defer release()
 	for _, group := range r.groups(round, runnable) {
 		trials, err := r.group(ctx, round, group)
-		for _, t := range trials {
-			records[t.Case] = t
-		}
 		if err := errors.Join(err, r.store(trials)); err != nil {
 			return nil, err
 		}
 		for _, t := range trials {
+			records[t.Case] = t
 			if r.Progress != nil {
 				r.Progress(t)
 			}

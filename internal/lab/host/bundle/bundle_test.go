@@ -50,3 +50,16 @@ func TestCutStreamIsAnError(t *testing.T) {
 		t.Error("half a file was accepted")
 	}
 }
+
+func TestWhatIsPrivateStaysSo(t *testing.T) {
+	dir := t.TempDir()
+	data := stream(&tar.Header{Name: "keys/", Typeflag: tar.TypeDir, Mode: 0o700}, &tar.Header{Name: "keys/a", Mode: 0o600})
+	if _, err := Unpack(bytes.NewReader(data), dir); err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range []string{"keys", "keys/a"} {
+		if info, err := os.Stat(filepath.Join(dir, name)); err != nil || info.Mode()&0o077 != 0 {
+			t.Errorf("%s is open to others (%v)", name, err)
+		}
+	}
+}

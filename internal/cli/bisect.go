@@ -72,7 +72,7 @@ history is the list or glob in dut.image.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		name := cmp.Or(args...)
 		if f.Resumed != "" {
-			if name, err = recall(cmd, f.Resumed, name); err != nil {
+			if name, err = shared.recall(cmd, f.Resumed, name); err != nil {
 				return err
 			}
 		}
@@ -81,7 +81,8 @@ history is the list or glob in dut.image.`,
 		}
 		s, err := openSession(cmd, shared, name, func(o *runner.Options) error {
 			m := &o.Experiment.Measure
-			o.SkipUnsupported, m.Precision, m.Rounds = false, 0, cmp.Or(m.Rounds, 8)
+			m.Precision, m.Rounds = 0, cmp.Or(m.Rounds, 8)
+			o.SkipUnsupported = false
 			return nil
 		})
 		if err != nil {

@@ -7,16 +7,15 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"os/signal"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/interrupt"
 	"twice/internal/base/version"
 	"twice/internal/command/conductor"
 	"twice/internal/command/conductor/cfg"
@@ -136,7 +135,9 @@ func (f *conductFlags) run(cmd *cobra.Command, args []string) error {
 	if opt.Phases, err = choosePhases(words["phases"]); err != nil {
 		return err
 	}
-	test, err := cfg.Load(path, cfg.Options{Only: words["workers"], SSH: f.via == "ssh"})
+	test, err := interrupt.Value(cmd.Context(), func() (*cfg.Test, error) {
+		return cfg.Load(path, cfg.Options{Only: words["workers"], SSH: f.via == "ssh"})
+	})
 	if err != nil {
 		return err
 	}
@@ -177,30 +178,6 @@ func (f *conductFlags) run(cmd *cobra.Command, args []string) error {
 	opt.Patience = patience
 	onSecondInterrupt(patience, abandon)
 	return conductor.Conduct(cmd.Context(), test, opt, report)
-}
-
-// onSecondInterrupt calls insisted when the user insists, until ctx ends. Two
-// signals in quick succession are one, passed on by a wrapper such as sudo.
-func onSecondInterrupt(ctx context.Context, insisted func()) {
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	go func() {
-		defer signal.Stop(signals)
-		var first time.Time
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-signals:
-			}
-			if first.IsZero() {
-				first = time.Now()
-			} else if time.Since(first) > 200*time.Millisecond {
-				insisted()
-				return
-			}
-		}
-	}()
 }
 
 func createConductOutput(path string, test *cfg.Test) (*os.File, error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/interrupt"
 	"twice/internal/base/wording"
 	"twice/internal/command/firewall"
 	"twice/internal/experiment"
@@ -67,10 +68,8 @@ differently. It needs no root, and never changes the files or this machine's rul
 
 func (f *firewallFlags) wish(cmd *cobra.Command) (w reach.Wish, err error) {
 	network := func(flag, text string) netip.Prefix {
-		prefix, wrong := netip.ParsePrefix(text)
-		if a, notOne := netip.ParseAddr(text); notOne == nil {
-			return netip.PrefixFrom(a, a.BitLen())
-		} else if wrong != nil && text != "" {
+		prefix, wrong := experiment.ParsePrefix(text)
+		if wrong != nil && text != "" {
 			err = fault.Inputf("--%s %s: give an address or a network, like 192.168.1.10 or 192.168.1.0/24", flag, text)
 		}
 		return prefix.Masked()
@@ -101,20 +100,21 @@ func (f *firewallFlags) run(cmd *cobra.Command, files []string) (err error) {
 	if f.failIfDifferent && len(files) < 2 {
 		err = fault.Inputf("--fail-if-different compares two files; name the second")
 	}
-	if err = cmp.Or(err, f.override(cmd, new(experiment.Measure)), f.checkOut()); err != nil {
+	if err = cmp.Or(err, f.override(cmd, new(experiment.Measure)), results.CheckFree(f.out)); err != nil {
 		return err
 	}
 	if err := becomePrivileged(cmd); err != nil {
 		return err
 	}
-	q, err := firewall.Open(cmd.Context(), wish, files...)
+	q, err := interrupt.Value(cmd.Context(), func() (*firewall.Inquiry, error) { return firewall.Open(cmd.Context(), wish, files...) })
 	if err == nil {
 		err = q.Probe(cmd.Context())
 	}
 	if err != nil {
 		return err
 	}
-	if f.text = q.Experiment(); f.print {
+	f.text = q.Experiment()
+	if f.print {
 		if !q.Measurable() {
 			return fault.Inputf("there is no experiment. %s", strings.Join(q.Notes, " "))
 		}
@@ -143,17 +143,23 @@ func (f *firewallFlags) run(cmd *cobra.Command, files []string) (err error) {
 		err = s.Finish(q.Notes...)
 	}
 	// What the probes found stands, also where measuring failed.
-	sum, showErr := (*summary.Summary)(nil), s.Folder.WriteJSON(results.FirewallFile, q.Firewall)
-	if showErr == nil {
-		sum, showErr = s.summarize()
-	}
-	if sum != nil {
-		showErr = errors.Join(showErr, f.format.write(cmd, sum))
-	}
-	if err = cmp.Or(err, showErr); err == nil && f.failIfDifferent && len(q.Differences) > 0 {
+	err = cmp.Or(err, f.show(s, q))
+	if err == nil && f.failIfDifferent && len(q.Differences) > 0 {
 		err = fault.As(fault.Gate, fmt.Errorf("--fail-if-different: probes found %s", wording.Count(len(q.Differences), "difference")))
 	}
 	return err
+}
+
+// show stores what the probes found beside the trials, and writes the report.
+func (f *firewallFlags) show(s *session, q *firewall.Inquiry) error {
+	if err := s.Folder.WriteJSON(results.FirewallFile, q.Firewall); err != nil {
+		return err
+	}
+	sum, err := s.summarize()
+	if sum == nil {
+		return err
+	}
+	return errors.Join(err, f.format.write(s.cmd, sum))
 }
 
 func strictly(o *runner.Options) error {
@@ -173,6 +179,9 @@ func (f *firewallFlags) measure(s *session, q *firewall.Inquiry) error {
 		return err
 	}
 	if err := q.Price(ctx, measured); err != nil || f.noAdvice {
+		return err
+	}
+	if err := s.Folder.Shield(firewall.AdviceDir, s.RuleFiles()...); err != nil {
 		return err
 	}
 	return q.Advise(ctx, s.Folder, measured, func(text []byte) (_ *summary.Summary, err error) {

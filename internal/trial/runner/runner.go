@@ -63,6 +63,7 @@ type Runner struct {
 	compare string             // set where a command makes the cases as it goes
 
 	sitting   int
+	unsaved   bool            // the folder's manifest has changed since it was stored
 	installed string          // the image last booted
 	proven    map[string]bool // cases with a sample
 	skipped   map[string]string
@@ -85,7 +86,8 @@ func New(o Options) *Runner {
 	if o.LabFile != nil {
 		hosts = o.LabFile.Hosts
 	}
-	r.kind, r.layout = measure.For(r.Measure.Kind), path.For(r.Measure.Kind, r.cases, hosts, r.info.Own)
+	r.kind = measure.For(r.Measure.Kind)
+	r.layout = path.For(r.Measure.Kind, r.cases, hosts, r.info.Own)
 	return r
 }
 
@@ -130,16 +132,15 @@ func (r *Runner) Round(ctx context.Context, round int, cases []*experiment.Case)
 	defer release()
 	for _, group := range r.groups(round, runnable) {
 		trials, err := r.group(ctx, round, group)
-		for _, t := range trials {
-			records[t.Case] = t
-		}
 		if err := errors.Join(err, r.store(trials)); err != nil {
 			return nil, err
 		}
 		for _, t := range trials {
+			records[t.Case] = t
 			if r.Progress != nil {
 				r.Progress(t)
 			}
+			t.Slices = nil // they are stored, and a large round's would fill the memory
 		}
 	}
 	var ordered []*results.Trial

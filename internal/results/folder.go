@@ -234,7 +234,7 @@ func scanTrials(path string, r io.Reader, fn func(*Trial) error) (whole int64, u
 	n, tail := 0, false
 	for lines.Scan() {
 		n++
-		line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
+		line := bytes.TrimSpace(textfile.Clean(lines.Bytes()))
 		if len(line) == 0 {
 			continue
 		}

@@ -11,6 +11,7 @@ import (
 	"os"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"twice/internal/base/fault"
 )
@@ -58,20 +59,21 @@ func unreadable(name string, err error) error {
 	return fault.Inputf("%s: %w; check the path", name, err)
 }
 
-// Clean returns data as UTF-8 with "\n" line ends and no byte-order mark.
+// Clean returns data as text with "\n" line ends and no byte-order marks.
 func Clean(data []byte) []byte {
-	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff}) {
-		// The mark decides the order, and nothing else can fail. An odd last byte is dropped.
-		data, _ = unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM).NewDecoder().Bytes(data[:len(data)&^1])
+	// The decoder replaces what it can't read, and so never fails.
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return tidy(text)
+}
+
+// tidy removes what editors, and joining or cutting files, leave in text.
+func tidy(text []byte) []byte {
+	for _, r := range []struct{ old, new string }{{"\ufeff", ""}, {"\r\r\n", "\n"}, {"\r\n", "\n"}, {"\r", "\n"}} {
+		if bytes.Contains(text, []byte(r.old)) {
+			text = bytes.ReplaceAll(text, []byte(r.old), []byte(r.new))
+		}
 	}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-	if bytes.IndexByte(data, '\r') < 0 {
-		return data
-	}
-	for _, end := range []string{"\r\r\n", "\r\n", "\r"} {
-		data = bytes.ReplaceAll(data, []byte(end), []byte("\n"))
-	}
-	return data
+	return bytes.TrimSuffix(text, []byte("\ufffd")) // half a character
 }
 
 // WriteJSON writes a value for people and programs to read.

@@ -13,9 +13,18 @@ func TestClean(t *testing.T) {
 	for name, saved := range map[string]string{
 		"unix": "é\n\nb\n", "windows": "\ufeffé\r\n\r\nb\r\n", "old mac": "é\r\rb\r",
 		"utf-16le": "\xff\xfe\xe9\x00\r\x00\n\x00\n\x00b\x00\n\x00", "utf-16be": "\xfe\xff\x00\xe9\x00\n\x00\n\x00b\x00\n",
+		"joined": "\ufeffé\n\ufeff\nb\n", "cut utf-16": "\xff\xfe\xe9\x00\n\x00\n\x00b\x00\n\x00c",
 	} {
 		if got := string(Clean([]byte(saved))); got != "é\n\nb\n" {
 			t.Errorf("%s: got %q", name, got)
+		}
+	}
+}
+
+func TestCleanKeepsBytesOfOtherEncodings(t *testing.T) {
+	for _, saved := range []string{"", "1", "# caf\xe9\n1\n", "caf\xe9"} {
+		if got := string(Clean([]byte(saved))); got != saved {
+			t.Errorf("%q became %q", saved, got)
 		}
 	}
 }

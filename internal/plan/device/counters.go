@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"twice/internal/base/textfile"
 	"twice/internal/packet/driver"
 )
 
@@ -95,7 +96,7 @@ func ParseCounters(text []byte) (Counters, error) {
 		return nil, fmt.Errorf("it has over %d bytes: print only the counters that matter", maxCounterText)
 	}
 	counters, at := Counters{}, 0
-	for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
+	for line := range strings.Lines(string(textfile.Clean(text))) {
 		at++
 		fields := strings.Fields(line)
 		if len(fields) == 0 || fields[0][0] == '#' {

@@ -29,10 +29,10 @@ func flameCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "flame FILE [FILE]",
 		Short: "Draw other tools' profiles, or the difference of two",
-		Long: `Flame reads folded stacks, pprof, and the output of 'pmcstat -G', 'perf script' and
-DTrace (stacks and histograms), and draws a flame graph that zooms and searches
-in any browser. Given two files it draws what changed from the first to the
-second, with the first scaled to the second's samples. "-" is standard input.
+		Long: `Flame reads folded stacks, pprof, and the output of 'pmcstat -G', 'perf script',
+bpftrace and DTrace (stacks and histograms), and draws a flame graph that zooms
+and searches in any browser. Given two files it draws what changed from the first
+to the second, with the first scaled to the second's total. "-" is standard input.
 
 The graph goes to --out or, if stdout is redirected, there. On a terminal it
 goes to a new file in this folder, and the top functions are listed.`,
@@ -45,7 +45,8 @@ goes to a new file in this folder, and the top functions are listed.`,
 				return fault.Inputf("--format %s: choose one of %s", format, strings.Join(report.FlameFormats, ", "))
 			}
 			if out != "" {
-				if format = cmp.Or(format, flameEndings[strings.ToLower(filepath.Ext(out))]); format == "" {
+				format = cmp.Or(format, flameEndings[strings.ToLower(filepath.Ext(out))])
+				if format == "" {
 					return fault.Inputf("--out %s: its ending names no format; use .svg, .html, .folded or .pprof, or give --format", out)
 				}
 			}

@@ -35,7 +35,8 @@ func profileViews(s *summary.Summary) (views []profileView) {
 		v := profileView{c: c}
 		if c.Versus != nil {
 			if base := s.Case(c.Versus.Name); base != nil && base.Profile != nil {
-				v.base, compared[c], compared[base] = base, true, true
+				v.base = base
+				compared[c], compared[base] = true, true
 			}
 		}
 		views = append(views, v)
@@ -101,7 +102,8 @@ func profileTotals(views []profileView) table {
 	var events []string
 	for _, v := range views {
 		p, row := v.c.Profile, make([]cell, len(t.Columns))
-		row[0], row[5], row[6] = plain(name(v.c.Name)), costCell(p.SamplingCost), costCell(p.TracingCost)
+		row[0] = plain(name(v.c.Name))
+		row[5], row[6] = costCell(p.SamplingCost), costCell(p.TracingCost)
 		if len(p.Functions) > 0 {
 			row[1], row[2] = plain(ns(p.NsPerPacket)), muted(ns(p.Lab))
 			row[3], row[4] = plain(fmt.Sprintf("%.2f of %d", p.Busy, p.CPUs)), plain(wording.Thousands(p.Samples))

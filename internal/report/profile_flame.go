@@ -27,7 +27,7 @@ type Flame struct {
 	scaled        profile.Stacks
 }
 
-// NewFlame scales before, which may be nil, to the samples of after: such files
+// NewFlame scales before, which may be nil, to the total of after: such files
 // don't say how many packets they saw, so only shares can be compared.
 func NewFlame(before, after *profile.File) (*Flame, error) {
 	f := &Flame{Title: filepath.Base(after.Name), Before: before, After: after}
@@ -57,7 +57,7 @@ func (f *Flame) Write(w io.Writer, format string) error {
 		return fault.Inputf("%s can't hold a difference; give one file, or ask for svg or html", format)
 	}
 	out := bufio.NewWriter(w)
-	graph := flame.Graph{Title: wording.Printable(f.Title), Unit: "samples", Stacks: f.After.Stacks, Before: f.scaled}
+	graph := flame.Graph{Title: wording.Printable(f.Title), Unit: f.unit(), Stacks: f.After.Stacks, Before: f.scaled}
 	var err error
 	switch format {
 	case "svg":
@@ -85,6 +85,14 @@ func (f *Flame) Write(w io.Writer, format string) error {
 	return cmp.Or(err, out.Flush())
 }
 
+// unit names the weights of the stacks.
+func (f *Flame) unit() string {
+	if f.After.ByPeriod() {
+		return wording.Printable(cmp.Or(f.After.Event, "events"))
+	}
+	return "samples"
+}
+
 type flameResult struct {
 	Name       string              `json:"name"`
 	Kind       string              `json:"kind"`
@@ -102,62 +110,109 @@ type flameResult struct {
 type flameFunction struct {
 	Name    string  `json:"name"`
 	Samples float64 `json:"samples"`
+	// Share is the function's part of the whole, from 0 to 1. Where samples
+	// differ in period, it follows the periods.
+	Share float64 `json:"share"`
 }
 
-func describe(file *profile.File, functions []profile.Function) *flameResult {
-	r := &flameResult{Name: file.Name, Kind: file.Format, Event: file.Event, Entries: file.Entries, Declared: file.Declared,
-		Samples: file.Stacks.Total(), Functions: []flameFunction{}, Histograms: file.Histograms, Warnings: file.Warnings}
-	for _, fn := range functions {
-		r.Functions = append(r.Functions, flameFunction{fn.Name, fn.Weight})
+func describe(file *profile.File, functions []flameFunction) *flameResult {
+	return &flameResult{
+		Name: file.Name, Kind: file.Format, Event: file.Event, Entries: file.Entries,
+		Declared: file.Declared, Samples: file.Samples().Total(),
+		Functions: functions, Histograms: file.Histograms, Warnings: file.Warnings,
 	}
-	return r
 }
 
 func (f *Flame) result() *flameResult {
-	r := describe(f.After, f.After.Stacks.Functions())
+	r := describe(f.After, f.functions())
 	if f.Before != nil {
 		r.Versus = describe(f.Before, f.changes())
 	}
 	return r
 }
 
-// changes leaves out what is only the rounding of the scale.
-func (f *Flame) changes() []profile.Function {
-	least := 1e-12 * f.After.Stacks.Total()
-	return slices.DeleteFunc(profile.Change(f.scaled, f.After.Stacks), func(fn profile.Function) bool { return math.Abs(fn.Weight) < least })
+// functions has the largest share first.
+func (f *Flame) functions() []flameFunction {
+	list := []flameFunction{}
+	samples, total := f.After.Samples().Own(), f.After.Stacks.Total()
+	for _, fn := range f.After.Stacks.Functions() {
+		list = append(list, flameFunction{fn.Name, samples[fn.Name], fn.Weight / total})
+	}
+	return list
+}
+
+// changes has the largest rise in share first.
+func (f *Flame) changes() []flameFunction {
+	const rounding = 1e-12 // of the scale
+	list := []flameFunction{}
+	before, after := f.Before.Samples(), f.After.Samples()
+	was, is := before.Scaled(after.Total()/before.Total()).Own(), after.Own()
+	total := f.After.Stacks.Total()
+	for _, fn := range profile.Change(f.scaled, f.After.Stacks) {
+		if share := fn.Weight / total; math.Abs(share) >= rounding {
+			list = append(list, flameFunction{fn.Name, is[fn.Name] - was[fn.Name], share})
+		}
+	}
+	return list
 }
 
 func (f *Flame) tables(most int) []table {
-	total := f.After.Stacks.Total()
-	t := table{Title: "Own samples, of " + flame.Number(total), Columns: []column{left("function"), right("samples"), right("share")}}
-	list := f.After.Stacks.Functions()
-	list = list[:min(most, len(list))]
-	samples, share := flame.Number, "%.2f%%"
-	if f.Before != nil {
-		t.Title, t.Columns[2].Head = "Change of own samples", "points of share"
-		t.Legend = fmt.Sprintf("The first file's %s samples are scaled to the second's %s.", flame.Number(f.Before.Stacks.Total()), flame.Number(total))
-		if a, b := f.Before.Event, f.After.Event; a != b && a != "" && b != "" {
-			t.Legend += " They sampled different events: " + wording.Printable(a) + " and " + wording.Printable(b) + "."
-		}
-		if list, samples, share = f.changes(), flame.Signed, "%+.2f"; len(list) > most {
-			list = slices.Concat(list[:most-most/2], list[len(list)-most/2:])
-		}
-		if len(list) == 0 && total > 0 {
-			t.Rows = [][]cell{{muted("no function's share changed"), {}, {}}}
-		}
+	if f.Before == nil {
+		return append([]table{f.functionTable(most)}, histogramTables(f.After, "")...)
+	}
+	return slices.Concat([]table{f.changeTable(most)},
+		histogramTables(f.Before, wording.Printable(f.Before.Name)+": "),
+		histogramTables(f.After, wording.Printable(f.After.Name)+": "))
+}
+
+func (f *Flame) functionTable(most int) table {
+	t := table{
+		Title:   "Own samples, of " + flame.Number(f.After.Samples().Total()),
+		Columns: []column{left("function"), right("samples"), right("share")},
+	}
+	list := f.functions()
+	for _, fn := range list[:min(most, len(list))] {
+		t.Rows = append(t.Rows, []cell{functionCell(fn.Name), plain(flame.Number(fn.Samples)), plain(fmt.Sprintf("%.2f%%", 100*fn.Share))})
+	}
+	if f.After.ByPeriod() {
+		t.Legend = byPeriod
+	}
+	return t
+}
+
+const byPeriod = "Shares weigh each sample by its period, as perf report does."
+
+func (f *Flame) changeTable(most int) table {
+	t := table{
+		Title:   "Change of own samples",
+		Columns: []column{left("function"), right("samples"), right("points of share")},
+		Legend: fmt.Sprintf("The first file's %s samples are scaled to the second's %s.",
+			flame.Number(f.Before.Samples().Total()), flame.Number(f.After.Samples().Total())),
+	}
+	if f.Before.ByPeriod() || f.After.ByPeriod() {
+		t.Legend += " " + byPeriod
+	}
+	if a, b := f.Before.Event, f.After.Event; a != b && a != "" && b != "" {
+		t.Legend += " They sampled different events: " + wording.Printable(a) + " and " + wording.Printable(b) + "."
+	}
+	list := f.changes()
+	if len(list) > most {
+		list = slices.Concat(list[:most-most/2], list[len(list)-most/2:])
+	}
+	if len(list) == 0 && len(f.After.Stacks) > 0 {
+		t.Rows = [][]cell{{muted("no function's share changed"), {}, {}}}
 	}
 	for _, fn := range list {
-		t.Rows = append(t.Rows, []cell{functionCell(fn.Name), plain(samples(fn.Weight)), plain(fmt.Sprintf(share, 100*fn.Weight/total))})
+		t.Rows = append(t.Rows, []cell{functionCell(fn.Name), plain(flame.Signed(fn.Samples)), plain(fmt.Sprintf("%+.2f", 100*fn.Share))})
 	}
-	tables := []table{t}
-	for _, file := range []*profile.File{f.Before, f.After} {
-		for i := 0; file != nil && i < len(file.Histograms); i++ {
-			h := histogramTable(file.Histograms[i], i)
-			if f.Before != nil {
-				h.Title = wording.Printable(file.Name) + ": " + h.Title
-			}
-			tables = append(tables, h)
-		}
+	return t
+}
+
+func histogramTables(file *profile.File, prefix string) (tables []table) {
+	for i, h := range file.Histograms {
+		t := histogramTable(h, i)
+		t.Title = prefix + t.Title
+		tables = append(tables, t)
 	}
 	return tables
 }

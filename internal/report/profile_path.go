@@ -54,11 +54,13 @@ func (v profileView) pathTable(calls bool) table {
 	for _, indices := range profile.Align(names[0], names[1]) {
 		row := make([]cell, len(t.Columns))
 		for i, path := range paths {
-			if row[1+i] = muted("absent"); indices[i] < 0 {
+			if indices[i] < 0 {
+				row[1+i] = muted("absent")
 				continue
 			}
 			step := path.Steps[indices[i]]
-			row[0], row[1+i] = cell{wording.Printable(step.Name), classFunction}, plain(ns(step.NsPerPacket))
+			row[0] = cell{wording.Printable(step.Name), classFunction}
+			row[1+i] = plain(ns(step.NsPerPacket))
 			if step.NsPerPacket == 0 {
 				row[1+i] = muted("·")
 			}

@@ -134,7 +134,8 @@ func (p *profiler) addSampling(dir string, s *results.Sampling) error {
 	p.event, p.cpus = s.Event, s.CPUs
 	p.samples += stacks.Total()
 	if s.Lines != nil && stacks.Total() > 0 {
-		p.lines, p.lined = append(p.lines, profile.MergeLines(s.Lines, stacks.Total())...), p.lined+stacks.Total()
+		p.lines = append(p.lines, profile.MergeLines(s.Lines, stacks.Total())...)
+		p.lined += stacks.Total()
 	}
 	p.ns.Merge(stacks, s.Period)
 	p.load.Seconds += s.Seconds

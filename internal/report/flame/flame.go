@@ -92,7 +92,8 @@ func layOut(b box, narrowest float64, boxes []box) []box {
 	for _, name := range slices.Sorted(maps.Keys(b.callees)) {
 		callee := b.callees[name]
 		if callee.width >= narrowest {
-			boxes = layOut(box{callee, left, b.depth + 1, b.lab || name == profile.Lab || name == profile.Others}, narrowest, boxes)
+			lab := b.lab || name == profile.Lab || name == profile.Others
+			boxes = layOut(box{callee, left, b.depth + 1, lab}, narrowest, boxes)
 		}
 		left += callee.width
 	}
@@ -108,7 +109,8 @@ func (g Graph) SVG() []byte {
 	}
 	rows, largestChange := 0, 0.0
 	for _, b := range boxes {
-		rows, largestChange = max(rows, b.depth+1), max(largestChange, math.Abs(b.ownChange))
+		rows = max(rows, b.depth+1)
+		largestChange = max(largestChange, math.Abs(b.ownChange))
 	}
 	height := top + rows*rowHeight + bottom
 	legend := "Width is " + g.Unit + ". Click a frame to zoom."
@@ -127,7 +129,8 @@ func (g Graph) SVG() []byte {
 		if share < narrowestLabel {
 			class += " narrow"
 		}
-		fill, tip := colour(b), fmt.Sprintf("%s: %s %s, %.2f%%", b.name, Number(b.after), g.Unit, 100*share)
+		fill := colour(b)
+		tip := fmt.Sprintf("%s: %s %s, %.2f%%", b.name, Number(b.after), g.Unit, 100*share)
 		if g.Before != nil {
 			fill = changeColour(b.ownChange, largestChange)
 			tip = fmt.Sprintf("%s: %s → %s %s (%s, own %s)", b.name, Number(b.before), Number(b.after), g.Unit, Signed(b.after-b.before), Signed(b.ownChange))

@@ -55,7 +55,8 @@ func MergeLines(lines []Line, weight float64) (merged []Line) {
 	for _, l := range lines {
 		key := Line{Function: l.Function, Text: l.Text}
 		if _, seen := index[key]; !seen {
-			index[key], merged = len(merged), append(merged, key)
+			index[key] = len(merged)
+			merged = append(merged, key)
 		}
 		merged[index[key]].Percent += weight * l.Percent
 	}

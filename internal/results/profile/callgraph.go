@@ -38,7 +38,8 @@ func (f *File) readCallgraph(lines []string) error {
 		text := strings.TrimSpace(line)
 		if m := callgraphHeader.FindStringSubmatch(text); m != nil {
 			closeTo(0)
-			if keep = f.wants(m[1]); keep {
+			keep = f.wants(m[1])
+			if keep {
 				declared, _ := strconv.ParseFloat(m[2], 64)
 				f.Declared += declared
 			}
@@ -69,9 +70,11 @@ func (f *File) readCallgraph(lines []string) error {
 			open[n-1].left -= samples
 		}
 		name, _, _ := strings.Cut(m[3], " @")
-		open, names = append(open, node{len(m[1]), samples}), append(names, withoutOffset(name))
+		open = append(open, node{len(m[1]), samples})
+		names = append(names, withoutOffset(name))
 	}
-	if closeTo(0); expanded > maxExpanded {
+	closeTo(0)
+	if expanded > maxExpanded {
 		return f.tooLarge()
 	}
 	if total := f.Stacks.Total(); f.Declared > 0 && total != f.Declared {

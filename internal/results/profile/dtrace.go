@@ -3,6 +3,7 @@ package profile
 import (
 	"math/big"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -51,26 +52,67 @@ func (f *File) readDTrace(lines []string) error {
 			i, block = i+rows, nil
 		case histogramRow.MatchString(text):
 			return f.badLine(lines, i, `the line "value ---- Distribution ---- count" above such rows`)
-		case text == "" || !indented(lines[i]) && !bareFrame.MatchString(text):
+		case text == "" && len(block) > 0 && isDTraceFrame(block[len(block)-1]) && isDTraceFrame(next):
+			// An empty line parts stack() from ustack().
+		case text == "", probeRow.MatchString(text), !indented(lines[i]) && !bareFrame.MatchString(text):
 			block = nil
-		case isCount(text) && len(block) > 0 && !isCount(block[len(block)-1]) && !isHistogramHeader(next):
-			count, _ := strconv.ParseFloat(text, 64)
+		case endsStack(block, text) && !isHistogramHeader(next):
+			m := countRow.FindStringSubmatch(text)
+			count, _ := strconv.ParseFloat(m[2], 64)
 			if count > maxWeight {
 				return f.badLine(lines, i, "a count that fits in 64 bits")
 			}
-			for j, frame := range block {
-				block[j] = dtraceFunction(frame)
-			}
 			f.Entries++
-			f.addLeafFirst(block, count)
+			f.addLeafFirst(dtraceFrames(block, m[1]), count)
 			block = nil
 		default:
-			if block = append(block, text); len(block) > MaxDepth {
+			block = append(block, lines[i])
+			if len(block) > MaxDepth {
 				return f.tooDeep(i)
 			}
 		}
 	}
 	return nil
+}
+
+// probeRow is what dtrace prints when a probe fires: its CPU, its ID and its name.
+var probeRow = regexp.MustCompile(`^\d+\s+\d+\s+\S*:\S+$`)
+
+// countRow is a count, after any keys that follow the stack.
+var countRow = regexp.MustCompile(`^(?:(.*\S)\s{2,})?(\d+)\s*$`)
+
+func isDTraceFrame(line string) bool {
+	return strings.Contains(line, "`") || strings.HasPrefix(strings.TrimSpace(line), "0x")
+}
+
+func endsStack(block []string, text string) bool {
+	if len(block) == 0 {
+		return false
+	}
+	last := strings.TrimSpace(block[len(block)-1])
+	if isCount(text) {
+		return !isCount(last)
+	}
+	return isDTraceFrame(last) && !isDTraceFrame(text) && countRow.MatchString(text) && !countRow.MatchString(last)
+}
+
+// dtraceFrames returns a stack innermost frame first, and then its other keys,
+// such as execname. Those that come before the stack are indented less.
+func dtraceFrames(block []string, lastKey string) []string {
+	indent := func(line string) int { return len(line) - len(strings.TrimLeft(line, " \t")) }
+	first := max(slices.IndexFunc(block, isDTraceFrame), 0)
+	var frames, keys []string
+	for i, line := range block {
+		if i < first && indent(line) < indent(block[first]) {
+			keys = append(keys, strings.Join(strings.Fields(line), " "))
+		} else {
+			frames = append(frames, dtraceFunction(strings.TrimSpace(line)))
+		}
+	}
+	if lastKey != "" {
+		keys = append(keys, strings.Join(strings.Fields(lastKey), " "))
+	}
+	return append(frames, keys...)
 }
 
 // readHistogram reads the rows from lines[first] on, and returns their number.
@@ -102,9 +144,10 @@ func (f *File) readHistogram(lines []string, first int, key []string) (rows int,
 // dtraceFunction turns "kernel`ip_input+0x1f" into "ip_input", as pmcstat has it.
 func dtraceFunction(frame string) string {
 	if module, symbol, ok := strings.Cut(frame, "`"); ok {
-		if frame = symbol; strings.HasPrefix(symbol, "0x") {
+		if strings.HasPrefix(symbol, "0x") {
 			return "[" + module + "]"
 		}
+		frame = symbol
 	}
 	return withoutOffset(frame)
 }

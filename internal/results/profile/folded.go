@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -11,8 +12,7 @@ import (
 func (s Stacks) Folded() []byte {
 	var text []byte
 	for _, key := range s.Keys() {
-		text = append(append(text, key...), ' ')
-		text = append(strconv.AppendFloat(text, s[key], 'f', -1, 64), '\n')
+		text = fmt.Appendf(text, "%s %s\n", key, strconv.FormatFloat(s[key], 'f', -1, 64))
 	}
 	return text
 }
@@ -34,7 +34,7 @@ func (f *File) readFolded(lines []string) error {
 		case !ok && line[0] == '#':
 			continue
 		case !ok && f.Entries == 0:
-			return fault.Inputf("%s:%d: %.60q starts no known profile; give folded stacks (\"outer;inner 12\"), pprof, or the output of 'pmcstat -G', 'perf script' or DTrace", f.Name, i+1, line)
+			return fault.Inputf("%s:%d: %.60q starts no known profile; give folded stacks (\"outer;inner 12\"), pprof, or the output of 'pmcstat -G', 'perf script', bpftrace or DTrace", f.Name, i+1, line)
 		case !ok:
 			return f.badLine(lines, i, `a stack and its count, as in "outer;inner 12"`)
 		}
@@ -70,7 +70,8 @@ func allHaveTwoCounts(lines []string) bool {
 	n := 0
 	for _, line := range lines {
 		if stack, _, ok := cutWeight(strings.TrimSpace(line)); ok {
-			if n++; !isFolded(stack) {
+			n++
+			if !isFolded(stack) {
 				return false
 			}
 		}

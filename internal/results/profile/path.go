@@ -102,7 +102,8 @@ func Align(a, b []string) (rows [][2]int) {
 	for i := len(a); i >= 0; i-- {
 		common[i] = make([]int, len(b)+1)
 		for j := len(b) - 1; j >= 0 && i < len(a); j-- {
-			if common[i][j] = max(common[i+1][j], common[i][j+1]); a[i] == b[j] {
+			common[i][j] = max(common[i+1][j], common[i][j+1])
+			if a[i] == b[j] {
 				common[i][j] = common[i+1][j+1] + 1
 			}
 		}

@@ -25,7 +25,8 @@ func (s Stacks) WritePprof(w io.Writer, kind, unit string) error {
 				id := uint64(len(locations) + 1)
 				fn := &pprof.Function{ID: id, Name: name}
 				locations[name] = &pprof.Location{ID: id, Mapping: mapping, Line: []pprof.Line{{Function: fn}}}
-				p.Function, p.Location = append(p.Function, fn), append(p.Location, locations[name])
+				p.Function = append(p.Function, fn)
+				p.Location = append(p.Location, locations[name])
 			}
 			sample.Location = append(sample.Location, locations[name])
 		}
@@ -82,7 +83,8 @@ func (f *File) readPprof(p *pprof.Profile) error {
 				return f.tooDeep(f.Entries)
 			}
 		}
-		if expanded += textSize(frames); expanded > maxExpanded {
+		expanded += textSize(frames)
+		if expanded > maxExpanded {
 			return f.tooLarge()
 		}
 		if sample.Value[column] < 0 {

@@ -24,18 +24,32 @@ const (
 // File is another profiler's output.
 type File struct {
 	Name string
-	// Format is "folded", "callgraph" (pmcstat -G), "perf", "dtrace" or "pprof".
+	// Format is "folded", "callgraph" (pmcstat -G), "perf", "dtrace", "bpftrace" or "pprof".
 	Format string
 	// Entries counts lines, top-level functions, records or aggregations.
 	Entries int
 	// Declared is the number of samples that the file claims, or 0.
-	Declared   float64
-	Event      string // what was sampled, where the file says so
+	Declared float64
+	Event    string   // what was sampled, where the file says so
+	Events   []string // all that the file has
+	// Stacks has samples or, where ByPeriod, the events that they stand for.
 	Stacks     Stacks
 	Histograms []Histogram
 	Warnings   []string
 
-	Events []string // all that the file has
+	counts Stacks // the samples, where Stacks has something else
+}
+
+// ByPeriod reports whether the samples differ in weight, as perf's do when it
+// varies their period to keep up a frequency.
+func (f *File) ByPeriod() bool { return f.counts != nil }
+
+// Samples returns how often each stack was sampled.
+func (f *File) Samples() Stacks {
+	if f.ByPeriod() {
+		return f.counts
+	}
+	return f.Stacks
 }
 
 // Parse reads a profile in any known format. Samples of different events can't
@@ -50,6 +64,8 @@ func Parse(name string, data []byte, event string) (*File, error) {
 		return nil, fault.Inputf("%s: names no events, so %q can't be chosen; leave out --event", name, event)
 	case event != "" && !slices.Contains(f.Events, event):
 		return nil, fault.Inputf("%s: no event %q; choose from %s", name, event, strings.Join(f.Events, ", "))
+	case len(f.Stacks) == 0 && f.Format == "bpftrace":
+		return nil, fault.Inputf(`%s: holds no stacks; count them with "@[kstack] = count()", while the load runs`, name)
 	case len(f.Stacks) == 0 && len(f.Histograms) == 0:
 		return nil, fault.Inputf("%s: holds no samples; profile again, while the load runs", name)
 	case event == "" && len(f.Events) > 1 && f.Format != "pprof":
@@ -76,7 +92,10 @@ func (f *File) parse(data []byte) error {
 		return fault.Inputf("%s: neither text nor pprof; turn a pmcstat log into text with 'pmcstat -R FILE -G OUT'", f.Name)
 	}
 	lines := strings.Split(text, "\n")
-	switch f.Format = detect(lines); f.Format {
+	f.Format = detect(lines)
+	switch f.Format {
+	case "bpftrace":
+		return f.readBpftrace(lines)
 	case "callgraph":
 		return f.readCallgraph(lines)
 	case "perf":
@@ -96,11 +115,13 @@ func detect(lines []string) string {
 		case text == "" || text[0] == '#':
 		case callgraphHeader.MatchString(text), callgraphNode.MatchString(line):
 			return "callgraph"
+		case bpftraceStart.MatchString(text), bpftraceJSON.MatchString(text):
+			return "bpftrace"
 		case isHistogramHeader(text), histogramRow.MatchString(text):
 			return "dtrace"
 		case strings.Contains(text, ";") && isFolded(text):
 			return "folded"
-		case perfHeader.MatchString(text), indented(line) && perfFrame.MatchString(text) && strings.HasSuffix(text, ")"):
+		case onlyPerfWrites(line):
 			return "perf"
 		case i > 0 && indented(line) && isCount(text) && indented(lines[i-1]) && strings.TrimSpace(lines[i-1]) != "":
 			return "dtrace"
@@ -109,13 +130,26 @@ func detect(lines []string) string {
 	return "folded"
 }
 
+func onlyPerfWrites(line string) bool {
+	text := strings.TrimSpace(line)
+	if m := perfFrame.FindStringSubmatch(text); m != nil && isPerfFrame(line) && !isFolded(text) {
+		padded := line[0] == '\t' || strings.HasPrefix(line, " ffff")
+		if strings.HasSuffix(text, ")") || padded && len(m[1]) >= 6 && !isCount(text) {
+			return true
+		}
+	}
+	header := parsePerfHeader(line)
+	return header.sure && (header.event != "" || !isFolded(text))
+}
+
 func indented(line string) bool { return line != "" && (line[0] == ' ' || line[0] == '\t') }
 
 func isCount(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
 
 // wants notes an event, and reports whether its samples are kept.
 func (f *File) wants(event string) bool {
-	if event = cleanName(event); !slices.Contains(f.Events, event) && len(f.Events) < 100 {
+	event = cleanName(event)
+	if !slices.Contains(f.Events, event) && len(f.Events) < 100 {
 		f.Events = append(f.Events, event)
 	}
 	f.Event = cmp.Or(f.Event, event)

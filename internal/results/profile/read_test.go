@@ -145,7 +145,7 @@ func FuzzParse(f *testing.F) {
 	var pprof bytes.Buffer
 	Stacks{"a;b": 2}.WritePprof(&pprof, "samples", "count")
 	unpacked, _ := gunzip("", pprof.Bytes())
-	for _, seed := range []string{callgraphText, perfText, dtraceText, foldedText, pprof.String(), string(unpacked)} {
+	for _, seed := range []string{callgraphText, perfText, dtraceText, foldedText, "@[\n a+1\n, b]: 3\n", pprof.String(), string(unpacked)} {
 		fuzz.Add(f, []byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -77,10 +77,11 @@ func (s Stacks) Total() (total float64) {
 // Functions lists each function's own weight, largest first. What a function
 // does for the lab is listed apart, with LabSuffix.
 func (s Stacks) Functions() []Function {
-	return ranked(s.own())
+	return ranked(s.Own())
 }
 
-func (s Stacks) own() map[string]float64 {
+// Own is Functions by name.
+func (s Stacks) Own() map[string]float64 {
 	own := map[string]float64{}
 	for _, key := range s.Keys() {
 		name := key[strings.LastIndexByte(key, ';')+1:]
@@ -95,8 +96,8 @@ func (s Stacks) own() map[string]float64 {
 // Change lists how each function's own weight changed, from the largest rise to
 // the largest fall.
 func Change(before, after Stacks) []Function {
-	own := after.own()
-	for name, weight := range before.own() {
+	own := after.Own()
+	for name, weight := range before.Own() {
 		own[name] -= weight
 	}
 	return ranked(own)

@@ -10,6 +10,7 @@ import (
 	"twice/internal/base/version"
 	"twice/internal/report"
 	"twice/internal/results"
+	"twice/internal/results/foreign"
 	"twice/internal/results/importer"
 	"twice/internal/summary"
 )
@@ -43,7 +44,7 @@ makes one case of all the files that match. "-" is standard input.`,
 	f.StringVar(&opts.Baseline, "baseline", "", "the `CASE`, or the part of cases' names, to compare with (default: the first)")
 	f.StringVar(&limit, "limit", "", "the `LIMIT` of packet rates whose files do not show it: dut, generator, sink, link, peer or rate")
 	f.StringVar(&opts.Unit, "unit", "", "the `UNIT` of sample files, such as pps, Mbps or ns")
-	f.StringVar(&better, "better", "higher", "the `WAY` in which the values of sample files improve: higher or lower")
+	f.StringVar(&better, "better", "", "the `WAY` in which the values of sample files improve: higher or lower (default: lower for times, else higher)")
 	f.StringVar(&margin, "margin", "1%", "differences inside this `PERCENT` count as the same")
 	f.BoolVar(&asJSON, "json", false, "print JSON")
 
@@ -57,13 +58,19 @@ makes one case of all the files that match. "-" is standard input.`,
 		); err != nil {
 			return err
 		}
-		opts.Samples, opts.Trim, opts.Limit, opts.Better = format, importer.Trim(trim), results.Limit(limit), results.Better(better)
-		opts.Stdin = func() ([]byte, error) { return readInput(cmd, "-") }
+		opts.Samples = format
+		opts.Trim = importer.Trim(trim)
+		opts.Limit = results.Limit(limit)
+		opts.Better = results.Better(better)
+		opts.Stdin = func() ([]byte, error) { return readRaw(cmd, "-", foreign.MaxFile) }
 		m, trials, err := importer.Import(cmd.Context(), args, opts)
 		if err != nil {
 			return err
 		}
-		m.Title, m.Margin, m.Version, m.Started = cmp.Or(title, m.Title), fraction, version.Version, time.Now()
+		m.Title = cmp.Or(title, m.Title)
+		m.Margin = fraction
+		m.Version = version.Version
+		m.Started = time.Now()
 		s, err := storeImport(out, m, trials)
 		if err != nil {
 			return err

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -89,37 +90,87 @@ func readSets(cmd *cobra.Command, paths []string, format foreign.SampleFormat) (
 	if len(paths) == 0 {
 		paths = []string{"-"}
 	}
-	var sets []*ministat.Set
-	var unit string
-	for _, name := range paths {
-		text, err := readInput(cmd, name)
+	var files []sampleFile
+	for _, path := range paths {
+		file, err := readSampleFile(cmd, path, format)
 		if err != nil {
 			return nil, err
 		}
-		if name == "-" {
-			name = "<stdin>"
-		}
-		if format.Column == 0 && len(foreign.ParsePktGen(text)) > 0 {
-			return nil, fault.Inputf("%s: a pkt-gen log, whose seconds are not independent samples; use 'twice import', or -C 4 for its rates all the same", name)
-		}
-		s, err := foreign.ParseSamples(text, format)
-		if errors.Is(err, foreign.ErrNoNumbers) {
-			return nil, fault.Inputf("%s: %w; give one number a line, or choose a column with -C and -d", name, err)
-		} else if err != nil {
-			return nil, fault.Inputf("%w", foreign.InFile(name, err))
-		}
-		if len(s.Values) < ministat.MinValues {
-			return nil, fault.Inputf("%s: a set needs at least %d values, and this has %d; measure more runs, or check -C and -d", name, ministat.MinValues, len(s.Values))
-		}
-		if unit != "" && s.Unit != "" && !strings.EqualFold(s.Unit, unit) {
-			return nil, fault.Inputf("%s: in %s, while an earlier file is in %s; write them in one unit, or use 'twice import'", name, s.Unit, unit)
-		} else if s.Unit != "" {
-			unit = s.Unit
-		}
-		for _, line := range s.Heading {
-			fmt.Fprintf(cmd.ErrOrStderr(), "%s:%d: taken as a heading\n", name, line)
-		}
-		sets = append(sets, ministat.NewSet(name, s.Values))
+		files = append(files, file)
+	}
+	if err := toOneUnit(cmd, files); err != nil {
+		return nil, err
+	}
+	var sets []*ministat.Set
+	for _, file := range files {
+		sets = append(sets, ministat.NewSet(file.name, file.values))
 	}
 	return sets, nil
+}
+
+type sampleFile struct {
+	name   string
+	values []float64
+	unit   foreign.Unit
+}
+
+func readSampleFile(cmd *cobra.Command, name string, format foreign.SampleFormat) (file sampleFile, err error) {
+	text, err := readInput(cmd, name)
+	if err != nil {
+		return file, err
+	}
+	if name == "-" {
+		name = "<stdin>"
+	}
+	if format.Column == 0 && len(foreign.ParsePktGen(text)) > 0 {
+		return file, fault.Inputf("%s: a pkt-gen log, whose seconds are not independent samples; use 'twice import', or -C 4 for its rates all the same", name)
+	}
+	s, err := foreign.ParseSamples(text, format)
+	switch {
+	case errors.Is(err, foreign.ErrNoNumbers):
+		return file, fault.Inputf("%s: %w; give one number a line, or choose a column with -C and -d", name, err)
+	case err != nil:
+		return file, fault.Inputf("%w", foreign.InFile(name, err))
+	case len(s.Values) < ministat.MinValues:
+		return file, fault.Inputf("%s: a set needs at least %d values, and this has %d; measure more runs, or check -C and -d", name, ministat.MinValues, len(s.Values))
+	}
+	for _, line := range s.Heading {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s:%d: taken as a heading\n", name, line)
+	}
+	if note := s.ShortNote(name); note != "" {
+		fmt.Fprintln(cmd.ErrOrStderr(), note)
+	}
+	if s.Base == "" {
+		return sampleFile{name, s.Values, s.HeadingUnit}, nil
+	}
+	if s.Mixed {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s: converted to %s\n", name, s.Name)
+	}
+	return sampleFile{name, s.Values, s.Unit}, nil
+}
+
+// toOneUnit converts the files to the unit of the first that has one.
+func toOneUnit(cmd *cobra.Command, files []sampleFile) error {
+	var first sampleFile
+	bare, converted := "", false
+	for _, file := range files {
+		switch {
+		case file.unit.Base == "":
+			bare = cmp.Or(bare, file.name)
+		case first.unit.Base == "":
+			first = file
+		case file.unit.Base != first.unit.Base:
+			return fault.Inputf("%s: in %s, while %s is in %s; write them in one unit", file.name, file.unit.Name, first.name, first.unit.Name)
+		case file.unit.Factor != first.unit.Factor:
+			for i, v := range file.values {
+				file.values[i] = file.unit.Convert(v, first.unit)
+			}
+			converted = true
+			fmt.Fprintf(cmd.ErrOrStderr(), "%s: converted from %s to %s\n", file.name, file.unit.Name, first.unit.Name)
+		}
+	}
+	if converted && bare != "" {
+		return fault.Inputf("%s: has no unit, while the other files differ in theirs; write its unit after each value", bare)
+	}
+	return nil
 }

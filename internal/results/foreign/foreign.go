@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -55,14 +54,19 @@ func amount(s string) (float64, bool) {
 	return v, err == nil && v <= maxValue
 }
 
-// prefixed returns the factor of a lower-case unit such as "mpps".
-func prefixed(unit, base string, step float64) (float64, bool) {
-	prefix, ok := strings.CutSuffix(unit, base)
-	power := slices.Index([]string{"", "k", "m", "g", "t"}, prefix)
-	if !ok || power < 0 {
-		return 0, false
+func isAmount(s string) bool { return optional(strings.TrimSpace(s)) != nil }
+
+// optional is amount for a figure that may be absent.
+func optional(s string) *float64 {
+	if v, ok := amount(s); ok {
+		return &v
 	}
-	return math.Pow(step, float64(power)), true
+	return nil
+}
+
+// mentions spares a slow parser the text that can't be its tool's.
+func mentions(text []byte, words ...string) bool {
+	return slices.ContainsFunc(words, func(word string) bool { return bytes.Contains(text, []byte(word)) })
 }
 
 // lazy compiles a pattern at its first use, to keep the program's start fast.

@@ -70,7 +70,7 @@ const iperfOldJSON = `{"start":{"connecting_to":{},"test_start":{"protocol":"UDP
 
 func TestOldIperf3UDPCountsWhatArrived(t *testing.T) {
 	for _, text := range []string{iperfOldUDP, iperfOldJSON} {
-		runs, err := ParseIperf3([]byte(text + "\n" + text))
+		runs, err := ParseIperf3([]byte(text + "\n" + strings.Replace(text, `"end":2`, `"end":2.0001`, 1)))
 		if err != nil || len(runs) != 2 {
 			t.Fatal(runs, err)
 		}
@@ -142,7 +142,7 @@ func TestSamplesAsPeopleSaveThem(t *testing.T) {
 	}
 	for text, line := range map[string]int{
 		"1\n625,167\n": 2, "1,5\n": 1, "7\n4 648 451\n": 2, "1\nNaN\n": 2, "nan\n1\n": 1, "1\n2\nfailed\n": 3,
-		"1.2 Mpps\n900 Kpps\n": 2, "2018 results\n5\n6\n": 1, "12x4\n5\n": 1, "1e999\n": 1, "N/A\n5\n": 1, "７５\n5\n": 1,
+		"1.2 Mpps\n900 Mbps\n": 2, "2018 results\n5\n6\n": 1, "12x4\n5\n": 1, "1e999\n": 1, "N/A\n5\n": 1, "７５\n5\n": 1,
 	} {
 		if _, err := ParseSamples([]byte(text), SampleFormat{}); err == nil || !strings.HasPrefix(err.Error(), fmt.Sprintf("line %d: ", line)) {
 			t.Errorf("%q: %v", text, err)

@@ -3,10 +3,7 @@ package foreign
 import (
 	"bytes"
 	"cmp"
-	"errors"
-	"math"
 	"slices"
-	"strings"
 )
 
 // Iperf3 is one iperf3 test, summed over its connections.
@@ -14,13 +11,27 @@ type Iperf3 struct {
 	UDP       bool
 	Intervals []Transfer // as the side that wrote the output saw them; without omitted ones
 	// Sent and Received are the totals. One that the output lacks is nil; a
-	// test that was cut short may lack both.
+	// test that failed at its start lacks both.
 	Sent, Received *Transfer
 	Back           *Iperf3 // the other direction of a --bidir test
-	Error          string  // iperf3's own message
+	Error          string  // iperf3's own message, or why the test seems unfinished
 	// Unreached says that the JSON shows no contact between client and server.
 	// Error can't tell that, as its words differ between versions.
 	Unreached bool
+
+	Repeated      bool // the output has the test more than once
+	Together      int  // the number of tests that ran at once and were added up, or 0
+	MaybeTogether bool // the output doesn't tell whether it ran beside the other tests
+
+	place iperfPlace
+}
+
+// iperfPlace tells a test from others in the same output.
+type iperfPlace struct {
+	name     string  // differs between tests that run at once
+	server   string  // with its port; empty if unknown
+	from, to float64 // lines of text, or seconds of JSON
+	reverse  bool
 }
 
 // Transfer is the traffic of a stretch of time. A nil figure was not reported.
@@ -32,8 +43,15 @@ type Transfer struct {
 	JitterMs      *float64
 }
 
+const noTotals = "the output ends before its totals"
+
 // Total returns the receiver's total, or else the sender's, or nil.
-func (r *Iperf3) Total() *Transfer { return cmp.Or(r.Received, r.Sent) }
+func (r *Iperf3) Total() *Transfer {
+	if r == nil {
+		return nil
+	}
+	return cmp.Or(r.Received, r.Sent)
+}
 
 // LossPercent returns the share of datagrams lost, where it was reported.
 func (t *Transfer) LossPercent() (float64, bool) {
@@ -43,26 +61,59 @@ func (t *Transfer) LossPercent() (float64, bool) {
 	return 100 * min(max(*t.Lost / *t.Packets, 0), 1), true
 }
 
+var iperfJSONKey = pattern(`"(?:test_start|bits_per_second|connected|intervals)"|"event"\s*:\s*"error"`)
+
 // ParseIperf3 returns the tests in iperf3's text, --json or --json-stream
 // output. It returns none, and no error, if the text is not iperf3's.
 func ParseIperf3(text []byte) ([]*Iperf3, error) {
-	for _, key := range []string{`"test_start"`, `"bits_per_second"`, `"connected"`, `{"event":"error"`} {
-		if bytes.Contains(text, []byte(key)) {
-			return parseIperf3JSON(text)
-		}
+	switch {
+	case iperfJSONKey().Match(text):
+		return parseIperf3JSON(text)
+	case mentions(bytes.ToLower(text), "/sec", "iperf", "connecting to host"):
+		return parseIperf3Text(string(text))
 	}
-	return parseIperf3Text(text)
+	return nil, nil
 }
 
 // oldUDP handles the one total of a UDP test before iperf 3.2 (3.11 in JSON).
 // On the client it has the sender's rate beside the receiver's loss.
 func (r *Iperf3) oldUDP(t Transfer, client bool) {
-	if r.Received = &t; !client {
+	r.Received = &t
+	if !client {
 		return
 	}
 	r.Sent = &Transfer{Start: t.Start, End: t.End, BitsPerSecond: t.BitsPerSecond, Packets: t.Packets}
 	loss, _ := t.LossPercent()
 	t.BitsPerSecond *= 1 - loss/100
+}
+
+// settle mends the totals by what their writer can know.
+func (r *Iperf3) settle(client, receives bool) {
+	r.dropBlanks(client)
+	if r.Sent != nil {
+		r.Sent.Lost, r.Sent.JitterMs = nil, nil // printed as zeros, which a sender can't know
+	}
+	own := &r.Sent
+	if receives {
+		own = &r.Received
+	}
+	switch measured := overTime(r.Intervals); {
+	case measured == nil:
+	case r.Total() == nil:
+		*own = measured
+		r.Error = cmp.Or(r.Error, noTotals)
+	case *own == nil:
+	case (*own).BitsPerSecond == 0:
+		// Some servers total the bytes that they sent, even where they received.
+		(*own).BitsPerSecond = measured.BitsPerSecond
+	case !client && r.Error != "":
+		// A server that loses its client divides all bytes by its whole intervals' time.
+		(*own).BitsPerSecond = measured.BitsPerSecond
+	}
+	// A receiver counts loss by the gaps, and has none if nothing arrived.
+	if r.UDP && r.Sent != nil && r.Received != nil && r.Received.BitsPerSecond == 0 {
+		r.Received.Packets, r.Received.Lost = r.Sent.Packets, r.Sent.Packets
+	}
 }
 
 // dropBlanks removes the zero total that iperf3 prints for the side whose
@@ -79,161 +130,127 @@ func (r *Iperf3) dropBlanks(client bool) {
 	}
 }
 
-var (
-	iperfRow   = pattern(`\[\s*(\d+|sum)\](?:\[(\w\w-\w)\])?\s+([\d.]+)-\s*([\d.]+)\s+sec\s+\S+\s+[kmgt]?bytes\s+(\S+)\s+(\S+)/sec(.*)`)
-	iperfUDP   = pattern(`^\s*([\d.]+)\s+ms\s+(-?\d+)/\s*(\d+)`)
-	iperfError = pattern(`(?i)iperf3: ((?:error|interrupt|the \w+ has (?:terminated|unexpectedly)).*)`)
-)
-
-type iperfLine struct {
-	Transfer
-	id        string
-	sum, back bool
-	total     bool
-	side      string // "sender", "receiver" or ""
-}
-
-type iperfText struct {
-	runs                []*Iperf3
-	rows                []iperfLine
-	totalled            map[string]bool
-	err                 string
-	client, udp, totals bool
-}
-
-func parseIperf3Text(text []byte) ([]*Iperf3, error) {
-	var p iperfText
-	n, echoed := 0, false
-	for raw := range strings.Lines(string(text)) {
-		n++
-		line := strings.ToLower(raw)
-		has := func(s string) bool { return strings.Contains(line, s) }
-		switch {
-		case has("client connecting to"), has("server listening on tcp port"), has("server listening on udp port"):
-			return nil, lineError(n, "this is iperf 2, which Twice does not read; measure with iperf3, or put the rates in a sample file")
-		case has("connecting to host"):
-			p.finish()
-			p.client, echoed = true, false
-		case has("server output:"): // --get-server-output repeats the test
-			echoed = true
-		case echoed:
-		case has("accepted connection from"):
-			p.finish()
-		case has("iperf3: ") && iperfError.MatchString(raw):
-			// An idle server that is stopped says so too.
-			if !has("interrupt - the server") || len(p.rows) > 0 && !p.totals {
-				p.err = strings.TrimSpace(iperfError.FindStringSubmatch(raw)[1])
-			}
-		case has("test complete"):
-			p.totals = true
-		case has("- - - - -"):
-			p.totals = false
-		case has("interval") && has("transfer"):
-			p.udp = p.udp || has("datagrams")
-			p.totals = len(p.rows) > 0
-		case has("/sec") && !has("(omitted)"):
-			if err := p.row(line); err != nil {
-				return nil, lineError(n, "%w", err)
-			}
-		}
-	}
-	p.finish()
-	return p.runs, nil
-}
-
-func (p *iperfText) row(line string) error {
-	m := iperfRow.FindStringSubmatch(line)
-	if m == nil {
+// overTime totals intervals that follow one another. It returns nil for none.
+func overTime(intervals []Transfer) *Transfer {
+	if len(intervals) == 0 {
 		return nil
 	}
-	row := iperfLine{id: m[1] + m[2], sum: m[1] == "sum", back: m[2] == "rx-c" || m[2] == "tx-s"}
-	rate, ok := amount(m[5])
-	factor, known := bitsFactor(m[6])
-	if !ok || !known {
-		return errors.New("the rate can't be read; restore the line as iperf3 wrote it")
+	var bits, seconds float64
+	for _, in := range intervals {
+		bits += in.BitsPerSecond * (in.End - in.Start)
+		seconds += in.End - in.Start
 	}
-	row.Start, _ = amount(m[3])
-	row.End, _ = amount(m[4])
-	row.BitsPerSecond = math.Round(rate * factor)
-	figure := func(s string) *float64 {
-		if v, ok := amount(s); ok {
-			return &v
-		}
-		return nil
-	}
-	rest := strings.Fields(m[7])
-	if u := iperfUDP.FindStringSubmatch(m[7]); u != nil {
-		p.udp = true
-		row.JitterMs, row.Lost, row.Packets = figure(u[1]), figure(u[2]), figure(u[3])
-	} else if len(rest) > 0 && p.udp {
-		row.Packets = figure(rest[0])
-	} else if len(rest) > 0 {
-		row.Retransmits = figure(rest[0])
-	}
-	if len(rest) > 0 && (rest[len(rest)-1] == "sender" || rest[len(rest)-1] == "receiver") {
-		row.side = rest[len(rest)-1]
-	}
-	// A server repeats the heading before intervals too, but those start later than 0.
-	row.total = row.side != "" || p.totals && p.udp && row.Start == 0
-	if p.ended(row) {
-		client, udp := p.client, p.udp
-		p.finish()
-		p.client, p.udp = client, udp
-	}
-	if row.total {
-		if p.totalled == nil {
-			p.totalled = map[string]bool{}
-		}
-		p.totalled[row.key()] = true
-	}
-	p.rows = append(p.rows, row)
-	return nil
+	total := sideBySide(intervals)
+	total.BitsPerSecond = bits / seconds
+	return total
 }
 
-func (l iperfLine) key() string { return l.id + " " + l.side }
-
-// ended reports whether row starts a new test in output that has lost its
-// banners, as through grep: it follows the totals, or repeats one.
-func (p *iperfText) ended(row iperfLine) bool {
-	return len(p.totalled) > 0 && (!row.total || p.totalled[row.key()])
-}
-
-func (p *iperfText) finish() {
-	if len(p.rows) > 0 || p.err != "" || p.client {
-		run := p.direction(false)
-		if back := p.direction(true); len(back.Intervals) > 0 || back.Total() != nil {
-			run.Back = back
+// sideBySide totals transfers of the same time. The jitter is the largest.
+func sideBySide(parts []Transfer) *Transfer {
+	plus := func(a, b *float64) *float64 {
+		if a == nil || b == nil {
+			return nil
 		}
-		p.runs = append(p.runs, run)
+		return new(*a + *b)
 	}
-	*p = iperfText{runs: p.runs}
-}
-
-func (p *iperfText) direction(back bool) *Iperf3 {
-	run := &Iperf3{UDP: p.udp, Error: p.err}
-	summed := slices.ContainsFunc(p.rows, func(row iperfLine) bool { return row.sum && row.back == back })
-	for _, row := range p.rows {
-		switch t := row.Transfer; {
-		case row.back != back || row.sum != summed:
-		case row.side == "sender":
-			t.Lost, t.JitterMs = nil, nil // printed as zeros, which the sender can't know
-			run.Sent = &t
-		case row.side == "receiver":
-			run.Received = &t
-		case row.total:
-			run.oldUDP(t, p.client)
-		case t.End > t.Start && (len(run.Intervals) == 0 || t.Start > run.Intervals[len(run.Intervals)-1].Start):
-			run.Intervals = append(run.Intervals, t)
+	total := parts[0]
+	for _, t := range parts[1:] {
+		total.End = max(total.End, t.End)
+		total.BitsPerSecond += t.BitsPerSecond
+		total.Retransmits = plus(total.Retransmits, t.Retransmits)
+		total.Packets = plus(total.Packets, t.Packets)
+		total.Lost = plus(total.Lost, t.Lost)
+		if total.JitterMs != nil && t.JitterMs != nil {
+			total.JitterMs = new(max(*total.JitterMs, *t.JitterMs))
 		}
 	}
-	run.dropBlanks(p.client)
-	return run
+	return &total
 }
 
-// bitsFactor converts a lower-case unit such as "mbits" or "kbytes" to bits.
-func bitsFactor(unit string) (float64, bool) {
-	if factor, ok := prefixed(unit, "bytes", 1024); ok {
-		return 8 * factor, true
+// addInterval passes over the last interval where iperf3 prints it again.
+func (r *Iperf3) addInterval(t Transfer) (again bool) {
+	n := len(r.Intervals)
+	if n > 0 && t.Start <= r.Intervals[n-1].Start {
+		return t.End == r.Intervals[n-1].End
 	}
-	return prefixed(unit, "bits", 1000)
+	if t.End > t.Start {
+		r.Intervals = append(r.Intervals, t)
+	}
+	return false
+}
+
+// joinOverlapping makes one test of those that ran at once, as they shared the device.
+func joinOverlapping(tests []*Iperf3) ([]*Iperf3, error) {
+	var joined []*Iperf3
+	for len(tests) > 0 {
+		n, end := 1, tests[0].place.to
+		names := map[string]bool{tests[0].place.name: true}
+		for ; n < len(tests); n++ {
+			next := tests[n].place
+			if next.from >= end || next.to <= tests[0].place.from {
+				break
+			}
+			if names[next.name] && n == 1 {
+				break
+			}
+			if names[next.name] {
+				return nil, errUneven
+			}
+			names[next.name] = true
+			end = max(end, next.to)
+		}
+		joined = append(joined, together(tests[:n]))
+		tests = tests[n:]
+	}
+	return joined, nil
+}
+
+// together keeps the two directions apart.
+func together(tests []*Iperf3) *Iperf3 {
+	if len(tests) == 1 {
+		return tests[0]
+	}
+	bothWays := slices.ContainsFunc(tests, func(t *Iperf3) bool { return !t.place.reverse })
+	var out, back []*Iperf3
+	for _, t := range tests {
+		if t.place.reverse && bothWays {
+			back = append(back, t)
+		} else {
+			out = append(out, t)
+		}
+		if t.Back != nil {
+			back = append(back, t.Back)
+		}
+	}
+	sum := sumOf(out)
+	sum.Together = len(tests)
+	if len(back) > 0 {
+		sum.Back = sumOf(back)
+		sum.Error = cmp.Or(sum.Error, sum.Back.Error)
+	}
+	return sum
+}
+
+// sumOf has a total only where every test has it.
+func sumOf(tests []*Iperf3) *Iperf3 {
+	sum := &Iperf3{UDP: true}
+	var sent, received []Transfer
+	for _, t := range tests {
+		sum.UDP = sum.UDP && t.UDP
+		sum.Error = cmp.Or(sum.Error, t.Error)
+		sum.Intervals = append(sum.Intervals, t.Intervals...)
+		if t.Sent != nil {
+			sent = append(sent, *t.Sent)
+		}
+		if t.Received != nil {
+			received = append(received, *t.Received)
+		}
+	}
+	if len(sent) == len(tests) {
+		sum.Sent = sideBySide(sent)
+	}
+	if len(received) == len(tests) {
+		sum.Received = sideBySide(received)
+	}
+	return sum
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 )
 
 type iperfSum struct {
@@ -54,10 +55,14 @@ func (s iperfSums) direction(back bool) (sum, sent, received *iperfSum) {
 }
 
 type iperfStart struct {
-	ConnectingTo *struct{} `json:"connecting_to"`
-	Accepted     *struct{} `json:"accepted_connection"`
-	Cookie       string
-	Test         struct {
+	ConnectingTo *struct {
+		Host string
+		Port int
+	} `json:"connecting_to"`
+	Accepted  *struct{} `json:"accepted_connection"`
+	Cookie    string
+	Timestamp struct{ Timesecs float64 }
+	Test      struct {
 		Protocol string
 		Streams  int     `json:"num_streams"`
 		Payload  float64 `json:"blksize"`
@@ -77,42 +82,105 @@ type iperfDocument struct {
 	Data  json.RawMessage
 	// Whether it was made from events, and their last has been read.
 	streamed, ended bool
+	repeated        bool
 }
 
+// Old versions print what C makes of a division by zero, which is no JSON.
+var notANumber = pattern(`(?i)(":\s*)[-+]?(?:nan(?:\(\w*\))?|inf(?:inity)?|1\.#\w+)`)
+
 func parseIperf3JSON(text []byte) ([]*Iperf3, error) {
-	var docs []*iperfDocument
-	for at := 0; at < len(text); {
-		line, _, _ := bytes.Cut(text[at:], []byte("\n"))
-		if trimmed := bytes.TrimSpace(line); len(trimmed) == 0 || trimmed[0] != '{' && string(trimmed) != "[" && !bytes.HasPrefix(trimmed, []byte("[{")) {
-			lastDocument(docs).takeError(trimmed)
-			at += len(line) + 1 // a warning, or a shell's prompt
-			continue
-		}
-		dec := json.NewDecoder(bytes.NewReader(text[at:]))
-		var err error
-		if docs, err = decodeIperf3(dec, docs, bytes.TrimSpace(line)[0] == '['); err != nil {
-			if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-				at = min(at+int(syntax.Offset), len(text))
-			}
-			return nil, lineError(1+bytes.Count(text[:at], []byte("\n")), "iperf3's JSON is damaged or cut short (%w); save the whole output again", err)
-		}
-		at += int(dec.InputOffset())
+	docs, err := iperfDocuments(notANumber().ReplaceAll(text, []byte("${1}null")))
+	if err != nil {
+		return nil, err
 	}
 	var runs []*Iperf3
-	for _, doc := range docs {
-		if doc == nil || doc.Start == nil && doc.Error == "" {
-			continue
-		}
+	for _, doc := range distinctTests(docs) {
 		run := doc.direction(false)
 		if back := doc.direction(true); back.Total() != nil {
 			run.Back = back
 		}
 		if n := doc.start().Test.Streams; run.Back == nil && n > 0 && len(doc.End.Streams) == 2*n {
-			return nil, errors.New("this --bidir test has one direction's totals only, as after jq or another program has merged its repeated keys; give the output as iperf3 wrote it")
+			return nil, errMergedKeys
 		}
+		run.Repeated = doc.repeated
+		run.place = doc.place(run.Total())
 		runs = append(runs, run)
 	}
-	return runs, nil
+	return joinOverlapping(runs)
+}
+
+var errMergedKeys = errors.New("this --bidir test has one direction's totals only, " +
+	"as after jq or another program has merged its repeated keys; give the output as iperf3 wrote it")
+
+func iperfDocuments(text []byte) (docs []*iperfDocument, err error) {
+	for at := 0; at < len(text); {
+		line, rest, _ := bytes.Cut(text[at:], []byte("\n"))
+		trimmed := bytes.TrimSpace(line)
+		list := string(trimmed) == "[" || bytes.HasPrefix(trimmed, []byte("[{"))
+		if !list && !bytes.HasPrefix(trimmed, []byte("{")) {
+			lastDocument(docs).takeError(trimmed)
+			at += len(line) + 1 // a warning, or a shell's prompt
+			continue
+		}
+		last := lastDocument(docs)
+		cutStream := last != nil && last.streamed && !last.ended && len(bytes.TrimSpace(rest)) == 0
+		if cutStream && !json.Valid(trimmed) {
+			break // the events before it still count
+		}
+		dec := json.NewDecoder(bytes.NewReader(text[at:]))
+		docs, err = decodeIperf3(dec, docs, list)
+		if err != nil {
+			if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+				at = min(at+int(syntax.Offset), len(text))
+			}
+			n := 1 + bytes.Count(text[:at], []byte("\n"))
+			return nil, lineError(n, "iperf3's JSON is damaged or cut short (%w); save the whole output again", err)
+		}
+		at += int(dec.InputOffset())
+	}
+	return docs, nil
+}
+
+// distinctTests keeps one document of each test. Some versions print theirs
+// twice, and a file may hold both the client's and the server's.
+func distinctTests(docs []*iperfDocument) (tests []*iperfDocument) {
+	byFigures := map[string]*iperfDocument{}
+	clients := map[string]*iperfDocument{}
+	for _, d := range docs {
+		if start := d.start(); start.ConnectingTo != nil && start.Cookie != "" {
+			clients[start.Cookie] = cmp.Or(clients[start.Cookie], d)
+		}
+	}
+	for _, d := range docs {
+		if d == nil || d.Start == nil && d.Error == "" {
+			continue
+		}
+		if client := clients[d.start().Cookie]; client != nil && d.start().Accepted != nil {
+			client.Server, client.repeated = d, true
+			continue
+		}
+		figures, _ := json.Marshal([]any{d.Start, d.Intervals, d.End}) // it came from JSON
+		if first := byFigures[string(figures)]; first != nil && d.start().Test.Protocol != "" {
+			first.Error = cmp.Or(first.Error, d.Error)
+			first.repeated = true
+			continue
+		}
+		byFigures[string(figures)] = d
+		tests = append(tests, d)
+	}
+	return tests
+}
+
+// place has the first half of the test's time, since the clock counts whole
+// seconds and tests that take turns would seem to overlap.
+func (d *iperfDocument) place(total *Transfer) iperfPlace {
+	start := d.start()
+	began := start.Timestamp.Timesecs
+	if start.ConnectingTo == nil || total == nil || began == 0 {
+		return iperfPlace{}
+	}
+	server := fmt.Sprint(*start.ConnectingTo)
+	return iperfPlace{name: server, from: began, to: began + total.End/2, reverse: start.Test.Reverse != 0}
 }
 
 func lastDocument(docs []*iperfDocument) *iperfDocument {
@@ -193,8 +261,8 @@ func (d *iperfDocument) direction(back bool) *Iperf3 {
 	run.Unreached = !client && start.Accepted == nil && start.Test.Protocol == ""
 	for _, in := range d.Intervals {
 		sum, _, _ := in.direction(back)
-		if t := sum.transfer(); t != nil && !sum.Omitted && t.End > t.Start {
-			run.Intervals = append(run.Intervals, *t)
+		if t := sum.transfer(); t != nil && !sum.Omitted {
+			run.addInterval(*t)
 		}
 	}
 	_, sent, received := d.End.direction(back)
@@ -202,10 +270,8 @@ func (d *iperfDocument) direction(back bool) *Iperf3 {
 	if run.UDP {
 		d.mendUDP(run, back)
 	}
-	if run.Sent != nil {
-		run.Sent.Lost, run.Sent.JitterMs = nil, nil
-	}
-	run.dropBlanks(client)
+	toClient := back || start.Test.Reverse != 0
+	run.settle(client, client == toClient)
 	return run
 }
 

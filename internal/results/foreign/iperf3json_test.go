@@ -35,7 +35,7 @@ func TestIperf3UDPOfEveryVersion(t *testing.T) {
 		"3.7-udp-bidir-at-server": {out, unknown},
 		"3.9-udp-omit":            {unknown},
 		"3.9-udp-omit-server":     {out},
-		"3.9-udp-dropped-server":  {{0, 0}},
+		"3.9-udp-dropped-server":  {{0, 100}},
 		"3.10.1-udp-reverse":      {back},
 		"3.12-udp-omit":           {out},
 		"3.21-udp-bidir-stream":   {out, back},

@@ -18,7 +18,7 @@ func Stem(path string) (stem string, pps bool) {
 		}
 		return found
 	}
-	cut(".txt", ".log", ".out", ".json", ".csv", ".tsv", ".dat")
+	cut(".txt", ".log", ".out", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".dat")
 	if len(stem) > 4 && strings.EqualFold(stem[:4], "pps.") {
 		return stem[4:], true
 	}
@@ -48,7 +48,11 @@ func ParseSummary(text []byte, decimal byte) ([]SummaryRow, error) {
 				f = splitCells(line, delimiter)
 			}
 		}
-		if len(f) == 0 || len(rows) == 0 && n <= maxHeading && (len(f) < 4 || !numeric(f[len(f)-1]) || !numeric(f[len(f)-2])) && !numeric(f[0]) {
+		if len(f) == 0 {
+			continue
+		}
+		endsInFigures := len(f) >= 4 && numeric(f[len(f)-1]) && numeric(f[len(f)-2])
+		if len(rows) == 0 && n <= maxHeading && !endsInFigures && !numeric(f[0]) {
 			continue
 		}
 		if len(f) == 5 && !numeric(f[0]) {
@@ -58,7 +62,7 @@ func ParseSummary(text []byte, decimal byte) ([]SummaryRow, error) {
 			return nil, lineError(n, "%d columns; a row is a revision, its median, its minimum and its maximum", len(f))
 		}
 		rows = append(rows, SummaryRow{Line: n, Block: block, Key: f[0]})
-		figures = append(figures, cell{n, f[1]}, cell{n, f[2]}, cell{n, f[3]})
+		figures = append(figures, cell{line: n, text: f[1]}, cell{line: n, text: f[2]}, cell{line: n, text: f[3]})
 	}
 	if decimal == 0 {
 		decimal = decimalMark(figures)

@@ -1,7 +1,9 @@
 package foreign
 
 import (
+	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -12,132 +14,166 @@ import (
 type Netperf struct {
 	Test       string  // from the banner, as in "TCP STREAM"; empty without one
 	Peer       string  // the host that the banner names
-	Throughput float64 // as received
-	Unit       string  // "bps" or "trans/s"
+	Throughput float64 // as received, unless SenderOnly
+	Unit       string  // "bps" or "trans/s"; empty where only latencies were printed
 	Seconds    float64 // 0 if not reported
 	// Sent and Received count the messages of a UDP stream test.
 	Sent, Received float64
-	// Latency has nanoseconds by "min", "mean", "p50", "p90", "p99" and "max".
+	// Latency has nanoseconds by the names in Latencies.
 	Latency     map[string]float64
 	Retransmits *float64
+	SenderOnly  bool
 	Unsettled   bool   // netperf did not reach the confidence asked of it
+	Beside      bool   // it ran at the same time as the test before it
 	Error       string // set where the test gave no result
 }
 
+// Latencies names those that netperf can print, the most telling first.
+var Latencies = []string{"mean", "p50", "p90", "p99", "min", "max"}
+
+const transactions = "trans/s"
+
 var (
-	netperfBanner = pattern(`^\W*(?:migrated )?((?:tcp|udp|sctp|omni)[a-z/| ]*?) test(?: from| to|\s*$)`)
-	netperfUnit   = pattern(`^(?:10\^(\d{1,2})bits|([kmg]?bytes)|(trans))/s(?:ec)?$`)
-	netperfWanted = pattern(`\+/-([\d.]+)%`)
-	netperfPeer   = pattern(` to (\S+)`)
-	netperfKey    = pattern(`^([a-z0-9_]+)=(.*)$`)
-	netperfError  = pattern(`^(?:netperf: .*|establish control: .*|recv_response.*|.*could not establish the control connection.*)$`)
+	netperfBanner  = pattern(`^\W*(?:migrated )?((?:tcp|udp|sctp|omni)[a-z/| -]*?) test(?: from| to|\s*$)`)
+	netperfUnit    = pattern(`^(?:10\^(\d{1,2})bits|([kmg]?bytes)|(trans))/s(?:ec)?$`)
+	netperfWanted  = pattern(`\+/-([\d.]+)%`)
+	netperfPeer    = pattern(` to (\S+)`)
+	netperfError   = pattern(`^(?:netperf: .*|establish control: .*|recv_response.*|.*could not establish the control connection.*)$`)
+	netperfInterim = pattern(`^(?:interim result:|netperf_\w+\[|[\d.]+,[^,]+/s,[\d.]+,\d{10}\.\d+$)`)
+	netperfPadding = pattern(`\s+/s\b`)
 )
 
 // ParseNetperf returns the tests in netperf's output: the classic tables, or
-// what -o, -O and -k print if they include the throughput and its units. It
-// returns none, and no error, if the text is not netperf's.
+// what -o, -O and -k print. It returns none, and no error, if the text is not
+// netperf's.
 func ParseNetperf(text []byte) ([]*Netperf, error) {
+	text = bytes.ToLower(text)
+	if !mentions(text, "throughput", "netperf", " test", "per sec", "latency", "transaction", "control connection") {
+		return nil, nil
+	}
 	var p netperfParser
-	for line := range strings.Lines(strings.ToLower(string(text))) {
+	for line := range strings.Lines(string(text)) {
 		p.n++
-		if err := p.line(strings.TrimSpace(line)); err != nil {
-			return nil, lineError(p.n, "%w", err)
+		if err := p.line(line); err != nil {
+			return nil, err
 		}
 	}
-	if err := p.flushKeys(); err != nil {
-		return nil, lineError(p.n, "%w", err)
+	if err := p.flushSelected(); err != nil {
+		return nil, err
 	}
 	p.unfinished()
 	return p.runs, nil
 }
 
 type netperfParser struct {
-	runs       []*Netperf
-	n          int
+	runs []*Netperf
+	n    int
+
 	test, peer string
-	pending    bool // a banner has had no result yet
-	unsettled  bool
 	wanted     float64 // the half-width that the banner asks for, in percent
+	waiting    int     // banners that have had no result yet
+	answered   bool    // one of the last banners has had its result
+	unsettled  bool
 	failure    string
 
-	heading string   // of -o, joined again where it was wrapped
-	units   []string // the last heading line of a classic table
-	sent    []string // the first of a UDP table's two rows
-	keys    map[string]string
+	above []string // the lines of words since the last row
+	units []string // the last heading line of a classic table
+	sent  []string // the first of a UDP table's two rows
+	names []string // the heading of -o
+
+	selected   selection
+	selectedAt int
 }
 
-func (p *netperfParser) line(line string) error {
-	if m := netperfKey.FindStringSubmatch(line); m != nil {
-		if _, again := p.keys[m[1]]; again {
-			if err := p.flushKeys(); err != nil {
-				return err
-			}
-		}
-		if p.keys == nil {
-			p.keys = map[string]string{}
-		}
-		p.keys[m[1]] = m[2]
+func (p *netperfParser) line(raw string) error {
+	line := strings.TrimSpace(raw)
+	if line == "" || netperfInterim.MatchString(line) {
 		return nil
 	}
-	if line == "" {
-		return nil
-	}
-	if err := p.flushKeys(); err != nil {
-		return err
-	}
-	f := strings.Fields(strings.Replace(line, "per sec", "trans/s", 1))
-	if m := netperfBanner.FindStringSubmatch(line); m != nil {
-		p.unfinished()
-		*p = netperfParser{runs: p.runs, n: p.n, test: strings.ToUpper(m[1]), pending: true}
-		if m := netperfPeer.FindStringSubmatch(line); m != nil {
-			p.peer = m[1]
+	if key, value, ok := strings.Cut(line, "="); ok {
+		if key = strings.TrimSpace(key); isSelector(key) {
+			return p.add(selection{key: strings.TrimSpace(value)})
 		}
-		if m := netperfWanted.FindStringSubmatch(line); m != nil {
-			p.wanted, _ = amount(m[1])
-		}
-		return nil
 	}
-	switch cells := strings.Split(line, ","); {
+	words := strings.Fields(line)
+	cells := csvCells(line)
+	switch {
+	case netperfBanner.MatchString(line):
+		return p.banner(line)
 	case strings.Contains(line, "desired confidence was not achieved"):
+		err := p.flushSelected()
 		p.unsettled = true
+		return err
 	case netperfError.MatchString(line):
+		err := p.flushSelected()
 		p.failure = line
-	case f[0] == "bytes" && slices.ContainsFunc(f, netperfUnit.MatchString):
-		p.units, p.heading = f, ""
-	case p.heading != "" && len(cells) > 1 && slices.ContainsFunc(cells, isAmount):
-		return p.csv(cells)
-	case len(cells) > 1 && strings.Contains(line, "throughput") && (p.heading == "" || !p.pending), p.pending && p.heading != "" && len(p.heading) < 1<<14:
-		if !p.pending {
-			p.heading = ""
-		}
-		p.heading = strings.TrimSpace(p.heading + " " + line)
-	case len(cells) > 1 && p.pending && strings.Contains(line, "latency"):
-		p.heading = line
-	case p.units != nil && isAmount(f[0]):
-		return p.table(f)
-	case p.test != "" && isAmount(f[0]): // -O names the unit after the figure
-		if i := slices.IndexFunc(f, netperfUnit.MatchString); i > 0 {
-			return p.add(new(Netperf), f[i-1], f[i])
-		}
+		return err
+	case strings.HasPrefix(line, "!!!"):
+	case words[0] == "alignment": // -v 2 tells the same run again, in more detail
+		p.units = nil
+	case words[0] == "bytes" && len(words) >= 5 && strings.HasPrefix(words[1], "bytes"):
+		p.tableHeading(line)
+	case p.units != nil && isAmount(words[0]):
+		return p.tableRow(words)
+	case slices.ContainsFunc(cells, isAmount):
+		return p.csvRow(cells)
+	case slices.ContainsFunc(words, isAmount):
+		return p.alignedRow(raw, words)
+	default:
+		p.above = append(lastOf(p.above, maxWrapped), raw)
 	}
 	return nil
 }
 
-func isAmount(s string) bool {
-	_, ok := amount(strings.TrimSpace(s))
-	return ok
+func (p *netperfParser) banner(line string) error {
+	if err := p.flushSelected(); err != nil {
+		return err
+	}
+	test := strings.ToUpper(netperfBanner.FindStringSubmatch(line)[1])
+	// Tests that start together print their banners before any result.
+	if p.answered || p.failure != "" || test != p.test {
+		p.unfinished()
+	}
+	*p = netperfParser{runs: p.runs, n: p.n, test: test, waiting: p.waiting + 1}
+	if m := netperfPeer.FindStringSubmatch(line); m != nil {
+		p.peer = m[1]
+	}
+	if m := netperfWanted.FindStringSubmatch(line); m != nil {
+		p.wanted, _ = amount(m[1])
+	}
+	return nil
 }
 
+// unfinished records the tests that gave no result.
 func (p *netperfParser) unfinished() {
-	if p.pending || p.failure != "" {
-		run := &Netperf{Test: p.test, Peer: p.peer, Error: cmp.Or(p.failure, "no throughput follows the banner")}
-		p.runs = append(p.runs, run)
+	if p.failure != "" {
+		p.waiting = max(p.waiting, 1)
+	}
+	for ; p.waiting > 0; p.waiting-- {
+		cause := cmp.Or(p.failure, "no throughput or latency follows the banner")
+		p.runs = append(p.runs, &Netperf{Test: p.test, Peer: p.peer, Error: cause})
 	}
 }
 
-// table reads a row of a classic table, whose heading has one unit a column.
-func (p *netperfParser) table(f []string) error {
-	at, run := slices.IndexFunc(p.units, netperfUnit.MatchString), new(Netperf)
+// tableHeading reads the last line of a classic table's heading, with one unit a column.
+func (p *netperfParser) tableHeading(line string) {
+	rate := transactions
+	// With -c and -f, the unit stands above "per sec", after "Time".
+	if above := strings.Fields(strings.Join(lastOf(p.above, 1), "")); len(above) > 5 && above[5] != "rate" {
+		rate = above[5] + "/s"
+	}
+	line = strings.Replace(line, "per sec", rate, 1)
+	p.units = strings.Fields(netperfPadding().ReplaceAllString(line, "/s"))
+	p.above, p.names = nil, nil
+}
+
+func (p *netperfParser) tableRow(f []string) error {
+	at := slices.IndexFunc(p.units, netperfUnit.MatchString)
+	if at < 1 {
+		return lineError(p.n, "the table has no known unit of rate; run netperf without -f, or with -f m")
+	}
+	run := new(Netperf)
+	var figure string
 	switch udp := slices.Contains(p.units, "#"); {
 	case udp && p.sent == nil:
 		if len(f) > at && at >= 5 {
@@ -148,86 +184,49 @@ func (p *netperfParser) table(f []string) error {
 		run.Seconds, _ = amount(f[1])
 		run.Sent, _ = amount(p.sent[3])
 		run.Received, _ = amount(f[2])
-		p.sent = nil
-		return p.add(run, f[3], p.units[at])
-	case udp || len(f) <= at || !strings.Contains(f[at-1], "."): // the remote socket's sizes, or a later table
+		figure, p.sent = f[3], nil
+	case udp || len(f) <= at || !strings.Contains(f[at-1], "."): // the remote socket's sizes
 		return nil
+	default:
+		run.Seconds, _ = amount(f[at-1])
+		figure = f[at]
 	}
-	run.Seconds, _ = amount(f[at-1])
-	return p.add(run, f[at], p.units[at])
+	if err := run.setRate(figure, p.units[at]); err != nil {
+		return lineError(p.n, "%w", err)
+	}
+	p.keep(run)
+	return nil
 }
 
-// The -k names of the -o columns that are read.
-var netperfColumns = [][2]string{
-	{"throughput", "throughput"}, {"throughput units", "throughput_units"}, {"elapsed time (sec)", "elapsed_time"},
-	{"minimum latency microseconds", "min_latency"}, {"mean latency microseconds", "mean_latency"},
-	{"maximum latency microseconds", "max_latency"}, {"50th percentile latency microseconds", "p50_latency"},
-	{"90th percentile latency microseconds", "p90_latency"}, {"99th percentile latency microseconds", "p99_latency"},
-	{"local transport retransmissions", "local_transport_retrans"},
-	{"throughput confidence width (%)", "throughput_confid"},
-}
+var errNoUnit = errors.New("the throughput has no known unit; add THROUGHPUT_UNITS to netperf's -o, -O or -k list")
 
-func (p *netperfParser) csv(cells []string) error {
-	names := strings.Split(p.heading, ",")
-	if !p.pending && p.test == "" && !slices.Contains(names, "throughput units") {
-		return nil // some other table
-	}
-	if len(names) != len(cells) {
-		return fmt.Errorf("%d values under %d headings; restore the lines as netperf wrote them", len(cells), len(names))
-	}
-	p.keys = map[string]string{}
-	for i, name := range names {
-		for _, column := range netperfColumns {
-			if strings.TrimSpace(name) == column[0] {
-				p.keys[column[1]] = strings.TrimSpace(cells[i])
-			}
-		}
-	}
-	return p.flushKeys()
-}
-
-func (p *netperfParser) flushKeys() error {
-	keys := p.keys
-	p.keys = nil
-	if keys["throughput"] == "" {
-		return nil
-	}
-	run := &Netperf{Latency: map[string]float64{}}
-	run.Seconds, _ = amount(keys["elapsed_time"])
-	for _, name := range []string{"min", "mean", "p50", "p90", "p99", "max"} {
-		if us, ok := amount(keys[name+"_latency"]); ok {
-			run.Latency[name] = us * 1000
-		}
-	}
-	if n, ok := amount(keys["local_transport_retrans"]); ok {
-		run.Retransmits = &n
-	}
-	// "+/-2.5%" in the banner asks for a width of 5%.
-	if width, ok := amount(keys["throughput_confid"]); ok && p.wanted > 0 && width > 2*p.wanted {
-		p.unsettled = true
-	}
-	return p.add(run, keys["throughput"], keys["throughput_units"])
-}
-
-func (p *netperfParser) add(run *Netperf, figure, unit string) error {
+func (r *Netperf) setRate(figure, unit string) error {
 	value, ok := amount(figure)
 	m := netperfUnit.FindStringSubmatch(unit)
 	switch {
 	case !ok:
 		return fmt.Errorf("%.40q is no throughput; restore the line as netperf wrote it", figure)
 	case m == nil:
-		return fmt.Errorf("the throughput has no known unit; add THROUGHPUT_UNITS to netperf's -o or -k list")
+		return errNoUnit
 	case m[3] != "":
-		run.Throughput, run.Unit = value, "trans/s"
+		r.Throughput, r.Unit = value, transactions
 	case m[2] != "":
 		factor, _ := bitsFactor(m[2])
-		run.Throughput, run.Unit = value*factor, "bps"
+		r.Throughput, r.Unit = value*factor, "bps"
 	default:
 		power, _ := amount(m[1])
-		run.Throughput, run.Unit = value*math.Pow(10, power), "bps"
+		r.Throughput, r.Unit = value*math.Pow(10, power), "bps"
 	}
-	run.Test, run.Peer, run.Unsettled = p.test, p.peer, p.unsettled
-	p.runs = append(p.runs, run)
-	p.pending, p.unsettled, p.failure = false, false, ""
 	return nil
 }
+
+func (p *netperfParser) keep(run *Netperf) {
+	run.Test, run.Peer = p.test, p.peer
+	run.Unsettled = run.Unsettled || p.unsettled
+	run.Beside = p.answered && p.waiting > 0
+	p.runs = append(p.runs, run)
+	p.waiting = max(p.waiting-1, 0)
+	p.answered, p.unsettled, p.failure = true, false, ""
+}
+
+func lastOf(lines []string, n int) []string { return lines[max(len(lines)-n, 0):] }

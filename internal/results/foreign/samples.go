@@ -21,25 +21,32 @@ type SampleFormat struct {
 
 // Samples is a file of numbers, one a line.
 type Samples struct {
-	Values  []float64 // as written, in the file's order
+	Values  []float64 // in the file's order, and in the unit of the first
 	Heading []int     // the lines above them that were passed over
+	Short   []int     // the lines among them that lack the column
 	Wide    int       // the first line with a number in a further column, or 0
-	// Unit is what follows the numbers, as in "Mpps", if it is a unit of rate.
-	// A value times Factor is in Base, which is "pps" or "bps".
-	Unit, Base string
-	Factor     float64
+	Unit              // that follows the first number
+	Mixed   bool      // some numbers had another unit, and were converted
+	// HeadingUnit is the one that the column's heading names, as in "time (ms)".
+	HeadingUnit Unit
 }
 
 const (
 	maxHeading = 10
 	// maxSample leaves room for sums of squares.
 	maxSample = 1e100
+	// groupMarks separate thousands, and never decimals.
+	groupMarks = " '’_\u00a0\u202f\u2009"
 )
 
 var (
 	commaGroups = pattern(`^[+-]?[1-9]\d{0,2}(?:,\d{2})*(?:,\d{3})+(?:\.\d*)?$`)
 	pointGroups = pattern(`^[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?$`)
 	otherGroups = pattern(`^[+-]?[1-9]\d{0,2}(?:[ '’_\x{a0}\x{202f}\x{2009}]\d{3})+(?:[.,]\d+)?$`)
+	// What spreadsheets write for a formula that failed, in several languages.
+	errorCell = pattern(`(?i)^(?:#[¡¿]?[\pL\d/_.]+[!?]|#\pL/\pL|#nv|#getting_data|err:\d+)$`)
+	// The label of a row that sums up the others.
+	summaryLabel = pattern(`(?i)^(?:(?:grand |sub)?totals?|sum|average|avg|mean|median|std\.? ?dev|stdev):?$`)
 )
 
 // ErrNoNumbers is ParseSamples' error for text that is no sample file at all.
@@ -48,12 +55,13 @@ var ErrNoNumbers = errors.New("no numbers")
 type cell struct {
 	line int
 	text string
+	unit Unit
 }
 
 // ParseSamples reads a sample file as ministat does, with "#" comments. It also
-// takes a heading, quotes and thousands separators.
+// takes a heading, quotes, units and thousands separators.
 func ParseSamples(text []byte, format SampleFormat) (*Samples, error) {
-	s := &Samples{Factor: 1}
+	s := &Samples{Unit: Unit{Factor: 1}}
 	cells, err := s.column(string(text), format)
 	if err != nil {
 		return nil, err
@@ -63,60 +71,172 @@ func ParseSamples(text []byte, format SampleFormat) (*Samples, error) {
 	}
 	s.Values = make([]float64, len(cells))
 	for i, c := range cells {
-		if s.Values[i], err = ParseNumber(c.text, format.Decimal); err != nil {
+		v, err := ParseNumber(c.text, format.Decimal)
+		if err != nil {
 			return nil, lineError(c.line, "%w", err)
 		}
+		if c.unit.Base != s.Base {
+			return nil, lineError(c.line, "the unit is %q, but %q on line %d; write every value in one unit", c.unit.Name, s.Name, cells[0].line)
+		}
+		s.Mixed = s.Mixed || c.unit.Factor != s.Factor
+		s.Values[i] = c.unit.Convert(v, s.Unit)
 	}
 	return s, nil
 }
 
+// ShortNote tells of the lines that lack the column, if there are any.
+func (s *Samples) ShortNote(name string) string {
+	if len(s.Short) == 0 {
+		return ""
+	}
+	note := fmt.Sprintf("%s:%d: passed over, as it has no value in the column", name, s.Short[0])
+	if more := len(s.Short) - 1; more > 0 {
+		note += fmt.Sprintf(" (and %d more)", more)
+	}
+	return note
+}
+
 func (s *Samples) column(text string, format SampleFormat) ([]cell, error) {
-	var cells []cell
 	guessing := format.Column == 0 && format.Delimiters == ""
-	at, n, titled := max(format.Column, 1)-1, 0, 0
+	if format.Delimiters == "" && hasEmptyTabCells(text) {
+		format.Delimiters = "\t"
+	}
+	var (
+		cells  []cell
+		at     = max(format.Column, 1) - 1
+		n      int
+		titled bool // words follow the first value
+		sums   bool // every row has a label such as "mean"
+	)
 	for line := range strings.Lines(text) {
 		n++
 		f := splitCells(line, format.Delimiters)
-		if guessing && len(f) > 1 && otherGroups.MatchString(strings.Join(f, " ")) && !strings.Contains(line, "\t") {
-			if format.Decimal == 0 {
-				return nil, lineError(n, "%q is one number or %d columns; say --decimal point for one number, or -C 1 for the first column", strings.Join(f, " "), len(f))
+		if guessing && !strings.Contains(line, "\t") {
+			var err error
+			if f, err = joinGroups(f, format.Decimal); err != nil {
+				return nil, lineError(n, "%w", err)
 			}
-			f = []string{strings.Join(f, "")}
 		}
-		if len(f) <= at {
-			continue // as ministat does
-		}
-		if len(cells) == 0 && !numeric(f[at]) {
-			if s.Heading = append(s.Heading, n); len(s.Heading) > maxHeading {
-				return nil, fmt.Errorf("%w in lines %d to %d", ErrNoNumbers, s.Heading[0], n)
+		if len(f) <= at { // ministat passes over these too
+			if len(f) > 0 && (len(cells) > 0 || numeric(f[0])) {
+				s.Short = append(s.Short, n)
 			}
 			continue
 		}
-		unit, rest := "", f[at+1:]
-		if len(rest) > 0 {
-			if base, factor := RateUnit(rest[0]); base != "" {
-				unit, rest, s.Base, s.Factor = rest[0], rest[1:], base, factor
-			}
+		if f[at] == "" && (len(cells) > 0 || len(s.Heading) > 0 && slices.ContainsFunc(f, numeric)) {
+			return nil, lineError(n, "column %d is empty; fill it in, start the line with #, or check -C and -d", at+1)
 		}
-		if len(cells) == 0 {
-			s.Unit = unit
-			if guessing && len(rest) > 0 && !numeric(rest[0]) {
-				titled = n
+		if len(cells) == 0 && !numeric(f[at]) {
+			s.Heading = append(s.Heading, n)
+			if len(s.Heading) > maxHeading {
+				return nil, fmt.Errorf("%w in lines %d to %d", ErrNoNumbers, s.Heading[0], n)
 			}
-		} else if !strings.EqualFold(unit, s.Unit) {
-			return nil, lineError(n, "the unit is %q, but %q on line %d; write every value in one unit", unit, s.Unit, cells[0].line)
-		} else if len(cells) == 1 && titled > 0 && len(rest) == 0 {
-			return nil, lineError(titled, "a heading or a sample? Start a heading with #, or say -C 1 to count it")
+			s.HeadingUnit = headingUnit(f, at, format.Delimiters != "")
+			continue
+		}
+		c, rest := withUnit(n, f[at], f[at+1:])
+		label := slices.IndexFunc(f[:at], summaryLabel.MatchString)
+		switch {
+		case len(cells) == 0:
+			s.Unit = c.unit
+			sums = label >= 0
+			titled = guessing && len(rest) > 0 && !numeric(rest[0])
+		case len(cells) == 1 && titled && len(rest) == 0:
+			return nil, lineError(cells[0].line, "a heading or a sample? Start a heading with #, or say -C 1 to count it")
+		case label >= 0 && !sums:
+			return nil, lineError(n, "the row %q sums up the others, and is no sample; remove it, or start it with #", f[label])
 		}
 		if s.Wide == 0 && slices.ContainsFunc(rest, numeric) {
 			s.Wide = n
 		}
-		cells = append(cells, cell{n, f[at]})
+		cells = append(cells, c)
 	}
 	if len(cells) == 0 && len(s.Heading) > 0 {
 		return nil, fmt.Errorf("%w in column %d, from line %d on", ErrNoNumbers, at+1, s.Heading[0])
 	}
 	return cells, nil
+}
+
+// joinGroups makes one cell of a number with spaces between its thousands.
+func joinGroups(f []string, decimal byte) ([]string, error) {
+	n := len(f)
+	if n > 2 && ParseUnit(f[n-1]).Base != "" {
+		n--
+	}
+	if n < 2 {
+		return f, nil
+	}
+	number := strings.Join(f[:n], " ")
+	switch {
+	case !otherGroups.MatchString(number):
+		return f, nil
+	case decimal == 0:
+		return nil, fmt.Errorf("%q is one number or %d columns; say --decimal point for one number, or -C 1 for the first column", number, n)
+	}
+	return append([]string{strings.Join(f[:n], "")}, f[n:]...), nil
+}
+
+// withUnit takes a value's unit from the end of its cell, or from the next cell.
+func withUnit(line int, text string, rest []string) (cell, []string) {
+	if number := strings.TrimRightFunc(text, func(r rune) bool { return !unicode.IsDigit(r) }); number != text && number != "" {
+		if unit := ParseUnit(strings.TrimSpace(text[len(number):])); unit.Base != "" {
+			return cell{line, number, unit}, rest
+		}
+	}
+	if len(rest) > 0 {
+		if unit := ParseUnit(rest[0]); unit.Base != "" {
+			return cell{line, text, unit}, rest[1:]
+		}
+	}
+	return cell{line, text, Unit{Factor: 1}}, rest
+}
+
+// headingUnit reads the last word of a column's heading.
+func headingUnit(f []string, at int, delimited bool) Unit {
+	heading := f[at]
+	if bracketed := at+1 < len(f) && strings.IndexAny(f[at+1], "([") == 0; bracketed && !delimited {
+		heading = f[at+1]
+	}
+	words := strings.FieldsFunc(heading, func(r rune) bool { return strings.ContainsRune(" _()[]", r) })
+	if len(words) == 0 {
+		return Unit{}
+	}
+	last := words[len(words)-1]
+	// "run(s)", "bytes_per_sec" and a column "min" name no time.
+	plural := strings.HasSuffix(heading, "(s)") && !strings.HasSuffix(heading, " (s)") && heading != "(s)"
+	if plural || slices.Contains(words, "per") || strings.EqualFold(last, "min") {
+		return Unit{}
+	}
+	if unit := ParseUnit(last); unit.Scalable() {
+		return unit
+	}
+	return Unit{}
+}
+
+// hasEmptyTabCells reports whether text is a table of tabs with a cell left
+// empty. Tabs that only align columns differ in number from line to line.
+func hasEmptyTabCells(text string) bool {
+	if !strings.Contains(text, "\t") {
+		return false
+	}
+	var first []string
+	found := false
+	for line := range strings.Lines(text) {
+		if !strings.Contains(line, "\t") || strings.TrimSpace(line) == "" || line[0] == '#' {
+			continue
+		}
+		row := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
+		if first == nil {
+			first = row
+		}
+		if len(row) != len(first) {
+			return false
+		}
+		for i := range row {
+			found = found || (row[i] == "") != (first[i] == "")
+		}
+	}
+	return found
 }
 
 // splitCells splits a line up to its comment. Quotes protect delimiters.
@@ -125,28 +245,32 @@ func splitCells(line, delimiters string) []string {
 	if blanks {
 		delimiters = " \t"
 	}
+	// ministat merges runs of delimiters, which would shift a table with empty cells.
+	table := delimiters != " " && utf8.RuneCountInString(delimiters) == 1
+	line = strings.TrimSuffix(line, "\n")
+	if delimiters == "|" && strings.HasSuffix(strings.TrimSpace(line), "|") {
+		line = strings.TrimPrefix(line, "|") // the border of a drawn table
+	}
 	var cells []string
 	quoted, start := false, 0
-	line = strings.TrimSuffix(line, "\n") + "\n"
-	for i, r := range line {
+	for i, r := range line + "\n" {
 		if r == '"' {
 			quoted = !quoted
 		}
 		if r != '\n' && (quoted || !strings.ContainsRune(delimiters, r)) {
 			continue
 		}
-		c := strings.TrimFunc(line[min(start, i):i], func(r rune) bool {
-			return r == '"' || r == '\ufeff' || r == '\u200b' || r == 0x1a || unicode.IsSpace(r)
-		})
-		start = i + max(len(string(r)), 1)
+		c := strings.TrimFunc(line[min(start, i):i], isPadding)
+		start = i + len(string(r))
 		if blanks {
 			c = strings.TrimRight(c, `,;"`) // a spreadsheet's empty cells
 		}
-		if strings.HasPrefix(c, "#") || strings.HasPrefix(c, "```") {
+		inTable := table && slices.ContainsFunc(cells, func(c string) bool { return c != "" })
+		comment := strings.HasPrefix(c, "#") && !inTable && !errorCell.MatchString(c)
+		if comment || strings.HasPrefix(c, "```") {
 			break
 		}
-		// ministat merges runs of delimiters, which would shift a table with empty cells.
-		if c != "" || r == ',' || r == ';' {
+		if c != "" || table || r == ',' || r == ';' {
 			cells = append(cells, c)
 		}
 	}
@@ -156,36 +280,17 @@ func splitCells(line, delimiters string) []string {
 	return cells
 }
 
+func isPadding(r rune) bool {
+	const zeroWidthSpace, endOfDOSFile = '\u200b', 0x1a
+	return r == '"' || r == zeroWidthSpace || r == endOfDOSFile || unicode.IsSpace(r)
+}
+
 // numeric reports whether s is meant as a number, even if it is a bad one.
 func numeric(s string) bool {
 	s = strings.ToLower(strings.TrimLeft(s, "+-−."))
-	if s == "nan" || s == "inf" || s == "infinity" || s == "n/a" {
-		return true
-	}
 	first, _ := utf8.DecodeRuneInString(s)
-	return unicode.IsDigit(first)
-}
-
-// RateUnit reads a unit such as "Mpps" or "Gbits/sec". base is "pps", "bps" or "".
-func RateUnit(s string) (base string, factor float64) {
-	lower := strings.ToLower(s)
-	if factor, ok := prefixed(lower, "pps", 1000); ok {
-		return "pps", factor
-	}
-	if strings.HasSuffix(s, "B/s") || strings.HasSuffix(s, "Bps") {
-		lower = lower[:len(lower)-3] + "bytes/s"
-	}
-	for _, bits := range []string{"bps", "b/s", "bit/s", "bits/s", "bits/sec"} {
-		if factor, ok := prefixed(lower, bits, 1000); ok {
-			return "bps", factor
-		}
-	}
-	for _, bytes := range []string{"bytes/s", "bytes/sec"} {
-		if factor, ok := prefixed(lower, bytes, 1024); ok {
-			return "bps", 8 * factor
-		}
-	}
-	return "", 0
+	return unicode.IsDigit(first) || slices.Contains([]string{"nan", "inf", "infinity", "n/a"}, s) ||
+		strings.HasPrefix(s, "###") || errorCell.MatchString(s)
 }
 
 // decimalMark returns the mark that some value proves, or 0.
@@ -206,25 +311,19 @@ func decimalMark(cells []cell) byte {
 // '.' or ','. With 0 it is '.', and a lone comma is refused as ambiguous.
 func ParseNumber(text string, decimal byte) (float64, error) {
 	s := strings.Replace(text, "−", "-", 1)
-	if strings.ContainsAny(s, " '’_\u00a0\u202f\u2009") && otherGroups.MatchString(s) {
-		s = strings.Map(func(r rune) rune {
-			if r == ',' {
-				return '.'
-			} else if !strings.ContainsRune("0123456789+-.", r) {
-				return -1
-			}
-			return r
-		}, s)
-	} else if decimal == ',' {
-		if pointGroups.MatchString(s) {
-			s = strings.ReplaceAll(s, ".", "")
-		} else if strings.Contains(s, ".") {
-			return 0, fmt.Errorf("%.40q has a decimal point among decimal commas; write all the numbers one way", text)
-		}
+	switch commas := strings.Count(s, ","); {
+	case strings.ContainsAny(s, groupMarks) && otherGroups.MatchString(s):
+		s = strings.Join(strings.FieldsFunc(s, func(r rune) bool { return strings.ContainsRune(groupMarks, r) }), "")
 		s = strings.Replace(s, ",", ".", 1)
-	} else if commas := strings.Count(s, ","); commas > 0 {
-		grouped := commaGroups.MatchString(s)
-		if !grouped || decimal == 0 && commas == 1 && !strings.Contains(s, ".") {
+	case decimal == ',' && pointGroups.MatchString(s):
+		s = strings.Replace(strings.ReplaceAll(s, ".", ""), ",", ".", 1)
+	case decimal == ',' && strings.Contains(s, "."):
+		return 0, fmt.Errorf("%.40q has a decimal point among decimal commas; write all the numbers one way", text)
+	case decimal == ',':
+		s = strings.Replace(s, ",", ".", 1)
+	case commas > 0:
+		lone := decimal == 0 && commas == 1 && !strings.Contains(s, ".")
+		if lone || !commaGroups.MatchString(s) {
 			return 0, fmt.Errorf("the comma in %.40q is ambiguous; say --decimal point if it separates thousands, --decimal comma if decimals, or -d , -C N if columns", text)
 		}
 		s = strings.ReplaceAll(s, ",", "")

@@ -25,7 +25,8 @@ func arrange(m *results.Manifest, runs []*run, baseline string) ([]*results.Tria
 	var cases lists.Groups[string, *run]
 	kinds := map[string]string{}
 	for _, r := range runs {
-		if r.Case = r.src.name; several[r.Case] && r.Error == "" {
+		r.Case = r.src.name
+		if several[r.Case] && r.Error == "" {
 			r.Case += " " + r.kind()
 		}
 		cases.Add(r.Case, r)
@@ -74,7 +75,8 @@ func layOut(m *results.Manifest, names []string) {
 		product := 1.0
 		for c := range table[0] {
 			if n := len(distinct(table, c)); n > 1 {
-				columns, product = append(columns, c), product*float64(n)
+				columns = append(columns, c)
+				product *= float64(n)
 			}
 		}
 		if product >= 2*float64(len(names)) || slices.ContainsFunc(names, isVersion) {
@@ -97,11 +99,13 @@ func layOut(m *results.Manifest, names []string) {
 	for _, c := range columns {
 		texts := distinct(table, c)
 		key, value := axisOf(texts)
-		if key == "" && (whole || len(table[0]) == 1) {
+		switch {
+		case key != "":
+		case whole || len(table[0]) == 1:
 			key = "case"
-		} else if key == "" && c == 0 && strings.Contains(names[0], "/") {
+		case c == 0 && strings.Contains(names[0], "/"):
 			key = "folder"
-		} else if key == "" {
+		default:
 			key = "config"
 		}
 		if m.Cases[0].Settings[key] != nil {
@@ -114,7 +118,8 @@ func layOut(m *results.Manifest, names []string) {
 		for i := range m.Cases {
 			m.Cases[i].Settings[key] = value(table[i][c])
 		}
-		if m.Axes = append(m.Axes, axis); m.Compare == "" || m.Compare == "traffic.ip" {
+		m.Axes = append(m.Axes, axis)
+		if m.Compare == "" || m.Compare == "traffic.ip" {
 			m.Compare = key
 		}
 	}

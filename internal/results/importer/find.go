@@ -36,7 +36,7 @@ type source struct {
 	sum     string
 	ignored error
 	system  string
-	heading int
+	notes   []string
 	lines   int
 	pktGen  []*foreign.PktGen
 	runs    []*run
@@ -63,7 +63,8 @@ func find(args []string) ([]*source, error) {
 		if given {
 			paths = []string{pattern}
 			if _, err := os.Lstat(pattern); err != nil && pattern != "-" {
-				if paths, _ = filepath.Glob(pattern); len(paths) == 0 {
+				paths, _ = filepath.Glob(pattern)
+				if len(paths) == 0 {
 					return nil, fault.Inputf("%s: no file matches %q; check the path", arg, pattern)
 				}
 				slices.SortFunc(paths, wording.CompareNatural)
@@ -79,11 +80,13 @@ func find(args []string) ([]*source, error) {
 				if seen[abs] {
 					return nil, fault.Inputf("%s: named twice, which would count its runs twice; name it once", s.path)
 				}
-				if seen[abs] = true; given {
+				seen[abs] = true
+				if given {
 					s.name, s.given = name, true
 				}
 			}
-			if sources = append(sources, found...); len(sources) > maxFiles {
+			sources = append(sources, found...)
+			if len(sources) > maxFiles {
 				return nil, tooMany(arg)
 			}
 		}
@@ -163,7 +166,8 @@ func newSource(path string) *source {
 	logged := ext == ".sender" || ext == ".receiver"
 	if logged || ext == ".info" {
 		s.name = s.name[:len(s.name)-len(ext)]
-		if s.bench = strings.HasPrefix(strings.ToLower(s.name)+".", "bench."); s.bench {
+		s.bench = strings.HasPrefix(strings.ToLower(s.name)+".", "bench.")
+		if s.bench {
 			s.name = strings.TrimPrefix(s.name[len("bench"):], ".")
 		}
 	}

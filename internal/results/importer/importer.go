@@ -32,10 +32,10 @@ type Options struct {
 	Trim     Trim
 	Samples  foreign.SampleFormat
 	Unit     string         // of sample files that name none
-	Better   results.Better // of sample files; higher by default
+	Better   results.Better // of sample files; by default lower for times, else higher
 	Limit    results.Limit  // of packet rates whose files give no evidence
 	Baseline string         // a case, or a value of the compared axis
-	// Stdin returns the cleaned text of the path "-".
+	// Stdin returns the content of the path "-".
 	Stdin func() ([]byte, error)
 }
 
@@ -100,8 +100,8 @@ func (im *importer) addCase(sources []*source) {
 			continue
 		}
 		runs = append(runs, s.runs...)
-		if s.heading > 0 {
-			im.note(fmt.Sprintf("%s: the text up to line %d was taken as a heading.", s.path, s.heading))
+		for _, note := range s.notes {
+			im.note(note)
 		}
 	}
 	copies := map[string]*source{}
@@ -117,7 +117,7 @@ func (im *importer) addCase(sources []*source) {
 		} else if first != r.src {
 			r.Doubts.Raise(results.DuplicateRun, "%s is a copy of %s", r.src.path, first.path)
 		}
-		if r.Limit == results.LimitUnknown && r.Metrics[0].Name == forwarded {
+		if r.Limit == results.LimitUnknown && r.Metrics[0].Name == results.Forwarded.Name {
 			if im.opts.Limit != "" {
 				r.Limit = im.opts.Limit
 				im.note(fmt.Sprintf("Where the files do not show the limit, it is %q on the word of --limit.", r.Limit))
@@ -133,6 +133,8 @@ func (im *importer) addCase(sources []*source) {
 func (r *run) metric(name, unit string, value float64, better results.Better) {
 	r.Metrics = append(r.Metrics, results.Metric{Name: name, Unit: unit, Value: value, Better: better})
 }
+
+func (r *run) add(m results.Metric, value float64) { r.Metrics = append(r.Metrics, m.Of(value)) }
 
 func failed(s *source, format string, args ...any) *run {
 	return &run{src: s, Trial: results.Trial{Error: s.path + ": " + fmt.Sprintf(format, args...), Blame: string(fault.Input)}}
@@ -162,7 +164,8 @@ func (im *importer) finishNotes(sources []*source) []string {
 	notes, ignored := im.notes, 0
 	for _, s := range sources {
 		if s.ignored != nil {
-			if ignored++; ignored <= maxListed {
+			ignored++
+			if ignored <= maxListed {
 				notes = append(notes, "Passed over "+s.ignored.Error()+".")
 			}
 		}

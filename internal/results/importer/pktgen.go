@@ -113,11 +113,12 @@ func (im *importer) pktGenRun(log side, tx *side) *run {
 	default:
 		r = &run{src: s}
 	}
-	if r.variant = "pkt-gen"; r.Error != "" {
+	r.variant = "pkt-gen"
+	if r.Error != "" {
 		return r
 	}
 
-	rate, name := stats.Median(rates(kept)), forwarded
+	rate, name := stats.Median(rates(kept)), results.Forwarded.Name
 	if log.Role == foreign.Sender && !log.Mixed {
 		name = "offered"
 	}
@@ -137,7 +138,7 @@ func (im *importer) pktGenRun(log side, tx *side) *run {
 		tx = nil
 	}
 	if size > 0 {
-		r.Metrics = append(r.Metrics, results.Bits.Of(rate*8*frameSize(size)))
+		r.add(results.Bits, rate*8*frameSize(size))
 	}
 	r.inspect(log, kept, rate)
 	r.inspectSilence(log, tx, trim)

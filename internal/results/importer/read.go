@@ -21,7 +21,6 @@ import (
 
 const (
 	expected   = "Twice reads pkt-gen, iperf3 and netperf output, and files with one number a line"
-	forwarded  = "forwarded"
 	maxSamples = 1_000_000 // of a file; each becomes a trial
 )
 
@@ -80,35 +79,19 @@ func (s *source) parse(text []byte, opts Options) error {
 		}
 		return nil
 	}
-	if s.lines = bytes.Count(text, []byte("\n")); !bytes.HasSuffix(text, []byte("\n")) {
+	s.lines = bytes.Count(text, []byte("\n"))
+	if !bytes.HasSuffix(text, []byte("\n")) {
 		s.lines++
 	}
 	s.pktGen = foreign.ParsePktGen(text)
-	// The other parsers are slower, so they see only text that may be theirs.
-	lower := bytes.ToLower(text)
-	has := func(word string) bool { return bytes.Contains(lower, []byte(word)) }
-	if has("/sec") || has("iperf") || has("bits_per_second") {
-		tests, err := foreign.ParseIperf3(text)
-		if err != nil {
-			return err
-		}
-		for _, test := range tests {
-			s.runs = append(s.runs, iperf3Run(s, test))
-		}
-	}
-	if has("throughput") || has("netperf") || has(" test ") || has("per sec") {
-		tests, err := foreign.ParseNetperf(text)
-		if err != nil {
-			return err
-		}
-		for _, test := range tests {
-			s.runs = append(s.runs, netperfRun(s, test))
-		}
+	if err := cmp.Or(s.parseIperf3(text), s.parseNetperf(text)); err != nil {
+		s.runs = nil
+		return err
 	}
 	switch {
 	case len(s.pktGen)+len(s.runs) > 0:
 		s.pps = false
-	case has("equilibrium throughput"):
+	case bytes.Contains(bytes.ToLower(text), []byte("equilibrium throughput")):
 		s.runs = []*run{failed(s, "the log of an equilibrium search, not of pkt-gen; import the sample file made from it")}
 	case s.role != "":
 		s.runs = []*run{failed(s, "no output of pkt-gen, so the run never started; repeat it")}
@@ -135,25 +118,30 @@ func (s *source) parseSamples(text []byte, opts Options) error {
 		s.runs = []*run{failed(s, "no samples; repeat the runs, or check -C and -d")}
 	}
 	if n := len(samples.Heading); n > 0 {
-		s.heading = samples.Heading[n-1]
+		s.notef("the text up to line %d was taken as a heading.", samples.Heading[n-1])
 	}
-	unit, factor := samples.Base, samples.Factor
-	if unit == "" {
-		if unit, factor = foreign.RateUnit(opts.Unit); unit == "" {
-			unit, factor = opts.Unit, 1
-		}
+	if note := samples.ShortNote(s.path); note != "" {
+		s.notes = append(s.notes, note+".")
 	}
-	if unit == "" && s.pps {
-		unit = "pps"
+	unit := s.unitOf(samples, opts.Unit)
+	metric := results.Metric{Name: "value", Unit: unit.Base, Better: results.Higher}
+	switch unit.Base {
+	case results.PPS:
+		metric = results.Forwarded
+	case results.BPS:
+		metric = throughput
+	case results.Nanos:
+		metric.Better = results.Lower
 	}
+	metric.Better = cmp.Or(opts.Better, metric.Better)
 	for i, v := range samples.Values {
-		r := &run{src: s}
-		name := cmp.Or(map[string]string{"pps": forwarded, "bps": "throughput"}[unit], "value")
-		if name != "value" && v <= 0 {
+		if metric.Name != "value" && v <= 0 {
 			s.runs = append(s.runs, failed(s, "sample %d is %g, so that run had no traffic; repeat it", i+1, v))
 			continue
 		}
-		if r.metric(name, unit, v*factor, cmp.Or(opts.Better, results.Higher)); unit == results.PPS {
+		r := &run{src: s}
+		r.add(metric, v*unit.Factor)
+		if unit.Base == results.PPS {
 			r.Limit = results.LimitUnknown
 		}
 		s.runs = append(s.runs, r)
@@ -161,91 +149,25 @@ func (s *source) parseSamples(text []byte, opts Options) error {
 	return nil
 }
 
-func iperf3Run(s *source, test *foreign.Iperf3) *run {
-	r, total := &run{src: s}, test.Total()
+// unitOf goes by the values, --unit, the heading and the file's name, in that order.
+func (s *source) unitOf(samples *foreign.Samples, given string) foreign.Unit {
+	flag, heading := foreign.ParseUnit(given), samples.HeadingUnit
 	switch {
-	case total == nil && test.Error != "":
-		r = failed(s, "iperf3 gave no result (%s); repeat the run", test.Error)
-	case total == nil:
-		r = failed(s, "iperf3's output ends before its totals; repeat the run, or save the whole output")
-	case total.BitsPerSecond == 0:
-		r = failed(s, "iperf3 moved no data; check the path and repeat the run")
+	case samples.Base != "":
+		return samples.Unit
+	case flag.Scalable():
+		return flag
+	case given != "":
+		return foreign.Unit{Base: given, Factor: 1}
+	case heading.Factor > 1, heading.Base == results.Nanos: // "pps" alone may be only the column's name
+		s.notef("the values are in %s, by their heading.", heading.Name)
+		return heading
+	case s.pps:
+		return foreign.Unit{Base: results.PPS, Factor: 1}
 	}
-	if r.variant = "iperf3 tcp"; test.UDP {
-		r.variant = "iperf3 udp"
-	}
-	if r.Error != "" {
-		return r
-	}
-	r.Seconds = max(total.End-total.Start, 0)
-	r.metric("throughput", results.BPS, total.BitsPerSecond, results.Higher)
-	if test.Sent != nil {
-		r.metric("sent", results.BPS, test.Sent.BitsPerSecond, "")
-		if n := test.Sent.Retransmits; n != nil {
-			r.metric("retransmits", "segments", *n, results.Lower)
-		}
-	}
-	if test.Back != nil && test.Back.Total() != nil {
-		r.metric("reverse", results.BPS, test.Back.Total().BitsPerSecond, results.Higher)
-	}
-	loss, known := total.LossPercent()
-	if known {
-		r.metric("loss", results.Percent, loss, results.Lower)
-	}
-	if total.JitterMs != nil {
-		r.metric("jitter", results.Nanos, *total.JitterMs*1e6, results.Lower)
-	}
-	if known && loss < 0.1 {
-		r.Limit = results.LimitRate // it carried what -b asked for
-	}
-	if test.Received == nil {
-		r.Doubts.Raise(results.SenderOnly, "%s tells what was sent, not what arrived", s.file())
-	}
-	if test.Error != "" {
-		r.Doubts.Raise(results.Crash, "%s: iperf3 ended with %q", s.file(), test.Error)
-	}
-	for _, in := range test.Intervals {
-		if in.BitsPerSecond == 0 && in.End-in.Start >= 0.5 {
-			r.Doubts.Raise(results.Stall, "%s: no data moved from second %.4g to %.4g", s.file(), in.Start, in.End)
-			break
-		}
-	}
-	return r
+	return foreign.Unit{Factor: 1}
 }
 
-func netperfRun(s *source, test *foreign.Netperf) *run {
-	r := &run{src: s}
-	if test.Error != "" {
-		r = failed(s, "netperf gave no result (%s); repeat the run", test.Error)
-	} else if test.Throughput == 0 {
-		r = failed(s, "netperf moved no data; check the path and repeat the run")
-	}
-	if r.variant = "netperf " + cmp.Or(strings.ToLower(test.Test), test.Unit); test.Peer != "" {
-		r.variant += " to " + test.Peer
-	}
-	if r.Error != "" {
-		return r
-	}
-	r.Seconds = test.Seconds
-	if test.Unit == results.BPS {
-		r.metric("throughput", results.BPS, test.Throughput, results.Higher)
-	} else {
-		r.metric("transactions", test.Unit, test.Throughput, results.Higher)
-	}
-	if test.Sent >= 1 {
-		r.metric("loss", results.Percent, max(100*(1-test.Received/test.Sent), 0), results.Lower)
-	}
-	if test.Retransmits != nil {
-		r.metric("retransmits", "segments", *test.Retransmits, results.Lower)
-	}
-	for _, name := range []string{"mean", "p50", "p90", "p99"} {
-		if ns, ok := test.Latency[name]; ok {
-			r.metric("latency-"+name, results.Nanos, ns, results.Lower)
-		}
-	}
-	if test.Unsettled {
-		r.Doubts.Raise(results.Unsteady, "%s: netperf did not reach the confidence that it was asked for", s.file()).
-			Remedy = "use longer runs or quieter hosts"
-	}
-	return r
+func (s *source) notef(format string, args ...any) {
+	s.notes = append(s.notes, s.path+": "+fmt.Sprintf(format, args...))
 }

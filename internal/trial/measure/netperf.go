@@ -66,7 +66,7 @@ func (k netperf) Measure(ctx context.Context, t *Subject, at clock.Time) (*Resul
 		return nil, err
 	}
 	tests, err := foreign.ParseNetperf(o.Stdout)
-	if err != nil || len(tests) != s.Flows || slices.ContainsFunc(tests, func(t *foreign.Netperf) bool { return t.Error != "" }) {
+	if err != nil || len(tests) != s.Flows || slices.ContainsFunc(tests, func(t *foreign.Netperf) bool { return t.Unit == "" || t.SenderOnly }) {
 		return nil, fault.Devicef("netperf from %s to %s gave no result: %s; check the device's routes and firewall", s.From, s.addr, cmp.Or(o.Failure, lastLine(o.Stdout)))
 	}
 	var total, sent, received float64

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 type iperfSum struct {
@@ -57,7 +58,7 @@ func (s iperfSums) direction(back bool) (sum, sent, received *iperfSum) {
 type iperfStart struct {
 	ConnectingTo *struct {
 		Host string
-		Port int
+		Port float64
 	} `json:"connecting_to"`
 	Accepted  *struct{} `json:"accepted_connection"`
 	Cookie    string
@@ -95,6 +96,9 @@ func parseIperf3JSON(text []byte) ([]*Iperf3, error) {
 	}
 	var runs []*Iperf3
 	for _, doc := range distinctTests(docs) {
+		if p := doc.start().Test.Protocol; !slices.Contains([]string{"", "TCP", "UDP", "SCTP"}, p) {
+			return nil, fmt.Errorf("iperf3 writes no protocol %.20q; give the output as it wrote it", p)
+		}
 		run := doc.direction(false)
 		if back := doc.direction(true); back.Total() != nil {
 			run.Back = back

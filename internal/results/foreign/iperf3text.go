@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 var (
@@ -59,12 +60,13 @@ func parseIperf3Text(text string) ([]*Iperf3, error) {
 	p := new(iperfText)
 	parsers := []*iperfText{p}
 	byTitle := map[string]*iperfText{}
+	titled := hasTitles(text)
 	n := 0
 	for raw := range strings.Lines(text) {
 		n++
 		line := strings.ToLower(raw)
 		// Errors have no title, so they go with the line before.
-		if title := titleOf(line); title != "" {
+		if title := titleOf(line); titled && title != "" {
 			if byTitle[title] == nil {
 				byTitle[title] = &iperfText{title: title}
 				parsers = append(parsers, byTitle[title])
@@ -87,6 +89,24 @@ func parseIperf3Text(text string) ([]*Iperf3, error) {
 	runs, err := joinOverlapping(runs)
 	markMaybeTogether(runs)
 	return runs, err
+}
+
+// hasTitles tells titles from other prefixes, such as a clock's. A title is the
+// same on a test's banner as on its rows.
+func hasTitles(text string) bool {
+	banners := map[string]bool{}
+	for line := range strings.Lines(strings.ToLower(text)) {
+		switch title := titleOf(line); {
+		case title == "":
+		case strings.Contains(line, "connecting to host"):
+			banners[title] = true
+		case len(banners) > 0 && !banners[title]:
+			return false
+		case len(banners) == 0 && !strings.ContainsFunc(title, unicode.IsLetter):
+			return false
+		}
+	}
+	return true
 }
 
 func titleOf(line string) string {

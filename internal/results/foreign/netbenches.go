@@ -69,6 +69,7 @@ func ParseSummary(text []byte, decimal byte) ([]SummaryRow, error) {
 	}
 	for i := range rows {
 		r := &rows[i]
+		r.Key = ungrouped(r.Key, decimal)
 		for j, into := range []*float64{&r.Median, &r.Min, &r.Max} {
 			var err error
 			if *into, err = ParseNumber(figures[3*i+j].text, decimal); err != nil {
@@ -80,4 +81,14 @@ func ParseSummary(text []byte, decimal byte) ([]SummaryRow, error) {
 		}
 	}
 	return rows, nil
+}
+
+// ungrouped restores a revision's number that a spreadsheet has written with
+// thousands separators. Points may be a version's, unless commas are the decimal mark.
+func ungrouped(key string, decimal byte) string {
+	grouped := otherGroups.MatchString(key) || commaGroups.MatchString(key)
+	if decimal == ',' && pointGroups.MatchString(key) || grouped && !strings.Contains(key, ".") {
+		return without(key, groupMarks+",.")
+	}
+	return key
 }

@@ -34,7 +34,7 @@ var Latencies = []string{"mean", "p50", "p90", "p99", "min", "max"}
 const transactions = "trans/s"
 
 var (
-	netperfBanner  = pattern(`^\W*(?:migrated )?((?:tcp|udp|sctp|omni)[a-z/| -]*?) test(?: from| to|\s*$)`)
+	netperfBanner  = pattern(`^\W*(?:migrated )?((?:tcp|udp|sctp|omni)[a-z/| -]*?(?:stream|maerts|sendfile|response|close|send|recv|receive|connection)) test(?: from| to|\s*$)`)
 	netperfUnit    = pattern(`^(?:10\^(\d{1,2})bits|([kmg]?bytes)|(trans))/s(?:ec)?$`)
 	netperfWanted  = pattern(`\+/-([\d.]+)%`)
 	netperfPeer    = pattern(` to (\S+)`)
@@ -48,7 +48,7 @@ var (
 // netperf's.
 func ParseNetperf(text []byte) ([]*Netperf, error) {
 	text = bytes.ToLower(text)
-	if !mentions(text, "throughput", "netperf", " test", "per sec", "latency", "transaction", "control connection") {
+	if !mentions(text, "throughput", "netperf", " test ", "per sec", "latency", "transaction", "control connection") {
 		return nil, nil
 	}
 	var p netperfParser

@@ -102,11 +102,12 @@ func (s *Samples) column(text string, format SampleFormat) ([]cell, error) {
 		format.Delimiters = "\t"
 	}
 	var (
-		cells  []cell
-		at     = max(format.Column, 1) - 1
-		n      int
-		titled bool // words follow the first value
-		sums   bool // every row has a label such as "mean"
+		cells   []cell
+		heading []string // its last line
+		at      = max(format.Column, 1) - 1
+		n       int
+		titled  bool // words follow the first value
+		sums    bool // every row has a label such as "mean"
 	)
 	for line := range strings.Lines(text) {
 		n++
@@ -127,6 +128,10 @@ func (s *Samples) column(text string, format SampleFormat) ([]cell, error) {
 			return nil, lineError(n, "column %d is empty; fill it in, start the line with #, or check -C and -d", at+1)
 		}
 		if len(cells) == 0 && !numeric(f[at]) {
+			if isDataRow(f, heading, format.Delimiters != "") {
+				return nil, lineError(n, "%.40q is no number, in a row of numbers; correct it, or start the line with #", f[at])
+			}
+			heading = f
 			s.Heading = append(s.Heading, n)
 			if len(s.Heading) > maxHeading {
 				return nil, fmt.Errorf("%w in lines %d to %d", ErrNoNumbers, s.Heading[0], n)
@@ -155,6 +160,14 @@ func (s *Samples) column(text string, format SampleFormat) ([]cell, error) {
 		return nil, fmt.Errorf("%w in column %d, from line %d on", ErrNoNumbers, at+1, s.Heading[0])
 	}
 	return cells, nil
+}
+
+// isDataRow tells a table's first row from a further line of its heading.
+func isDataRow(row, heading []string, delimited bool) bool {
+	if len(heading) < 2 || slices.ContainsFunc(heading, numeric) {
+		return false
+	}
+	return numeric(row[0]) || delimited && len(row) == len(heading) && slices.ContainsFunc(row, numeric)
 }
 
 // joinGroups makes one cell of a number with spaces between its thousands.
@@ -293,6 +306,10 @@ func numeric(s string) bool {
 		strings.HasPrefix(s, "###") || errorCell.MatchString(s)
 }
 
+func without(s, marks string) string {
+	return strings.Join(strings.FieldsFunc(s, func(r rune) bool { return strings.ContainsRune(marks, r) }), "")
+}
+
 // decimalMark returns the mark that some value proves, or 0.
 func decimalMark(cells []cell) byte {
 	for _, c := range cells {
@@ -313,8 +330,7 @@ func ParseNumber(text string, decimal byte) (float64, error) {
 	s := strings.Replace(text, "−", "-", 1)
 	switch commas := strings.Count(s, ","); {
 	case strings.ContainsAny(s, groupMarks) && otherGroups.MatchString(s):
-		s = strings.Join(strings.FieldsFunc(s, func(r rune) bool { return strings.ContainsRune(groupMarks, r) }), "")
-		s = strings.Replace(s, ",", ".", 1)
+		s = strings.Replace(without(s, groupMarks), ",", ".", 1)
 	case decimal == ',' && pointGroups.MatchString(s):
 		s = strings.Replace(strings.ReplaceAll(s, ".", ""), ",", ".", 1)
 	case decimal == ',' && strings.Contains(s, "."):

@@ -21,6 +21,7 @@ func TestColumnsAndUnits(t *testing.T) {
 		{"1 4\n2 #N/A\n", "", "line 2"},
 		{"run,pps\n1,####\n2,5\n", ",", "line 2"},
 		{"1,4\n2,6\nAverage,5\n", ",", "line 3: the row \"Average\""},
+		{"run,pps\n1,about 4\n2,5\n", ",", "line 2"},
 		{"mean 4\nmean 6\n", "", "[4 6]"},
 		{"a,950 µs\nb,1.5ms\nc,2,s\n", ",", "[950 1500 2e+06]"},
 		{"a 1.5 Mpps\nb 500 kpps\n", "", "[1.5 0.5]"},
@@ -45,6 +46,17 @@ func TestHeadingUnit(t *testing.T) {
 		s, err := ParseSamples([]byte(heading+"\n1\n"), SampleFormat{})
 		if err != nil || s.HeadingUnit.Name != want {
 			t.Errorf("%s: %+v, %v", heading, s, err)
+		}
+	}
+}
+
+func TestSummaryKeepsItsRevisions(t *testing.T) {
+	for text, want := range map[string]string{
+		"303,640 2 1 3": "303640", "303.640 2.000,5 1 3.000": "303640", "6.100 2 1 3": "6.100",
+	} {
+		rows, err := ParseSummary([]byte(text), 0)
+		if err != nil || rows[0].Key != want {
+			t.Errorf("%s: %v, %v", text, rows, err)
 		}
 	}
 }

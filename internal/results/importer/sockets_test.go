@@ -93,6 +93,7 @@ func TestIperf3Text(t *testing.T) {
 		{"at once, without titles", untitled, "refused: -T"},
 		{"in turn", strings.Join(a, "") + strings.Join(titled("x", 5101, 200), ""), one + " | " + two},
 		{"in turn, or buffered", strings.Join(a, "") + strings.Join(b, ""), one + " mixed-log | " + two + " mixed-log"},
+		{"a clock is no title", "[0.1]: " + client + "[1.2]: " + row("[ 5]", 0, 1, 100, "sender") + "[1.3]: " + row("[ 5]", 0, 1, 100, "receiver"), one},
 		{"killed", cut, interrupted},
 		{"interrupted, stderr first", "iperf3: interrupt - the client has terminated\n" + blank, interrupted},
 		{"interrupted, without stderr", blank, interrupted},
@@ -149,7 +150,7 @@ func TestNetperf(t *testing.T) {
 		{"at once", rr + rr + table + table, "transactions=1000"},
 		{"one killed", rr + rr + table + rr + table, "transactions=500 | failed | transactions=500"},
 		{"-c -f m", rr + "Send Recv Size Size Time 10^6bits local\nbytes bytes bytes bytes secs. per sec % S\n1 1 1 1 1.00 2.50 9.0\n", "throughput=2.5e+06"},
-		{"-c -f K", "TCP STREAM TEST\nbytes bytes bytes secs. KBytes  /s % S\n1 1 1 1.00 1.00 9.0\n", "throughput=8192"},
+		{"-c -f K", "TCP STREAM TEST to h\nbytes bytes bytes secs. KBytes  /s % S\n1 1 1 1.00 1.00 9.0\n", "throughput=8192"},
 		{"-o", rr + "Mean Latency Microseconds,Transaction Rate Tran/s\n2.00,500.000\n", "transactions=500 latency-mean=2000"},
 		{"-o, one column", rr + "Transaction Rate Tran/s\n500.000\n", "transactions=500"},
 		{"-k", "TRANSACTION_RATE=500\nP99_LATENCY=3\nTRANSACTION_RATE=600\n", "transactions=500 latency-p99=3000 | transactions=600"},
@@ -169,6 +170,7 @@ func TestNetperf(t *testing.T) {
 func TestUnitsOfSampleFiles(t *testing.T) {
 	check(t, []reading{
 		{"times", "900 us\n1.1ms\n", "value=9e+05 | value=1.1e+06"},
+		{"a title like netperf's", "TCP latency test\n2\n", "value=2"},
 		{"a heading", "latency (ms)\n2\n", "value=2e+06"},
 		{"rates", "1 Gbps\n900 Mbit/s\n", "throughput=1e+09 | throughput=9e+08"},
 	})

@@ -45,7 +45,7 @@ that drifts doesn't move. --fail-if-slower then judges that series.`,
 	f.StringVar(&out, "out", "", "the `DIR` for report.html and trend.json (default: a new one under results/)")
 	f.StringVar(&title, "title", "Changes over revisions", "the report's title")
 	f.StringVar(&opts.Unit, "unit", "", "the `UNIT` of files that name none, such as pps or ns")
-	f.StringVar(&better, "better", "higher", "the `WAY` in which the values of such files improve: higher or lower")
+	f.StringVar(&better, "better", "", "the `WAY` in which the values of such files improve: higher or lower (default lower for times, else higher)")
 	f.StringVar(&margin, "margin", "1%", "leave out changes smaller than this `PERCENT`")
 	f.BoolVar(&asJSON, "json", false, "print JSON")
 

@@ -54,7 +54,8 @@ func TestCapacitySaysWhatRanOut(t *testing.T) {
 	d.Write("open.nft", firewall(known, outward))
 	s := run(d, "measure.kind = 'capacity'\ntraffic = { dst_port = 53, flows = 5000 }\ndut.ruleset = ['ports.nft', 'open.nft']").Completes()
 	desk.BalancedExactly(t, s)
-	if c := s.Cases[0]; *c.Median < 1480 || *c.Median > 1500 || c.Limit != results.LimitDUT || c.Facts["ran out"] != "NAT's ports" {
+	// The kernel tries only so many ports at random, so it may miss the last few.
+	if c := s.Cases[0]; *c.Median < 1420 || *c.Median > 1500 || c.Limit != results.LimitDUT || c.Facts["ran out"] != "NAT's ports" {
 		t.Errorf("%.0f, limit %s, %v, %v", *c.Median, c.Limit, c.Facts, c.Doubts)
 	}
 	if c := s.Cases[1]; *c.Median != 5000 || !c.AtLeast() || !desk.Doubted(c, "stopped-short", "no more flows") {

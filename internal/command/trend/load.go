@@ -24,7 +24,7 @@ const MaxRevisions = 20_000
 type Options struct {
 	Samples foreign.SampleFormat
 	Unit    string         // where the files name none
-	Better  results.Better // higher by default
+	Better  results.Better // by default lower for times, else higher
 }
 
 type loader struct {
@@ -131,7 +131,11 @@ func (l *loader) add(place string, like Series, p Point) error {
 }
 
 func (l *loader) like(name, unit string) Series {
-	return Series{Name: name, Unit: cmp.Or(unit, l.opts.Unit), Better: cmp.Or(l.opts.Better, results.Higher)}
+	unit, better := cmp.Or(unit, l.opts.Unit), results.Higher
+	if foreign.ParseUnit(unit).Base == results.Nanos {
+		better = results.Lower
+	}
+	return Series{Name: name, Unit: unit, Better: cmp.Or(l.opts.Better, better)}
 }
 
 func digits(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
@@ -235,17 +239,17 @@ func (l *loader) sampleFile(path string) error {
 		return nil
 	}
 	stem, pps := foreign.Stem(path)
-	unit := s.Base
-	if unit == "" && pps && l.opts.Unit == "" {
-		unit = "pps"
+	if note := s.ShortNote(path); note != "" {
+		l.passed = append(l.passed, note+".")
 	}
+	unit, _ := s.UnitOf(l.opts.Unit, pps)
 	for i := range s.Values {
-		s.Values[i] *= s.Factor
+		s.Values[i] *= unit.Factor
 	}
 	revision, config := splitName(stem)
 	p := NewPoint(revision, s.Values)
 	p.Position = position(revision)
-	return l.add(path, l.like(cmp.Or(config, baseName(filepath.Dir(path))), unit), p)
+	return l.add(path, l.like(cmp.Or(config, baseName(filepath.Dir(path))), unit.Base), p)
 }
 
 func (l *loader) summaryFile(path string) error {

@@ -27,6 +27,7 @@ LONG_TESTS += StepThatPrintsAGigabyte AGigabyteOfOutput SixtyFourPlayers LossBes
 LONG_TESTS += TheTreeReaches Images$$ OverSSH$$ LatencyBetweenTwoHosts LatencyAtTheThroughput StateTableFull
 LONG_TESTS += ADeviceThatAlwaysLoses ConnectionsOutlastAPause ShortSoak KilledAtRandomMoments AnInterruptedTune
 LONG_TESTS += GuestsTestOnEachDriver TheLocalLabSetsHostWide ASlowSinkIsNever ALinkMayTake AGuestsOwnRing ProcessorUseAgrees GuestsAloneMeasure
+LONG_TESTS += CapacityFindsTheSizeOfAGuests AFilteringBridgeWithoutRoot AClosedBoxIsTheLimit
 LONG := ^Test($(shell echo '$(LONG_TESTS)' | tr ' ' '|'))
 
 # A guest boots on one core, and the ssh labs mostly wait, so those share the machine.

@@ -14,7 +14,8 @@ func Binary(t testing.TB) string {
 	t.Helper()
 	path := filepath.Join(module, "bin", "test", "twice")
 	built.Do(func() {
-		cmd := exec.Command("go", "build", "-trimpath", "-o", path, "./cmd/twice")
+		// Stripped, as a release is, since labs copy it to every host.
+		cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", path, "./cmd/twice")
 		cmd.Dir = module
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 		built.output, built.err = cmd.CombinedOutput()

@@ -36,14 +36,15 @@ steps.dut.run = 'mkdir $DESK/stat; for at in 0.3 2.4; do sleep $at; cat /proc/up
 	})
 }
 
-// rested returns the uptime in a file, and for how much of it a CPU did not work.
+// rested returns the uptime in a file, and for how much of it a CPU was idle. Stolen time
+// is left out, as it is mostly an idle CPU's wait to be woken, and so counted already.
 func rested(d *desk.Desk, file string, cpu int) (uptime, seconds float64) {
 	text := d.ReadOne(file)
 	_, line, _ := strings.Cut(text, fmt.Sprintf("\ncpu%d ", cpu))
-	var other, idle, waiting, stolen float64
+	var other, idle, waiting float64
 	_, err := fmt.Sscan(text, &uptime)
 	d.Check(err)
-	_, err = fmt.Sscan(line, &other, &other, &other, &idle, &waiting, &other, &other, &stolen)
+	_, err = fmt.Sscan(line, &other, &other, &other, &idle, &waiting)
 	d.Check(err)
-	return uptime, (idle + waiting + stolen) / 100
+	return uptime, (idle + waiting) / 100
 }

@@ -8,6 +8,7 @@ import (
 
 	"twice/internal/command/doctor"
 	"twice/internal/results"
+	"twice/internal/summary"
 	"twice/internal/testenv"
 	"twice/internal/testenv/desk"
 	"twice/internal/testenv/sshlab"
@@ -129,9 +130,11 @@ func TestAClosedBoxIsTheLimitOnlyBesideTestersThatCount(t *testing.T) {
 	// With GRO a veth has a ring, and only its other end counts what that has no room for.
 	for gro, limit := range map[bool]results.Limit{false: results.LimitDUT, true: results.LimitUnknown} {
 		file := l.Write("e.toml", brief+fmt.Sprintf("size = 1518\n[host.sink]\nnic.gro = %v", gro))
-		c := l.Start("run", file, "--lab", example("appliance.toml"), "--json").Completes().Cases[0]
-		if c.Limit != limit || c.Doubts.Has(results.TestersUnproved) != gro {
-			t.Errorf("with GRO %v: limit %s, %+v, %v", gro, c.Limit, c.Ledger, c.Doubts)
-		}
+		desk.Insist(t, func() []*summary.Case {
+			return l.Start("run", file, "--lab", example("appliance.toml"), "--rounds=1", "--json").Completes().Cases
+		}, func(c *summary.Case) string {
+			ok := c.Limit == limit && c.Doubts.Has(results.TestersUnproved) == gro
+			return desk.Unless(ok, "with GRO %v: limit %s, %+v", gro, c.Limit, c.Ledger)
+		})
 	}
 }

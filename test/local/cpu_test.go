@@ -13,7 +13,7 @@ import (
 	"twice/internal/testenv/desk"
 )
 
-// Twice asks the scheduler about its threads. /proc/stat is the kernel's other account, of whole CPUs.
+// A step reads /proc/stat by itself, in the middle of the load.
 func TestProcessorUseAgreesWithTheKernelsAccount(t *testing.T) {
 	d := newDesk(t)
 	const device = "dut.rules = 200\nmeasure.rounds = 1\n"

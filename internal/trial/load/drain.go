@@ -62,7 +62,7 @@ func (o *offering) drain(ctx context.Context) error {
 			return err
 		}
 	}
-	o.load.CPU = o.cpuUse(*first)
+	o.work = o.workUntil(*first)
 	return o.addShapes(ctx)
 }
 

@@ -71,6 +71,7 @@ type offering struct {
 	before      reading
 	sent        map[string][]generator.Sent // by host
 	load        *Load
+	work        work
 }
 
 // Offer sends slices from the given time, or at once for 0. It then waits for
@@ -121,6 +122,7 @@ func InTurns(ctx context.Context, at clock.Time, paths []*Traffic, plans [][]Sli
 	if err := lab.All(offerings, func(o *offering) error { return o.drain(ctx) }); err != nil {
 		return nil, err
 	}
+	addCPU(offerings)
 	var loads []*Load
 	for _, o := range offerings {
 		o.Busy += o.load.Busy

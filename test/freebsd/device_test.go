@@ -86,6 +86,15 @@ func TestTheDeviceIsRestoredAfterAKill(t *testing.T) {
 	}
 }
 
+func TestAStepsLeftoversAreNamed(t *testing.T) {
+	m := boot(t, 1)
+	m.sh(ownRules)
+	const rules = "traffic.rate = '1kpps'\ndut = { rules = 2, stateful = true }\n"
+	forwarded(t, run(m.Desk, "run", rules).Completes())
+	careless := "steps.dut.startup = 'ipfw -q add 200 count tcp from any to any; route -q add 198.51.100.0/24 192.0.2.9'"
+	run(m.Desk, "run", rules+careless).Exits(1, "not as it was found", "count tcp", "route 198.51.100.0/24")
+}
+
 func TestLoaderSettingsHoldForOneRebootOnly(t *testing.T) {
 	m := boot(t, 1)
 	m.sh("echo 'mine=\"1\"' >/boot/loader.conf.local")

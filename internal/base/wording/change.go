@@ -27,10 +27,12 @@ func factor(percent float64) string {
 	switch times := max(ratio, 1/ratio); {
 	case times < 9.995:
 		return ""
+	case times < 99.95:
+		return strconv.FormatFloat(math.Round(10*times)/10, 'f', -1, 64)
 	case times >= 1e15:
 		return strconv.FormatFloat(times, 'g', 2, 64)
 	default:
-		unit := math.Pow(10, max(0, math.Floor(math.Log10(times))-1)) // two digits
+		unit := math.Pow(10, math.Floor(math.Log10(times))-1) // two digits
 		return Thousands(int64(math.Round(times/unit) * unit))
 	}
 }

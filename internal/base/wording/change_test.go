@@ -5,7 +5,7 @@ import "testing"
 func TestALargeChangeIsAFactor(t *testing.T) {
 	for percent, want := range map[float64]string{
 		0.04: "+0.04%", -5: "-5.0%", 250: "+250%", -89: "-89.0%", -100: "-100%", -130: "-130%",
-		900: "10 times higher", -90: "10 times lower", -99.967: "3,000 times lower", 82872: "830 times higher",
+		900: "10 times higher", 1260: "13.6 times higher", -90: "10 times lower", -99.967: "3,000 times lower", 82872: "830 times higher",
 	} {
 		if got := Change(percent); got != want {
 			t.Errorf("%g is %q, want %q", percent, got, want)

@@ -178,6 +178,9 @@ func (f *firewallFlags) measure(s *session, q *firewall.Inquiry) error {
 	if err != nil {
 		return err
 	}
+	if err := s.Prolong(); err != nil {
+		return err
+	}
 	if err := q.Price(ctx, measured); err != nil || f.noAdvice {
 		return err
 	}

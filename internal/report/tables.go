@@ -182,11 +182,11 @@ func legend(s *summary.Summary) string {
 		text += " Lower is better."
 	}
 	if compared && soleBaseline(s) == nil && s.Compare != "" {
-		text += " Each baseline has the first " + axisName(s.Compare) + " and the same other settings."
+		text += " Each row is compared with the baseline that differs from it only in " + axisName(s.Compare) + "."
 	}
 	// A change need not be the ratio of the two medians, so say what it is.
 	if compared && most > 1 && s.Paired {
-		text += " Changes compare within rounds."
+		text += " Changes come from each round's own ratio, not from the medians."
 	} else if compared && most > 1 {
 		text += " Changes compare means, unpaired."
 	}

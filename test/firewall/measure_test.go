@@ -89,3 +89,13 @@ func TestTwoFilesGetASpeedVerdictWithoutRoot(t *testing.T) {
 		return desk.Unless(faster && len(s.Cases) == 6 && s.Rules[0].Ns() > 0, "%+v, with %+v", s.Rewrite, s.Rules[0])
 	})
 }
+
+func TestAFolderIsIncompleteUntilItsAdviceIsTried(t *testing.T) {
+	d := newDesk(t)
+	j := start(d, []string{slow()}, "--rounds=1", "--duration=20ms")
+	d.Eventually("advice is being tried", func() bool { return strings.Contains(j.Stderr(), "Trying changes") })
+	j.Kill()
+	if d.Start("report", "out", "--json").Summary().Complete {
+		t.Error("the folder passes for complete")
+	}
+}

@@ -20,11 +20,12 @@ type Proof struct {
 // Differences is the file among $TWICE_FILES that lists what a trial left changed.
 const Differences = "not-restored.txt"
 
-// begin names the folder that the roles on one machine share. The last of them to end compares.
+// begin names the folder that the roles in one network stack share. The last of them to end compares.
 func (p Proof) begin() string {
 	return "export LC_ALL=C\numask 077\n" + assign("trial", p.Trial, "role", p.Role, "ports", strings.Join(p.Ports, " ")) +
 		`state=${TWICE_STATE:-/var/tmp/twice-$(id -u)}
-dir=$state/found-$trial-$(readlink /proc/self/ns/net 2>/dev/null | tr -dc 0-9)
+stack() { readlink /proc/self/ns/net || [ "$(sysctl -n security.jail.jailed)" != 1 ] || uname -n | cksum; }
+dir=$state/found-$trial-$(stack 2>/dev/null | tr -dc 0-9)
 has() { command -v "$1" >/dev/null; }
 look() {
 ` + systemNamed(p.System).look(p.Sysctls) + "\n} 2>/dev/null\n"
@@ -90,7 +91,8 @@ func (linux) look(sysctls []string) string {
 			files += " " + place
 		}
 	}
-	// Left out is what others change all the time: leases, routing daemons' routes, containers' ports.
+	// Left out is what others change all the time: leases, routing daemons' routes, containers' ports,
+	// and those offloads of a tap that its guest chooses.
 	return `! has nft || nft -s list ruleset | ` + numbered + `
 for tool in iptables-nft ip6tables-nft $(! grep -q . /proc/net/ip_tables_names || echo iptables-legacy) \
 	$(! grep -q . /proc/net/ip6_tables_names || echo ip6tables-legacy); do
@@ -112,9 +114,11 @@ done
 for port in $ports; do
 	ip link show dev "$port" >/dev/null || continue
 	tc qdisc show dev "$port" | awk -v port="$port" '$3 != "0:" { print "qdisc", port, $2, $3 }'
+	theirs='^$'
+	! ethtool -i "$port" | grep -qx 'driver: tun' || theirs='tx-|segmentation'
 	for listing in -k -g -l -a -c; do
-		ethtool $listing "$port" | awk -v head="port $port $listing" '/^Adaptive RX: on/ { adapts = 1 } /^Pre-set/ { most = 1 } /^Current/ { most = 0 }
-			!most && !/negotiated/ && !(adapts && /usecs|frames/) { sub(/ *[[].*/, ""); $1 = $1; print head, $0 }'
+		ethtool $listing "$port" | awk -v head="port $port $listing" -v theirs="$theirs" '/^Adaptive RX: on/ { adapts = 1 } /^Pre-set/ { most = 1 } /^Current/ { most = 0 }
+			!most && !/negotiated/ && $0 !~ theirs && !(adapts && /usecs|frames/) { sub(/ *[[].*/, ""); $1 = $1; print head, $0 }'
 	done
 done
 (cd /proc/sys && find net` + files + ` -type f -perm -600 ! -name '*_key' ! -name '*secret*' ! -name '*congestion_control*' ! -path '*/nf_log/*' \

@@ -75,6 +75,12 @@ func (r *Runner) planRest() error {
 	return r.saveManifest(nil)
 }
 
+// Prolong marks a finished folder as incomplete, for a command that has more to add.
+func (r *Runner) Prolong() error {
+	r.Folder.Manifest.Complete = false
+	return r.Folder.SaveManifest()
+}
+
 // Finish marks the folder complete, with any notes for its reports.
 func (r *Runner) Finish(notes ...string) error {
 	r.note(notes...)

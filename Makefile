@@ -28,6 +28,9 @@ LONG_TESTS += TheTreeReaches Images$$ OverSSH$$ LatencyBetweenTwoHosts LatencyAt
 LONG_TESTS += ADeviceThatAlwaysLoses ConnectionsOutlastAPause ShortSoak KilledAtRandomMoments AnInterruptedTune
 LONG_TESTS += GuestsTestOnEachDriver TheLocalLabSetsHostWide ASlowSinkIsNever ALinkMayTake AGuestsOwnRing ProcessorUseAgrees GuestsAloneMeasure
 LONG_TESTS += CapacityFindsTheSizeOfAGuests AFilteringBridgeWithoutRoot AClosedBoxIsTheLimit
+LONG_TESTS += GuestsCanBeTheTesters AGuestHasTheUsersPorts RulesExperimentRunsUnchanged ExampleTunnel ExampleAppliance
+LONG_TESTS += SeveralSourcesAndASwitch ConnectionsOnRealHosts FullDiskOnAHost CutManagementLink
+LONG_TESTS += PktGenWithoutAgents PktGenThatFallsBehind TRexThatFallsBehind TRexAtItsFastest TheDevicesOwnTableAgrees
 LONG := ^Test($(shell echo '$(LONG_TESTS)' | tr ' ' '|'))
 
 # A guest boots on one core, and the ssh labs mostly wait, so those share the machine.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"twice/internal/results"
 	"twice/internal/summary"
 	"twice/internal/testenv"
 	"twice/internal/testenv/desk"
@@ -125,7 +126,10 @@ func TestFaithfulRewritesAndMoodyRulesMakeNoDifference(t *testing.T) {
 		}
 	}
 	for _, moody := range []string{"numgen random mod 100 < 1 drop", "limit rate over 1/hour burst 20 packets drop"} {
-		if s := probed(d, forward(moody, "tcp dport 1-99 accept"), forward(moody, "tcp dport 1-98 accept")); len(s.Differences) != 2 || s.Differences[0].Port != 99 {
+		s := probed(d, forward(moody, "tcp dport 1-99 accept"), forward(moody, "tcp dport 1-98 accept"))
+		// The reply to a packet from port 99 differs too, and chance decides whether it is listed.
+		unreal := func(d results.Difference) bool { return d.Port != 99 && (d.SrcPort != 99 || d.State != "reply") }
+		if len(s.Differences) < 2 || s.Differences[0].Port != 99 || slices.ContainsFunc(s.Differences, unreal) {
 			t.Errorf("after %s: %+v", moody, s.Differences)
 		}
 	}

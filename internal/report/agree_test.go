@@ -120,3 +120,20 @@ func TestTheHeadlineQuotesNoMediansThatContradictIt(t *testing.T) {
 		t.Error(answer)
 	}
 }
+
+func TestALeakComesBeforeAnyRate(t *testing.T) {
+	sim := simulate("Leak", results.Axis{Key: "case"})
+	sim.add("old", "", 5, 1e6, nil, "old")
+	sim.add("new", "old", 5, 2e6, func(t *results.Trial) { t.Doubts.Raise(results.FirewallLeak, "a stream got through") }, "new")
+	const want = "With new, the device lets through what it should drop. new is "
+	if got := Answer(sim.summary()); !strings.HasPrefix(got, want) {
+		t.Errorf("got %q, want it to start with %q", got, want)
+	}
+}
+
+func TestLossIsListedAlongThePath(t *testing.T) {
+	l := &results.Ledger{Dropped: map[string]int64{"sink": 1, "peer": 1, "dut": 1, "source": 1, "dut-egress": 0}}
+	if got := strings.Join(places(l), " "); got != "source dut peer sink" {
+		t.Errorf("got %s", got)
+	}
+}

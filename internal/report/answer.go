@@ -76,7 +76,27 @@ func Answer(s *summary.Summary) string {
 	} else if buts != nil {
 		answer += "; but " + wording.Series(buts)
 	}
-	return answer + "."
+	return alarms(s) + answer + "."
+}
+
+// alarms has a sentence for each fault that matters more than any rate.
+func alarms(s *summary.Summary) (text string) {
+	for _, code := range results.Codes(func(t results.Traits) bool { return t.Alarm != "" }) {
+		var names []string
+		for _, c := range s.Cases {
+			if c.Doubts.Has(code) {
+				names = append(names, name(c.Name))
+			}
+		}
+		switch len(names) {
+		case 0:
+		case len(s.Cases):
+			text += "The device " + code.Traits().Alarm + ". "
+		default:
+			text += "With " + wording.Some(names, maxNamed) + ", the device " + code.Traits().Alarm + ". "
+		}
+	}
+	return text
 }
 
 // soleBaseline returns the baseline's name, if all comparisons share one.

@@ -179,7 +179,9 @@ func changeChart(s *summary.Summary) template.HTML {
 	return bars.HTML()
 }
 
-var placeColours = map[string]chart.Colour{"dut-ingress": chart.Nth(1), "dut": chart.Nth(3), "dut-egress": chart.Nth(4), "sink": chart.Nth(5)}
+var placeColours = map[string]chart.Colour{
+	results.AtIngress: chart.Nth(1), results.AtDUT: chart.Nth(3), results.AtEgress: chart.Nth(4), results.AtSink: chart.Nth(5),
+}
 
 func ledgerChart(s *summary.Summary) template.HTML {
 	cases, cut := firstOf(slices.DeleteFunc(slices.Clone(s.Cases), func(c *summary.Case) bool {

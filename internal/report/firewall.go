@@ -162,7 +162,9 @@ func (t teller) telling() (shown []results.Path) {
 		if len(shown) == t.rows || unnamed && told[outcome] && p.TranslatedBy == nil || p.Verdict == results.Accepted && accepted > t.rows*2/3 {
 			continue
 		}
-		if shown, told[outcome] = append(shown, p), true; p.Verdict == results.Accepted {
+		shown = append(shown, p)
+		told[outcome] = true
+		if p.Verdict == results.Accepted {
 			accepted++
 		}
 	}
@@ -195,9 +197,13 @@ func (t teller) paths() chapter {
 		if p.Local {
 			verdict = plain("local")
 		}
+		var rule cell
+		if !t.terse {
+			rule = muted(t.text(p.DecidedBy, t.chars))
+		}
 		c.Table.Rows = append(c.Table.Rows, []cell{
 			plain(wording.Printable(p.In + " " + p.Src)), plain(wording.Printable(to)), plain(wording.Printable(p.Service())), verdict,
-			plain(translated(p.Outcome)), plain(lines), muted(map[bool]string{false: t.text(p.DecidedBy, t.chars)}[t.terse]),
+			plain(translated(p.Outcome)), plain(lines), rule,
 		})
 	}
 	c.Table = c.Table.pruned()
@@ -249,6 +255,7 @@ func (t teller) differences() chapter {
 		})
 	}
 	if len(shown) == 0 {
+		c.Title = "No difference found"
 		c.Text = []string{"No probe showed a difference in its verdict, the port that it left by, or its translation. " +
 			"Other changes to a packet, and how it is refused, are not compared."}
 	}
@@ -308,8 +315,12 @@ func (t teller) chains() (c chapter) {
 	c.Table.Columns = []column{left("chain"), left("file"), right("rules"), right("new"), right("established")}
 	for _, chain := range t.Chains {
 		if len(c.Table.Rows) < t.rows/2 && chain.Evaluated+chain.Established.Evaluated > 0 {
+			var file cell
+			if len(t.Files) > 1 {
+				file = plain(name(chain.Of))
+			}
 			c.Table.Rows = append(c.Table.Rows, []cell{
-				plain(wording.Printable(chain.Table + " " + chain.Chain)), plain(map[bool]string{true: name(chain.Of)}[len(t.Files) > 1]),
+				plain(wording.Printable(chain.Table + " " + chain.Chain)), file,
 				plain(wording.Thousands(int64(chain.Rules))), nanoseconds(chain.Use), nanoseconds(chain.Established),
 			})
 		}

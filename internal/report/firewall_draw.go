@@ -30,8 +30,12 @@ func (sc screen) chapters(w io.Writer, chapters []chapter) {
 				bullet = "    "
 			}
 		}
+		class := ""
+		if len(c.Table.Rows) > 0 { // the text is then its legend
+			class = classMuted
+		}
 		for _, text := range c.Text {
-			sc.paragraph(w, map[bool]string{true: classMuted}[len(c.Table.Rows) > 0], "", "", text)
+			sc.paragraph(w, class, "", "", text)
 		}
 		for line := range strings.Lines(c.Diff) {
 			fmt.Fprintln(w, "    "+sc.paint(diffClasses[line[:1]], strings.TrimSuffix(line, "\n")))

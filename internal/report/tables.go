@@ -279,13 +279,10 @@ func metricTable(s *summary.Summary) table {
 	return t.pruned()
 }
 
-// pathOrder is the ledger's places as a frame meets them.
-var pathOrder = []string{"dut-ingress", "dut", "dut-egress", "sink"}
-
 // places lists where l lost frames.
 func places(l *results.Ledger) []string {
 	found := slices.DeleteFunc(slices.Sorted(maps.Keys(l.Dropped)), func(place string) bool { return l.Dropped[place] == 0 })
-	slices.SortStableFunc(found, func(a, b string) int { return slices.Index(pathOrder, a) - slices.Index(pathOrder, b) })
+	slices.SortStableFunc(found, func(a, b string) int { return slices.Index(results.Places, a) - slices.Index(results.Places, b) })
 	return found
 }
 
@@ -348,6 +345,9 @@ func streamTable(s *summary.Summary) table {
 			expect := plain(wording.Printable(stream.Expect))
 			if stream.Expect == "drop" && stream.Ledger.Received > 0 {
 				expect = cell{"drop: LEAKED", string(summary.Slower)}
+			}
+			if stream.Ledger.Dropped[results.AtShared] != 0 {
+				t.Legend = `"shared" is dropped at a place whose counters can't tell the streams apart.`
 			}
 			t.Rows = append(t.Rows, append([]cell{
 				plain(name(c.Name)), plain(wording.Printable(stream.Name)), expect, plain(Value(stream.Rate, "pps"))}, ledgerCells(&stream.Ledger)...))

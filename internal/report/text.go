@@ -148,7 +148,7 @@ func (sc screen) table(w io.Writer, t table) {
 		rest += gutter + width
 	}
 	if widths[0]+rest > sc.width && (whole || widths[0] > sc.width/2) {
-		widths[0] = gutter
+		widths[0] = max(gutter, min(columnsOf(head[0].Text), sc.width-rest))
 	}
 
 	fmt.Fprintln(w)

@@ -29,6 +29,8 @@ type Traits struct {
 	Trips string
 	// Headline is what an answer adds, where the doubt leaves a verdict that could mislead.
 	Headline string
+	// Alarm is what an answer says of such a case before any rate.
+	Alarm string
 	// Lasting marks a fault of the device, which counts if any one load of a search shows it.
 	Lasting bool
 	// Relative marks one that holds only against the case's baseline.
@@ -97,8 +99,8 @@ var (
 		Voids:  "the device also spends its time on copies", Trips: "delivers frames more than once", Lasting: true,
 	})
 	FirewallLeak = declare("firewall-leak", Traits{
-		Remedy:   "fix the rule set; the rate is not that of a working firewall",
-		Headline: "the firewall lets through what it should drop", Trips: "let through traffic that it should drop", Lasting: true,
+		Remedy: "fix the rule set; the rate is not that of a working firewall",
+		Alarm:  "lets through what it should drop", Trips: "let through traffic that it should drop", Lasting: true,
 	})
 	NegativeLedger = declare("negative-ledger", Traits{
 		Remedy: "keep other traffic off the path, and look for what copies frames",

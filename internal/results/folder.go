@@ -37,7 +37,7 @@ type Folder struct {
 // NewDir makes a new, empty folder under results/, named for the time and title.
 func NewDir(title string, now time.Time) (string, error) {
 	if err := os.MkdirAll("results", 0o777); err != nil {
-		return "", fmt.Errorf("%w; choose another place with --out", err)
+		return "", fmt.Errorf("%w; choose another folder for the results", err)
 	}
 	base := filepath.Join("results", strings.TrimSuffix(now.Format("2006-01-02-150405-")+Slug(title), "-"))
 	for n, dir := 2, base; ; n, dir = n+1, fmt.Sprintf("%s-%d", base, n) {
@@ -70,7 +70,7 @@ func Create(dir string, m Manifest) (*Folder, error) {
 		return nil, err
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return nil, fault.Inputf("%w; choose another place with --out", err)
+		return nil, fault.Inputf("%w; choose another folder for the results", err)
 	}
 	m.Format = Format
 	f := &Folder{Dir: dir, Manifest: m}

@@ -133,6 +133,21 @@ const (
 	LimitUnknown    Limit = "unknown"
 )
 
+// The places of a ledger.
+const (
+	AtSource  = "source" // a physical port that never sent the frame
+	AtIngress = "dut-ingress"
+	AtDUT     = "dut"
+	AtEgress  = "dut-egress"
+	AtPeer    = "peer" // between the device and the sink, where another host is in the path
+	AtSink    = "sink"
+	// AtShared is a stream's loss at the case's places, whose counters can't tell streams apart.
+	AtShared = "shared"
+)
+
+// Places has them as a frame meets them.
+var Places = []string{AtSource, AtIngress, AtDUT, AtEgress, AtPeer, AtSink}
+
 // Ledger accounts for every frame: offered = received + dropped + unexplained.
 type Ledger struct {
 	Offered     int64            `json:"offered"`

@@ -23,7 +23,6 @@ import (
 	"twice/internal/results"
 	"twice/internal/results/profile"
 	"twice/internal/trial"
-	"twice/internal/trial/judge"
 	"twice/internal/trial/load"
 )
 
@@ -254,7 +253,7 @@ func whole(l *load.Load) results.ProbedLoad {
 		return results.ProbedLoad{}
 	}
 	ledger := l.Ledger()
-	return results.ProbedLoad{Seconds: l.Slices[0].Seconds, Received: ledger.Received, Dropped: ledger.Dropped[judge.DUT]}
+	return results.ProbedLoad{Seconds: l.Slices[0].Seconds, Received: ledger.Received, Dropped: ledger.Dropped[results.AtDUT]}
 }
 
 // finish fails only where the results can't be written.

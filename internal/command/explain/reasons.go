@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"twice/internal/results"
-	"twice/internal/trial/judge"
 )
 
 // unreported stands for drops that pass no tracepoint, as in XDP or user space.
@@ -17,7 +16,7 @@ const unreported = "not reported by the kernel"
 // they add up to it. It also returns how many drops it had to leave out.
 func split(ledger results.Ledger, drops []results.Drop) (reasons map[string]int64, excess int64) {
 	reasons = map[string]int64{}
-	over := -ledger.Dropped[judge.DUT]
+	over := -ledger.Dropped[results.AtDUT]
 	for _, d := range drops {
 		reasons[d.Reason] += d.Packets
 		over += d.Packets
@@ -38,7 +37,7 @@ func split(ledger results.Ledger, drops []results.Drop) (reasons map[string]int6
 	rarestFirst := func(a, b string) int { return cmp.Or(cmp.Compare(reasons[a], reasons[b]), cmp.Compare(a, b)) }
 	names := slices.SortedFunc(maps.Keys(reasons), rarestFirst)
 	// The ledger has a place of its own for what a port's counters show.
-	egress, ingress := ledger.Dropped[judge.DUTEgress], ledger.Dropped[judge.DUTIngress]
+	egress, ingress := ledger.Dropped[results.AtEgress], ledger.Dropped[results.AtIngress]
 	for _, reason := range names {
 		switch {
 		case strings.HasPrefix(reason, "QDISC_"), reason == "FULL_RING", reason == "DEV_READY", reason == "NOT_SPECIFIED":

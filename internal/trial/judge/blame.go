@@ -18,7 +18,7 @@ func (e *Evidence) Blame() results.Limit {
 		return results.LimitSink
 	case 2*others > lost:
 		return results.LimitPeer
-	case 2*l.Dropped[Source] > lost:
+	case 2*l.Dropped[results.AtSource] > lost:
 		return results.LimitGenerator
 	}
 	return results.LimitUnknown

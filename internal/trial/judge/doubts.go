@@ -147,15 +147,15 @@ func WhereLost(l results.Ledger) string {
 		}
 	}
 	switch place {
-	case Source:
+	case results.AtSource:
 		return "they never left the source's port; check that its link is up"
-	case DUTIngress:
+	case results.AtIngress:
 		return "they were lost at the device's ingress; check that its port is up and that its MTU is large enough"
-	case DUT:
+	case results.AtDUT:
 		return "they went into the device and did not come out; check its forwarding, routes, neighbours and firewall"
-	case DUTEgress:
+	case results.AtEgress:
 		return "they were lost at the device's egress; check that its port is up and that its MTU is large enough"
-	case Sink:
+	case results.AtSink:
 		return "they were lost at the sink's port; check that it is up and that its MTU is large enough"
 	case "":
 		if l.Foreign >= l.Offered {

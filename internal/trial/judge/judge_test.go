@@ -35,7 +35,7 @@ func TestLedgerFindsEveryPlace(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		n := func(name string) int64 { return rapid.Int64Range(0, 1000).Draw(t, name) }
 		p := path{10_000, n("ingress"), n("dut"), n("egress"), n("cable"), n("sink"), n("foreign")}
-		want := map[string]int64{DUTIngress: p.ingress, DUT: p.dut, DUTEgress: p.egress, Sink: p.sink}
+		want := map[string]int64{results.AtIngress: p.ingress, results.AtDUT: p.dut, results.AtEgress: p.egress, results.AtSink: p.sink}
 		maps.DeleteFunc(want, func(_ string, n int64) bool { return n == 0 })
 		if l := p.evidence().Ledger(); !maps.Equal(l.Dropped, want) || l.Unexplained != p.cable {
 			t.Fatalf("%+v gave %+v", p, l)
@@ -148,13 +148,13 @@ func TestStreamsGetOnlyThePlacesThatAreKnown(t *testing.T) {
 		r := e.StreamRecords()
 		return slices.Sorted(maps.Keys(r[0].Ledger.Dropped)), slices.Sorted(maps.Keys(r[1].Ledger.Dropped))
 	}
-	if a, b := places(path{offered: 1000, ingress: 10, dut: 20}, 0, 30); len(a) != 0 || !slices.Equal(b, []string{DUT, DUTIngress}) {
+	if a, b := places(path{offered: 1000, ingress: 10, dut: 20}, 0, 30); len(a) != 0 || !slices.Equal(b, []string{results.AtDUT, results.AtIngress}) {
 		t.Errorf("one stream lost all: %v and %v", a, b)
 	}
-	if a, _ := places(path{offered: 1000, dut: 30}, 10, 20); !slices.Equal(a, []string{DUT}) {
+	if a, _ := places(path{offered: 1000, dut: 30}, 10, 20); !slices.Equal(a, []string{results.AtDUT}) {
 		t.Errorf("one place lost all: %v", a)
 	}
-	if a, _ := places(path{offered: 1000, ingress: 10, dut: 20}, 10, 20); !slices.Equal(a, []string{Shared}) {
+	if a, _ := places(path{offered: 1000, ingress: 10, dut: 20}, 10, 20); !slices.Equal(a, []string{results.AtShared}) {
 		t.Errorf("two streams at two places: %v", a)
 	}
 }

@@ -11,23 +11,11 @@ import (
 	"twice/internal/results"
 )
 
-// The places of a ledger.
-const (
-	Source     = "source" // a physical port that never sent the frame
-	DUTIngress = "dut-ingress"
-	DUT        = "dut"
-	DUTEgress  = "dut-egress"
-	Peer       = "peer" // between the device and the sink, where another host is in the path
-	Sink       = "sink"
-	// Shared is a stream's loss at the case's places, whose counters can't tell streams apart.
-	Shared = "shared"
-)
-
 // Discarded returns the share that the device dropped, as a filter or a rate
 // limiter does, of the passing streams' frames that it took in.
 func (e *Evidence) Discarded() float64 {
 	l := e.Ledger()
-	dropped := max(0, l.Dropped[DUT]+l.Dropped[DUTEgress]-e.Meant())
+	dropped := max(0, l.Dropped[results.AtDUT]+l.Dropped[results.AtEgress]-e.Meant())
 	return float64(dropped) / float64(max(1, dropped+e.Passing().Received))
 }
 
@@ -50,30 +38,30 @@ func (e *Evidence) Ledger() results.Ledger {
 	if p := sender; p != nil {
 		switch {
 		case !p.Virtual:
-			drop(Source, p.Dropped)
+			drop(results.AtSource, p.Dropped)
 		case e.Wire():
-			drop(Sink, p.Dropped)
+			drop(results.AtSink, p.Dropped)
 		default:
-			drop(DUTIngress, p.Dropped)
+			drop(results.AtIngress, p.Dropped)
 		}
 		strangers = max(0, p.Packets+p.Dropped-all.Offered)
 	}
-	drop(Sink, e.SinkDrops)
+	drop(results.AtSink, e.SinkDrops)
 	if last.In != nil && !last.Device {
-		drop(Sink, last.In.lost(l.Unexplained, e.Foreign))
+		drop(results.AtSink, last.In.lost(l.Unexplained, e.Foreign))
 	}
 	if dut.In != nil {
-		drop(DUTIngress, dut.In.lost(l.Unexplained, 0))
+		drop(results.AtIngress, dut.In.lost(l.Unexplained, 0))
 		left, known := all.Received+e.SinkDrops, last.Device
 		if dut.Out != nil {
-			drop(DUTEgress, dut.Out.Dropped)
+			drop(results.AtEgress, dut.Out.Dropped)
 			// A port counts joined frames as one, but all that arrived must have left.
 			left = max(left, dut.Out.Packets-e.Foreign-e.Late-all.Duplicates) + dut.Out.Dropped
 			known = true
 		}
 		if known {
 			// Frames that others sent to the device can't explain the loss of ours.
-			drop(DUT, min(dut.In.Packets-strangers-left, l.Unexplained))
+			drop(results.AtDUT, min(dut.In.Packets-strangers-left, l.Unexplained))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(e.Counters)) {
@@ -84,9 +72,9 @@ func (e *Evidence) Ledger() results.Ledger {
 	switch {
 	case e.Wire():
 	case peers && dut.Out != nil:
-		drop(Peer, l.Unexplained)
+		drop(results.AtPeer, l.Unexplained)
 	case e.behindClosedBox() && e.unproved() == "":
-		drop(DUT, l.Unexplained)
+		drop(results.AtDUT, l.Unexplained)
 	}
 	return l
 }
@@ -123,7 +111,7 @@ func (e *Evidence) StreamRecords() []results.Stream {
 		case len(places) == 1 && whole.Unexplained == 0:
 			l.Dropped[places[0]] = lost
 		default:
-			l.Dropped[Shared] = lost
+			l.Dropped[results.AtShared] = lost
 		}
 		expect := "pass"
 		if s.Drop {

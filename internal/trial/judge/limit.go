@@ -23,11 +23,11 @@ const (
 func losses(l results.Ledger) (device, sink, others int64) {
 	for place, n := range l.Dropped {
 		switch {
-		case strings.HasPrefix(place, DUT+".") || place == DUT || place == DUTIngress || place == DUTEgress:
+		case strings.HasPrefix(place, results.AtDUT+".") || place == results.AtDUT || place == results.AtIngress || place == results.AtEgress:
 			device += n
-		case strings.HasPrefix(place, Sink+".") || place == Sink:
+		case strings.HasPrefix(place, results.AtSink+".") || place == results.AtSink:
 			sink += n
-		case place != Source && !strings.HasPrefix(place, Source+"."):
+		case place != results.AtSource && !strings.HasPrefix(place, results.AtSource+"."):
 			others += n
 		}
 	}
@@ -67,7 +67,7 @@ func (e *Evidence) Limit() results.Limit {
 	share := func(n int64) float64 { return float64(n) / float64(max(1, pass.Offered)) }
 	// A ring that overflowed while its thread mostly slept was hit by bursts.
 	if d := e.Device; d != nil && (d.Ran+d.Waited).Seconds() < saturated*e.Busy.Seconds() {
-		device -= l.Dropped[DUTIngress]
+		device -= l.Dropped[results.AtIngress]
 	}
 	asked := e.paced() && e.KeptPace()
 	switch {
@@ -97,8 +97,8 @@ func (e *Evidence) Limit() results.Limit {
 func (e *Evidence) RingTime() time.Duration {
 	const ring = 256
 	l := e.Ledger()
-	taken := l.Offered - l.Dropped[DUTIngress]
-	if float64(l.Dropped[DUTIngress]) <= overload*float64(l.Offered) || taken < ring {
+	taken := l.Offered - l.Dropped[results.AtIngress]
+	if float64(l.Dropped[results.AtIngress]) <= overload*float64(l.Offered) || taken < ring {
 		return 0
 	}
 	return e.Busy * ring / time.Duration(taken)

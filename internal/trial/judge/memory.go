@@ -8,7 +8,7 @@ import (
 // Inside returns the frames that were lost neither by a tester nor at the device's ingress.
 func (e *Evidence) Inside() int64 {
 	l := e.Ledger()
-	return max(0, l.Offered-l.Received-l.Dropped[Source]-l.Dropped[DUTIngress]-l.Dropped[Sink])
+	return max(0, l.Offered-l.Received-l.Dropped[results.AtSource]-l.Dropped[results.AtIngress]-l.Dropped[results.AtSink])
 }
 
 // Withheld returns the share of a stream's frames that got into the device and

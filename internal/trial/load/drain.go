@@ -10,7 +10,7 @@ import (
 	"twice/internal/base/clock"
 	"twice/internal/base/fault"
 	"twice/internal/lab"
-	"twice/internal/trial/judge"
+	"twice/internal/results"
 )
 
 // longestDrain lets a queue of 10 MB run out at 1 Mb/s.
@@ -46,12 +46,12 @@ func (o *offering) drain(ctx context.Context) error {
 		}
 		// A device that works in batches may send for a while before anything arrives.
 		l := o.load.Ledger()
-		still := l.Received == received && l.Dropped[judge.DUT] == held && !after.queued()
+		still := l.Received == received && l.Dropped[results.AtDUT] == held && !after.queued()
 		if !still {
-			changed, received, held = time.Now(), l.Received, l.Dropped[judge.DUT]
+			changed, received, held = time.Now(), l.Received, l.Dropped[results.AtDUT]
 		}
 		// What the device holds looks like what it dropped, so loss there needs a second look.
-		inside := l.Offered-l.Received-l.Dropped[judge.DUTIngress] > 0
+		inside := l.Offered-l.Received-l.Dropped[results.AtIngress] > 0
 		settled := l.Unexplained == 0 && (!inside || still && time.Since(changed) >= 3*pause)
 		if settled || time.Since(changed) > patience || time.Now().After(deadline) {
 			break

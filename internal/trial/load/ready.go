@@ -141,7 +141,7 @@ func (t *Traffic) passFlows(ctx context.Context, stream int, got judge.Stream) e
 	}
 	for range passes {
 		pass, err := t.Offer(ctx, 0, Slice{Duration: longest, Rates: rates, Count: uint64(flows)})
-		if err != nil || pass.Ledger().Dropped[judge.DUTIngress] == 0 { // every flow reached the device
+		if err != nil || pass.Ledger().Dropped[results.AtIngress] == 0 { // every flow reached the device
 			return err
 		}
 	}

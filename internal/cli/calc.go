@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/textfile"
 	"twice/internal/packet/ether"
 	"twice/internal/report"
 	"twice/internal/results/foreign"
@@ -49,7 +50,7 @@ func calculation(fn func(text io.Writer, args []string) (any, error)) func(*cobr
 			return fault.As(fault.Input, err)
 		}
 		if asJSON, _ := cmd.Flags().GetBool("json"); asJSON {
-			return printJSON(cmd.OutOrStdout(), value)
+			return textfile.WriteJSON(cmd.OutOrStdout(), value)
 		}
 		table.Flush()
 		_, err = io.WriteString(cmd.OutOrStdout(), text.String())
@@ -316,7 +317,7 @@ func calcStates() *cobra.Command {
 				return nil, fmt.Errorf("%q is no number of flows; give 1 to 1000M, as in 200000 or 5M", args[0])
 			}
 			t := ether.SizeStateTables(int64(flows))
-			fmt.Fprintf(w, "pf\tpf.conf\tset limit states %d\n", t.PF.States)
+			fmt.Fprintf(w, "pf\tpf.conf\tset limit states %d   # two for each forwarded flow\n", t.PF.States)
 			fmt.Fprintf(w, "\tloader.conf\tnet.pf.states_hashsize=%d   # takes %s MiB\n", t.PF.HashSize, strconv.FormatFloat(math.Ceil(float64(t.PF.HashBytes)/(1<<20)*10)/10, 'f', -1, 64))
 			fmt.Fprintf(w, "ipfw\tsysctl\tnet.inet.ip.fw.dyn_max=%d\n\tsysctl\tnet.inet.ip.fw.dyn_buckets=%d\n", t.IPFW.Max, t.IPFW.Buckets)
 			fmt.Fprintf(w, "conntrack\tsysctl\tnet.netfilter.nf_conntrack_max=%d\n\tsysctl\tnet.netfilter.nf_conntrack_buckets=%d\n", t.Conntrack.Max, t.Conntrack.Buckets)

@@ -16,6 +16,7 @@ import (
 
 	"twice/internal/base/fault"
 	"twice/internal/base/interrupt"
+	"twice/internal/base/textfile"
 	"twice/internal/base/version"
 	"twice/internal/command/conductor"
 	"twice/internal/command/conductor/cfg"
@@ -152,7 +153,7 @@ func (f *conductFlags) run(cmd *cobra.Command, args []string) error {
 	if f.dryRun { // always to stdout, so that it never replaces real results
 		plan := conductor.NewPlan(test, opt.Phases)
 		if asJSON {
-			return printJSON(cmd.OutOrStdout(), plan)
+			return textfile.WriteJSON(cmd.OutOrStdout(), plan)
 		}
 		return plan.WriteText(cmd.OutOrStdout())
 	}

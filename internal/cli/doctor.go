@@ -10,6 +10,7 @@ import (
 
 	"twice/internal/base/fault"
 	"twice/internal/base/interrupt"
+	"twice/internal/base/textfile"
 	"twice/internal/command/doctor"
 	"twice/internal/results"
 )
@@ -85,7 +86,7 @@ func (f *doctorFlags) run(cmd *cobra.Command) error {
 	}
 	switch {
 	case f.json:
-		err = printJSON(cmd.OutOrStdout(), report)
+		err = textfile.WriteJSON(cmd.OutOrStdout(), report)
 	case f.experiment != "-":
 		_, err = fmt.Fprint(cmd.OutOrStdout(), report.Text())
 	}

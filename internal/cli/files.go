@@ -12,9 +12,6 @@ import (
 	"twice/internal/results/foreign"
 )
 
-// printJSON writes a command's result for --json.
-func printJSON(w io.Writer, v any) error { return textfile.WriteJSON(w, v) }
-
 func isTerminal(w io.Writer) bool {
 	file, ok := w.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))

@@ -28,8 +28,8 @@ type firewallFlags struct {
 	*sessionFlags
 	format *reportFormat
 
-	in, out, src, dst, protocol string
-	port                        int
+	inPort, outPort, src, dst, protocol string
+	port                                int
 
 	probeOnly, noAdvice, print, failIfDifferent bool
 }
@@ -48,8 +48,8 @@ differently. It needs no root, and never changes the files or this machine's rul
 		Args: cobra.RangeArgs(1, 2),
 	}
 	f, flags := &firewallFlags{sessionFlags: new(sessionFlags), format: addFormat(cmd)}, cmd.Flags()
-	flags.StringVar(&f.in, "in", "", "measure packets that come in by this `PORT`")
-	flags.StringVar(&f.out, "out", "", "and leave by this `PORT`")
+	flags.StringVar(&f.inPort, "in", "", "measure packets that come in by this `PORT`")
+	flags.StringVar(&f.outPort, "out", "", "and leave by this `PORT`")
 	flags.StringVar(&f.src, "src", "", "from this `ADDRESS` or network")
 	flags.StringVar(&f.dst, "dst", "", "to this `ADDRESS` or network")
 	flags.StringVar(&f.protocol, "protocol", "", "of this `PROTOCOL`, tcp or udp")
@@ -74,8 +74,8 @@ func (f *firewallFlags) wish(cmd *cobra.Command) (w reach.Wish, err error) {
 		}
 		return prefix.Masked()
 	}
-	w = reach.Wish{In: f.in, Out: f.out, Src: network("src", f.src), Dst: network("dst", f.dst), Port: uint16(f.port)}
-	for flag, name := range map[string]string{"in": f.in, "out": f.out} {
+	w = reach.Wish{In: f.inPort, Out: f.outPort, Src: network("src", f.src), Dst: network("dst", f.dst), Port: uint16(f.port)}
+	for flag, name := range map[string]string{"in": f.inPort, "out": f.outPort} {
 		if strings.Contains(name, "/") {
 			return w, fault.Inputf("--%s %s: here that names a port of the firewall; the results' folder is --results", flag, name)
 		} else if wrong := device.CheckPort(name); name != "" && wrong != nil {
@@ -83,10 +83,10 @@ func (f *firewallFlags) wish(cmd *cobra.Command) (w reach.Wish, err error) {
 		}
 	}
 	switch {
-	case f.in == "lo" || f.out == "lo":
+	case f.inPort == "lo" || f.outPort == "lo":
 		return w, fault.Inputf("nothing is forwarded by lo; name the ports of two networks")
-	case f.in != "" && f.in == f.out:
-		return w, fault.Inputf("--in and --out are both %s, and a load needs two ports; name another", f.in)
+	case f.inPort != "" && f.inPort == f.outPort:
+		return w, fault.Inputf("--in and --out are both %s, and a load needs two ports; name another", f.inPort)
 	case cmd.Flags().Changed("port") && (f.port < 1 || f.port > 65535):
 		return w, fault.Inputf("--port %d is impossible; give 1 to 65535", f.port)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/textfile"
 	"twice/internal/packet/ether"
 	"twice/internal/packet/generator"
 	"twice/internal/results"
@@ -55,7 +56,7 @@ prefixes, by address too. Without a flag, gen refuses destinations outside
 				return err
 			}
 			if asJSON {
-				return cmp.Or(printJSON(cmd.OutOrStdout(), result), err)
+				return cmp.Or(textfile.WriteJSON(cmd.OutOrStdout(), result), err)
 			}
 			result.print(cmd.OutOrStdout())
 			return err

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/textfile"
 	"twice/internal/base/wording"
 	"twice/internal/experiment"
 	"twice/internal/experiment/study"
@@ -45,7 +46,7 @@ func newCommand() *cobra.Command {
 			}
 			out := cmd.OutOrStdout()
 			if asJSON {
-				return printJSON(out, map[string]any{"studies": entries})
+				return textfile.WriteJSON(out, map[string]any{"studies": entries})
 			}
 			if len(args) == 1 {
 				_, err := fmt.Fprint(out, entries[0].Text)

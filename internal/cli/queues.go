@@ -8,6 +8,7 @@ import (
 
 	"twice/internal/base/clock"
 	"twice/internal/base/fault"
+	"twice/internal/base/textfile"
 	"twice/internal/packet/queues"
 )
 
@@ -63,7 +64,7 @@ only as fast as its busiest queue. It only reads counters.`,
 				}
 			}
 			if asJSON {
-				return printJSON(out, map[string]any{"port": port, "intervals": all})
+				return textfile.WriteJSON(out, map[string]any{"port": port, "intervals": all})
 			}
 			return nil
 		},

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"twice/internal/base/textfile"
 	"twice/internal/base/wording"
 	"twice/internal/report"
 	"twice/internal/results"
@@ -72,7 +73,7 @@ func (f *reportFormat) Set(text string) error {
 
 func (f *reportFormat) write(cmd *cobra.Command, s *summary.Summary) error {
 	if f.json {
-		return printJSON(cmd.OutOrStdout(), s)
+		return textfile.WriteJSON(cmd.OutOrStdout(), s)
 	}
 	return report.Write(cmd.OutOrStdout(), f.name, s)
 }

@@ -13,6 +13,7 @@ import (
 	"twice/internal/base/fault"
 	"twice/internal/base/interrupt"
 	"twice/internal/base/shell"
+	"twice/internal/base/textfile"
 	"twice/internal/base/wording"
 	"twice/internal/experiment/study"
 	"twice/internal/results"
@@ -63,7 +64,7 @@ func experimentCommand(use, short string, adjust func(*runner.Options) error) *c
 		cmd.MarkFlagsMutuallyExclusive("resume", fixed)
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		name := strings.Join(args, "")
+		name := cmp.Or(args...)
 		if resume != "" {
 			if name, err = f.recall(cmd, resume, name); err != nil {
 				return err
@@ -192,7 +193,7 @@ func (s *session) showPlan() error {
 		cases = append(cases, planned{recorded, s.Path(c).String()})
 	}
 	if s.flags.json {
-		return printJSON(s.cmd.OutOrStdout(), map[string]any{
+		return textfile.WriteJSON(s.cmd.OutOrStdout(), map[string]any{
 			"title": e.Title, "kind": e.Measure.Kind.Name, "lab": s.Lab.Info().Name, "cases": cases, "rounds": estimate.Rounds,
 			"trials": estimate.Trials, "seconds": estimate.Seconds, "reboots": estimate.Reboots, "installs": estimate.Installs,
 		})

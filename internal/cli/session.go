@@ -225,7 +225,10 @@ func (s *session) offerToLeave() {
 // begin checks the cases against the lab's hosts, and starts the results folder.
 func (s *session) begin(ctx context.Context) error {
 	if err := results.CheckFree(s.flags.out); err != nil {
-		return fmt.Errorf("%w, or continue that run with --resume", err)
+		if s.cmd.Flags().Lookup("resume") != nil {
+			err = fmt.Errorf("%w, or continue that run with --resume", err)
+		}
+		return err
 	}
 	if err := s.survey(ctx); err != nil {
 		return err
@@ -284,7 +287,7 @@ func (s *session) summarize() (*summary.Summary, error) {
 func (s *session) publish(name string, result interface{ Text() string }) (err error) {
 	s.progress.stop()
 	if s.flags.json {
-		err = printJSON(s.cmd.OutOrStdout(), result)
+		err = textfile.WriteJSON(s.cmd.OutOrStdout(), result)
 	} else {
 		_, err = fmt.Fprint(s.cmd.OutOrStdout(), result.Text())
 	}

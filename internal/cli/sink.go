@@ -12,6 +12,7 @@ import (
 
 	"twice/internal/base/clock"
 	"twice/internal/base/fault"
+	"twice/internal/base/textfile"
 	"twice/internal/experiment"
 	"twice/internal/packet/guard"
 	"twice/internal/packet/sink"
@@ -52,7 +53,7 @@ counted apart. The rate is that from the first frame to the last.`,
 				return err
 			}
 			if asJSON {
-				err = printJSON(cmd.OutOrStdout(), result)
+				err = textfile.WriteJSON(cmd.OutOrStdout(), result)
 			} else {
 				result.print(cmd.OutOrStdout())
 			}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/textfile"
 	"twice/internal/report/ministat"
 	"twice/internal/results/foreign"
 )
@@ -70,7 +71,7 @@ for logs.`,
 		}
 		result := ministat.Compare(sets, level, welch)
 		if asJSON {
-			return printJSON(cmd.OutOrStdout(), result)
+			return textfile.WriteJSON(cmd.OutOrStdout(), result)
 		}
 		return result.Write(cmd.OutOrStdout(), layout)
 	}

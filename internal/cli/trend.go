@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/textfile"
 	"twice/internal/command/trend"
 	"twice/internal/results"
 )
@@ -92,7 +93,7 @@ func showTrend(cmd *cobra.Command, r *trend.Report, title, page string, asJSON b
 	}
 	var err error
 	if asJSON {
-		err = printJSON(cmd.OutOrStdout(), r)
+		err = textfile.WriteJSON(cmd.OutOrStdout(), r)
 	} else {
 		err = r.WriteText(cmd.OutOrStdout())
 	}

@@ -258,3 +258,11 @@ func TestAPathWithALimitIsNamedInPlaceOfANumber(t *testing.T) {
 		t.Errorf("%d cases, and %d paths", len(s.Cases), len(s.Paths))
 	}
 }
+
+func TestAPortIsNoFolder(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.Write("wan/notes", "a folder that has a port's name")
+	start(d, []string{office(t)}, "--print-experiment", "--out=wan").Exits(0)
+	start(d, []string{office(t)}, "--print-experiment", "--results=wan").Exits(2, "wan: not empty")
+}

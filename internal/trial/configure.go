@@ -181,6 +181,7 @@ func (t *Trial) deviceChanges(info host.Info) ([]device.Change, error) {
 	}
 	listed, note := t.Listed()
 	t.note(note)
+	t.note(t.IdleRoutes())
 	return device.Plan(device.Setup{
 		System:     info.System,
 		Device:     t.Case.Device,

@@ -233,3 +233,9 @@ func TestBlanksThatNobodySeesChangeNothing(t *testing.T) {
 	}
 	desk.Contains(t, strings.Join(s.Notes, "\n"), "empty.nft is empty")
 }
+
+func TestARuleThatActsOutsideTheLabIsNamedBeforeTheRun(t *testing.T) {
+	d := newDesk(t)
+	d.Write("rules", forward("accept\nip saddr 192.0.2.77 log level audit"))
+	run(d, "dut.ruleset = 'rules'").Exits(0, "rules:5 writes to the machine's audit log, outside the lab")
+}

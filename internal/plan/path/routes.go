@@ -35,6 +35,15 @@ func (p *Path) Listed() (routes []netip.Prefix, note string) {
 	return routes, note
 }
 
+// IdleRoutes is a note where no frame takes one of dut.routes, or "".
+func (p *Path) IdleRoutes() string {
+	spreads := func(s Stream) bool { return !s.Back && !s.ToRoutes && !s.Dst.IsSingleIP() }
+	if p.Case.Device.Routes == 0 || !p.Kind.Frames || slices.ContainsFunc(p.Streams, spreads) {
+		return ""
+	}
+	return "No packet takes one of dut.routes, so this shows only what a larger table costs other traffic. To send along them, make traffic.dst a prefix."
+}
+
 // networks returns the device's links, and what it routes by its own set-up.
 func (p *Path) networks() (all []netip.Prefix) {
 	for _, s := range slices.Concat(p.Device.Before, p.Device.After) {

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"bytes"
+	"fmt"
 
 	"twice/internal/base/fault"
 	"twice/internal/experiment"
@@ -25,6 +26,9 @@ func (r *Runner) ruleFile(c *experiment.Case) (f *rulefile.File, err error) {
 	}
 	if len(bytes.TrimSpace(f.Text)) == 0 {
 		r.note(f.Name + " is empty, so its case has no firewall. If it should have rules, save it again.")
+	}
+	if at, does := f.Outward(); does != "" && r.info.Namespaces {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("%s %s, outside the lab. To avoid that, interrupt the run and remove the line.", at, does))
 	}
 	r.ruleFiles[name] = f
 	return f, nil

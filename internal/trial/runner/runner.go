@@ -53,7 +53,7 @@ type Runner struct {
 	Folder *results.Folder
 	// Measure is the experiment's, with the lab's defaults filled in.
 	Measure experiment.Measure
-	// Warnings has what Survey found amiss with the hosts.
+	// Warnings has what Survey found amiss with the hosts and the rule files.
 	Warnings []string
 
 	info    lab.Info

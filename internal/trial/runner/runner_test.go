@@ -308,3 +308,14 @@ func TestWhatTheLabLacksIsRefusedOrLeftOut(t *testing.T) {
 		t.Errorf("%d cases, and skipped %v", len(s.Cases), s.Skipped)
 	}
 }
+
+func TestRoutesThatNoPacketTakesAreSaidToBeIdle(t *testing.T) {
+	for traffic, idle := range map[string]bool{"": true, "direction = 'both'": true, "dst = '198.19.4.0/24'": false} {
+		t.Run(traffic, func(t *testing.T) {
+			s := newBench(t, "measure.rounds = 1\ndut.routes = 10\n[traffic]\n"+traffic).completes()
+			if said := strings.Contains(strings.Join(s.Notes, "\n"), "No packet takes one of dut.routes"); said != idle {
+				t.Errorf("the notes are %q", s.Notes)
+			}
+		})
+	}
+}

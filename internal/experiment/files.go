@@ -18,7 +18,7 @@ type RouteFile struct {
 // Limits of a route file. The Internet has about 1.3 million routes in both families.
 const (
 	maxRouteBytes = 256 << 20
-	MaxListed     = 4_000_000
+	maxListed     = 4_000_000
 )
 
 // ReadRoutes reads prefixes, one a line. A # starts a comment.
@@ -41,8 +41,8 @@ func ReadRoutes(path string) (*RouteFile, error) {
 			return nil, fmt.Errorf("%s:%d: %w, one a line and with nothing beside it", path, number, err)
 		case p != p.Masked():
 			return nil, fmt.Errorf("%s:%d: %s has bits set beyond its length; write %s, or %s for the one host", path, number, p, p.Masked(), p.Addr())
-		case len(f.Prefixes) == MaxListed:
-			return nil, fmt.Errorf("%s:%d: more than %d routes; keep a part of them", path, number, MaxListed)
+		case len(f.Prefixes) == maxListed:
+			return nil, fmt.Errorf("%s:%d: more than %d routes; keep a part of them", path, number, maxListed)
 		}
 		f.Prefixes = append(f.Prefixes, p)
 	}

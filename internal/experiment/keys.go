@@ -11,6 +11,7 @@ import (
 
 	"twice/internal/packet/capture"
 	"twice/internal/packet/ether"
+	"twice/internal/packet/frame"
 )
 
 // caseKeys are the settings that may differ between cases.
@@ -60,7 +61,7 @@ func streamKeys(dir string) []key[Stream] {
 	return []key[Stream]{
 		field("size", `Frame bytes with FCS, "imix", or an RFC 6985 genome`, orNumber(worded("imix", ether.ParseSizes)),
 			func(s *Stream, _ []string, v ether.Sizes) { s.Sizes, s.SizeSet = v, true }),
-		plain("flows", "Distinct flows; connections for iperf3 and netperf", whole(1, MaxFlows), func(s *Stream) *int { return &s.Flows }),
+		plain("flows", "Distinct flows; connections for iperf3 and netperf", whole(1, frame.MaxFlows), func(s *Stream) *int { return &s.Flows }),
 		plain("ip", "The IP version", family, func(s *Stream) *int { return &s.IP }),
 		field("protocol", "UDP or TCP frames; real TCP for iperf3 and netperf", oneOf("udp", "tcp"),
 			func(s *Stream, _ []string, v string) { s.TCP = v == "tcp" }),
@@ -104,13 +105,13 @@ func deviceKeys(dir string) []key[Device] {
 		plain("in_address", "The device's own addresses towards the source", ownAddresses(), func(d *Device) *[]netip.Prefix { return &d.InAddress }),
 		plain("out_address", "The device's own addresses towards the sink", ownAddresses(), func(d *Device) *[]netip.Prefix { return &d.OutAddress }),
 		firewall.needs(SetUp),
-		plain("rules", "So many non-matching rules", whole(0, 100_000), func(d *Device) *int { return &d.Rules }).needs(Filter),
-		plain("table", "So many entries in one non-matching set or table", whole(0, 1_000_000), func(d *Device) *int { return &d.Table }).needs(Filter),
+		plain("rules", "So many non-matching rules", whole(0, MaxRules), func(d *Device) *int { return &d.Rules }).needs(Filter),
+		plain("table", "So many entries in one non-matching set or table", whole(0, MaxTable), func(d *Device) *int { return &d.Table }).needs(Filter),
 		plain("stateful", "Track connections", boolean(), func(d *Device) *bool { return &d.Stateful }).needs(Filter),
 		plain("nat", "Translate source addresses", boolean(), func(d *Device) *bool { return &d.NAT }).needs(Filter),
 		plain("ruleset", "Your own rule file", existing(dir, "rules.nft"), func(d *Device) *string { return &d.Ruleset }).needs(Filter),
 		plain("cores", "Cores and queues that forward", whole(1, 1024), func(d *Device) *int { return &d.Cores }).needs(SetUp),
-		plain("routes", "Extra routes", whole(0, 1_000_000), func(d *Device) *int { return &d.Routes }).needs(SetUp),
+		plain("routes", "Extra routes", whole(0, MaxRoutes), func(d *Device) *int { return &d.Routes }).needs(SetUp),
 		plain("route_file", "A file of further routes: prefixes, one a line", contents(dir, "routes.txt", ReadRoutes),
 			func(d *Device) **RouteFile { return &d.RouteFile }).needs(SetUp),
 		plain("jail", "Forward inside a namespace or vnet jail", boolean(), func(d *Device) *bool { return &d.Jail }).needs(SetUp),

@@ -12,10 +12,12 @@ import (
 const (
 	MaxFile    = 1 << 20
 	MaxCases   = 10_000
-	MaxFlows   = 10_000_000
 	MaxStreams = 16
 	MaxRounds  = 100_000
 	MaxGoals   = 32
+	MaxRules   = 100_000
+	MaxTable   = 1_000_000
+	MaxRoutes  = 1_000_000
 
 	// MaxTrials bounds cases × rounds, as a summary holds every sample.
 	MaxTrials = 1_000_000

@@ -177,14 +177,15 @@ func syntaxError(name string, text []byte, err error) error {
 	lines := bytes.Split(text, []byte("\n"))
 	line := strings.TrimSpace(string(lines[min(max(row, 1), len(lines))-1]))
 	_, value, assigns := strings.Cut(line, "=")
+	const unreadable = "TOML can't read a character" // the decoder would name only its first byte
 	remedy := `TOML writes key = value, with text in "quotes" and comments after #`
 	switch {
 	case strings.Contains(cause, "already") || strings.Contains(cause, "duplicate"):
 		remedy = "give each key and table once"
 	case strings.ContainsAny(line, "“”‘’"):
-		remedy = `use straight quotes (") in place of curly ones`
+		cause, remedy = unreadable, `use straight quotes (") in place of curly ones`
 	case strings.ContainsRune(line, '\u00a0'):
-		remedy = "replace the no-break space with a plain one"
+		cause, remedy = unreadable, "replace the no-break space with a plain one"
 	case assigns && thousands.MatchString(value):
 		remedy = "write numbers without separators, or with _ as in 10_000"
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"twice/internal/base/sched"
 	"twice/internal/packet/ether"
 	"twice/internal/packet/frame"
 )
@@ -275,20 +276,15 @@ func parseMAC(s string) (string, error) {
 	return mac.String(), nil
 }
 
-func parseRange(s string, least, most int) (first, last int, ok bool) {
+// ParsePorts reads a port or a range, as its first and last.
+func ParsePorts(s string) ([2]uint16, error) {
 	from, to, isRange := strings.Cut(s, "-")
 	if !isRange {
 		to = from
 	}
 	first, err1 := strconv.Atoi(strings.TrimSpace(from))
 	last, err2 := strconv.Atoi(strings.TrimSpace(to))
-	return first, last, err1 == nil && err2 == nil && least <= first && first <= last && last <= most
-}
-
-// ParsePorts reads a port or a range, as its first and last.
-func ParsePorts(s string) ([2]uint16, error) {
-	first, last, ok := parseRange(s, 1, math.MaxUint16)
-	if !ok {
+	if err1 != nil || err2 != nil || first < 1 || first > last || last > math.MaxUint16 {
 		return [2]uint16{}, fmt.Errorf(`%q is no port or range of ports from 1 to 65535; write it like 53 or "1000-1999"`, clip(s))
 	}
 	return [2]uint16{uint16(first), uint16(last)}, nil
@@ -317,17 +313,9 @@ func ParseDSCP(s string) (int, error) {
 // ParseCPUs reads a list like "0,2-5".
 func ParseCPUs(s string) ([]int, error) {
 	const maxCPU = 1023
-	var cpus []int
-	for part := range strings.SplitSeq(s, ",") {
-		first, last, ok := parseRange(part, 0, maxCPU)
-		if !ok {
-			return nil, fmt.Errorf(`%q is no list of CPUs up to %d; write it like "2-5" or "0,2"`, clip(s), maxCPU)
-		}
-		for cpu := first; cpu <= last; cpu++ {
-			if !slices.Contains(cpus, cpu) {
-				cpus = append(cpus, cpu)
-			}
-		}
+	cpus := sched.ParseList(s)
+	if cpus == nil || slices.Max(cpus) > maxCPU {
+		return nil, fmt.Errorf(`%q is no list of CPUs up to %d; write it like "2-5" or "0,2"`, clip(s), maxCPU)
 	}
 	return cpus, nil
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"twice/internal/base/lists"
+	"twice/internal/base/sched"
 	"twice/internal/base/shell"
 	"twice/internal/base/wording"
 	"twice/internal/packet/ether"
@@ -86,7 +87,7 @@ func (e *exam) repin(irqs []irq, local []int, pin func(irq, cpu int) string, sev
 		lines = append(lines, pin(q.number, local[i%len(local)]))
 	}
 	used := local[:min(len(irqs), len(local))]
-	e.find(severity, message, strings.Join(lines, "\n"), nic("cpus", untouched, formatCPUs(used)))
+	e.find(severity, message, strings.Join(lines, "\n"), nic("cpus", untouched, sched.FormatList(used)))
 }
 
 func (e *exam) lro(port, fix string) {

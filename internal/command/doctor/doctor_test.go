@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"maps"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -303,16 +302,6 @@ func TestATreeSurvivesOtherLineEnds(t *testing.T) {
 		}
 		if got := throughATree(t, s).Text(); got != want {
 			t.Errorf("got\n%s\nwant\n%s", got, want)
-		}
-	}
-}
-
-func TestCPUListsSurviveARoundTrip(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 1))
-	for range 200 {
-		cpus := slices.Sorted(slices.Values(random.Perm(40)[:1+random.IntN(39)]))
-		if got := parseCPUs(formatCPUs(cpus)); !slices.Equal(got, cpus) {
-			t.Fatalf("%v became %v", cpus, got)
 		}
 	}
 }

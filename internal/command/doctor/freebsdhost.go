@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"twice/internal/base/sched"
 	"twice/internal/base/wording"
 	"twice/internal/packet/queues"
 )
@@ -223,7 +224,7 @@ func (f freebsd) checkIsolation() {
 		if set := masks(text)[1]; set == nil {
 			f.garbled("commands/default-cpuset")
 		} else if len(set) >= len(cpus) {
-			f.isolation("on a machine that only forwards: cpuset -s 1 -l " + formatCPUs(cpus[:len(cpus)/isolateFrom]))
+			f.isolation("on a machine that only forwards: cpuset -s 1 -l " + sched.FormatList(cpus[:len(cpus)/isolateFrom]))
 		}
 	}
 }

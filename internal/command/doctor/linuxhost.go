@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"twice/internal/base/sched"
 	"twice/internal/base/wording"
 	"twice/internal/plan/device"
 )
@@ -168,7 +169,7 @@ func (l linux) checkIsolation() {
 		l.lacks("%s are too few to set some apart", wording.Count(len(online), "CPU"))
 	} else if isolated, ok := l.need(cpuDir + "isolated"); ok && isolated == "" {
 		l.isolation(fmt.Sprintf("on a machine that only forwards, boot with: isolcpus=%[1]s nohz_full=%[1]s rcu_nocbs=%[1]s",
-			formatCPUs(online[len(online)/isolateFrom:])))
+			sched.FormatList(online[len(online)/isolateFrom:])))
 	}
 }
 

@@ -106,8 +106,8 @@ func nicSettings(nic experiment.NIC) map[string]string {
 
 func linuxNIC(port, name, value string) string {
 	switch name {
-	case "queues":
-		return fmt.Sprintf("ethtool -L %s combined %s", port, value)
+	case "queues": // some drivers count the two directions apart
+		return fmt.Sprintf("ethtool -L %s combined %s || ethtool -L %[1]s rx %[2]s tx %[2]s", port, value)
 	case "ring":
 		return fmt.Sprintf("ethtool -G %s rx %s tx %[2]s", port, value)
 	case "pause":

@@ -4,11 +4,10 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
+
+	"twice/internal/base/sched"
 
 	"golang.org/x/sys/unix"
-
-	"twice/internal/experiment"
 )
 
 const cpuDir = "/sys/devices/system/cpu"
@@ -27,7 +26,7 @@ func Cores() ([]int, error) {
 		}
 		all = append(all, cpu)
 		list, _ := os.ReadFile(fmt.Sprintf("%s/cpu%d/topology/thread_siblings_list", cpuDir, cpu))
-		siblings, _ := experiment.ParseCPUs(strings.TrimSpace(string(list)))
+		siblings := sched.ParseList(string(list))
 		if !slices.ContainsFunc(siblings, func(s int) bool { return slices.Contains(cores, s) }) {
 			cores = append(cores, cpu)
 		}

@@ -104,8 +104,9 @@ func (linux) rename(from, to string) string {
 	return shell.Join("ip", "link", "set", "dev", from, "down") + "; " + shell.Join("ip", "link", "set", "dev", from, "name", to)
 }
 
+// A file of that name may be left from before a reboot, and can't be entered.
 func (linux) findJail() string {
-	return linuxJail + `enter=; [ ! -e "/run/netns/$jail" ] || enter="ip netns exec $jail"` + "\n"
+	return linuxJail + `enter=; [ ! -e "/run/netns/$jail" ] || ! ip netns exec "$jail" true 2>/dev/null || enter="ip netns exec $jail"` + "\n"
 }
 
 // A packet socket still sees the frames that hush drops.

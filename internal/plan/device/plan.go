@@ -157,8 +157,6 @@ func (p *plan) check() error {
 			"compared with: use a lab whose device is a guest or a machine")
 	case d.Mode == experiment.BridgeRoute && slices.ContainsFunc(p.In, func(s Side) bool { return !s.Address.IsValid() }):
 		return fault.Unsupportedf(`dut.mode = "bridge-route" puts the address on a bridge: give it in hosts.dut.address`)
-	case d.Routes > MaxRoutes:
-		return fault.Inputf("dut.routes is %d: give at most %d", d.Routes, MaxRoutes)
 	case !p.Namespace && len(p.CPUs) > 0 && d.Cores > len(p.CPUs):
 		return fault.Unsupportedf("dut.cores is %d, and the lab gives the device %d: add to hosts.dut.cpus",
 			d.Cores, len(p.CPUs))

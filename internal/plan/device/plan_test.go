@@ -94,7 +94,6 @@ func TestBadInputChangesNothing(t *testing.T) {
 		"VLAN":    func(s *Setup) { s.In[0].VLAN = 4095 },
 		"family":  func(s *Setup) { s.In[0].Peer = netip.IPv6Loopback() },
 		"no port": func(s *Setup) { s.Out = nil },
-		"routes":  func(s *Setup) { s.Device.Routes = MaxRoutes + 1 },
 	} {
 		s := setup(Linux, experiment.Device{Mode: experiment.Route}, 4)
 		spoil(&s)

@@ -8,9 +8,6 @@ import (
 	"twice/internal/plan/ruleset"
 )
 
-// MaxRoutes bounds dut.routes.
-const MaxRoutes = 10_000_000
-
 // defaultRoute leads everything through a next hop. A host that outlives the trial
 // keeps its own default route, and gets one route for each half of the addresses.
 func (p *plan) defaultRoute(link string, via netip.Addr) (routes []Change) {

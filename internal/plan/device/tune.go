@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"twice/internal/base/fault"
+	"twice/internal/base/sched"
 	"twice/internal/experiment"
 )
 
@@ -75,7 +76,7 @@ func tuneNIC(s system, port string, nic experiment.NIC) ([]Change, error) {
 		}
 		set("moderation", m)
 	}
-	if cpus := nic.CPUs; cpus != "" && cpus != "local" && cpus != "remote" && !cpuList(cpus) {
+	if cpus := nic.CPUs; cpus != "" && cpus != "local" && cpus != "remote" && sched.ParseList(cpus) == nil {
 		return nil, fault.Inputf(`nic.cpus is %q: give a list such as "2-5", "local" or "remote"`, cpus)
 	}
 	return changes, nil
@@ -86,21 +87,6 @@ func onOff(on bool) string {
 		return "on"
 	}
 	return "off"
-}
-
-func cpuList(list string) bool {
-	for part := range strings.SplitSeq(list, ",") {
-		from, to, isRange := strings.Cut(strings.TrimSpace(part), "-")
-		if !isRange {
-			to = from
-		}
-		first, err1 := strconv.ParseUint(from, 10, 14)
-		last, err2 := strconv.ParseUint(to, 10, 14)
-		if err1 != nil || err2 != nil || last < first {
-			return false
-		}
-	}
-	return true
 }
 
 // cores gives each port a queue for each core. A count that

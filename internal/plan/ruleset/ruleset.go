@@ -26,11 +26,8 @@ const (
 	Input
 )
 
-// Limits of a rule set, for each family.
-const (
-	MaxRules = 1_000_000
-	MaxTable = 4_000_000
-)
+// firstRule is where the rules' addresses start, beyond those of the largest table.
+const firstRule = 4_000_000
 
 // IdleSeconds is how long a flow's state outlives its last packet. It must
 // span the pauses of a trial, while other cases take their turns.
@@ -54,12 +51,6 @@ type Spec struct {
 // Check says why no rule set can be written for s. The functions that write
 // one take only a Spec that passed.
 func (s Spec) Check() error {
-	if s.Rules < 0 || s.Rules > MaxRules {
-		return fault.Inputf("dut.rules is %d: give 0 to %d", s.Rules, MaxRules)
-	}
-	if s.Table < 0 || s.Table > MaxTable {
-		return fault.Inputf("dut.table is %d: give 0 to %d", s.Table, MaxTable)
-	}
 	for _, family := range s.Families {
 		if s.Rules+s.Table > 0 && !Unused(family, s.Traffic).IsValid() {
 			return fault.Inputf("the traffic's IPv%d prefixes leave no addresses for rules that must not match: "+
@@ -84,7 +75,7 @@ func Unused(family int, used []netip.Prefix) netip.Prefix {
 	return netip.Prefix{}
 }
 
-func (s Spec) filler(family int) iter.Seq[netip.Addr] { return s.addresses(family, MaxTable, s.Rules) }
+func (s Spec) filler(family int) iter.Seq[netip.Addr] { return s.addresses(family, firstRule, s.Rules) }
 
 func (s Spec) entries(family int) iter.Seq[netip.Addr] { return s.addresses(family, 0, s.Table) }
 

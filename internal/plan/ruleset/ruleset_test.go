@@ -2,12 +2,14 @@ package ruleset
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 
 	"twice/internal/base/fault"
+	"twice/internal/experiment"
 )
 
 // addressesIn returns the addresses of a rule set, line by line.
@@ -68,21 +70,17 @@ func TestEveryFirewallGetsTheSameUnusedAddresses(t *testing.T) {
 }
 
 func TestTheLargestSetStaysInsideItsBlock(t *testing.T) {
-	s := Spec{}
-	for addr := range s.addresses(4, MaxTable+MaxRules-1, 1) {
-		if want := netip.MustParseAddr("240.152.150.127"); addr != want {
-			t.Errorf("got %s, want %s", addr, want)
-		}
+	s := Spec{Rules: experiment.MaxRules, Table: experiment.MaxTable}
+	rules, entries := slices.Collect(s.filler(4)), slices.Collect(s.entries(4))
+	all := slices.Concat(entries, rules)
+	if !slices.IsSortedFunc(all, netip.Addr.Compare) || !Unused(4, nil).Contains(all[len(all)-1]) {
+		t.Errorf("the table ends at %s, and the rules run from %s to %s", entries[len(entries)-1], rules[0], rules[len(rules)-1])
 	}
 }
 
-func TestImpossibleSpecs(t *testing.T) {
-	for _, s := range []Spec{
-		{Rules: MaxRules + 1}, {Table: MaxTable + 1}, {Rules: -1},
-		{Rules: 1, Families: []int{4}, Traffic: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}},
-	} {
-		if err := s.Check(); fault.Of(err) != fault.Input {
-			t.Errorf("%+v gives %v", s, err)
-		}
+func TestTrafficMustLeaveRoomForTheRules(t *testing.T) {
+	s := Spec{Rules: 1, Families: []int{4}, Traffic: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}}
+	if err := s.Check(); fault.Of(err) != fault.Input {
+		t.Errorf("%+v gives %v", s, err)
 	}
 }

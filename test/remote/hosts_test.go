@@ -97,6 +97,20 @@ func TestAHostThatIsNotAsItWasFoundIsAnError(t *testing.T) {
 	}
 }
 
+func TestAStepsShaperIsRemovedAndTheHostsOwnStays(t *testing.T) {
+	t.Parallel()
+	testenv.Tool(t, "tc")
+	l := sshlab.Router(t, "")
+	l.On("dut", "tc qdisc add dev d0 root handle 7: pfifo limit 77")
+	before := l.On("dut", "tc qdisc show")
+	measured(t, run(l, `measure = { rounds = 2, duration = "50ms" }
+traffic.rate = "5kpps"
+steps.dut.startup = "tc qdisc add dev $TWICE_OUT root tbf rate 20mbit burst 50000 limit 200000"`), 2)
+	if after := l.On("dut", "tc qdisc show"); after != before {
+		t.Errorf("the host had\n%s\nand now has\n%s", before, after)
+	}
+}
+
 func TestAManagedHostIsNamedByDoctorAndBeforeARun(t *testing.T) {
 	t.Parallel()
 	testenv.Tool(t, "iptables-nft")

@@ -52,6 +52,7 @@ func (p Proof) After() string {
 		status = 0
 	}
 	return p.begin() + assign("status", status, "name", Differences) + `rmdir "$dir/roles/$role" "$dir/roles" 2>/dev/null && [ -e "$dir/before" ] || exit 0
+` + unshape + `
 for pause in 0 1 2; do
 	[ $pause = 0 ] || sleep 1
 	look >"$dir/after"
@@ -75,6 +76,10 @@ echo "The host is not as it was found. What it had is saved there, in $kept."
 echo "If a step did that, undo it in a reset step. If the host changes by itself, give it may_differ = true in the lab file."
 exit 1`
 }
+
+// unshape gives back their default qdisc to the ports that had one, as dump listed them.
+// Only a step can shape a port, and the queue is as much the trial's as the port's addresses are.
+const unshape = `[ ! -e "$dir/unshaped" ] || while read -r port; do tc qdisc del dev "$port" root 2>/dev/null; done <"$dir/unshaped"`
 
 // numbered gives each rule its table, its chain and its place there, since those may be listed in any order.
 // It leaves out the elements that traffic adds to sets.
@@ -128,7 +133,8 @@ done
 func (linux) dump() string {
 	return `nft list ruleset >nftables; iptables-nft-save >iptables-nft; ip6tables-nft-save >ip6tables-nft
 	! grep -q . /proc/net/ip_tables_names || iptables-legacy-save >iptables-legacy
-	! grep -q . /proc/net/ip6_tables_names || ip6tables-legacy-save >ip6tables-legacy`
+	! grep -q . /proc/net/ip6_tables_names || ip6tables-legacy-save >ip6tables-legacy
+	for port in $ports; do ! tc qdisc show dev "$port" | grep -q '^qdisc [^ ]* 0: root' || echo "$port"; done >unshaped`
 }
 
 func (bsd) look(sysctls []string) string {

@@ -76,6 +76,7 @@ type reader interface {
 	readCounters(c Counters, s map[string]string, ports []string)
 	// look returns a script that prints a line for each setting that a trial must leave as it is,
 	// and dump one that saves the firewalls in the working folder, each as its own tool would load it.
+	// On Linux that also lists the ports that have no shaper.
 	look(sysctls []string) string
 	dump() string
 	askFacts(q *query)

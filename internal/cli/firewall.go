@@ -113,7 +113,8 @@ func (f *firewallFlags) run(cmd *cobra.Command, files []string) (err error) {
 	if err != nil {
 		return err
 	}
-	f.text = q.Experiment()
+	measures := q.Measurable() && !f.probeOnly
+	f.text = q.Experiment(measures || f.print)
 	if f.print {
 		if !q.Measurable() {
 			return fault.Inputf("there is no experiment. %s", strings.Join(q.Notes, " "))
@@ -126,7 +127,6 @@ func (f *firewallFlags) run(cmd *cobra.Command, files []string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.Close()) }()
-	measures := q.Measurable() && !f.probeOnly
 	if measures {
 		err = s.begin(cmd.Context())
 	} else {

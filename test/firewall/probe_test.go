@@ -38,6 +38,9 @@ func TestPathsNameTheirLines(t *testing.T) {
 		if c := s.Coverage; c.Rules != 14 || c.Matched != 14 || len(s.Unsteady) != 1 || s.Unsteady[0].Line != 17 {
 			t.Errorf("%+v, %+v", c, s.Unsteady)
 		}
+		if !strings.HasSuffix(s.Title, " pass?") {
+			t.Errorf("nothing was measured, but the title is %q", s.Title)
+		}
 	}
 }
 

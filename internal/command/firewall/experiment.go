@@ -26,10 +26,14 @@ func literal(v any) []byte {
 func (q *Inquiry) Measurable() bool { return q.main != nil }
 
 // Experiment returns the file that measures the main path without a firewall, and with each.
-func (q *Inquiry) Experiment() []byte {
-	title := "What does " + q.last().name + " pass, and what does it cost?"
-	if len(q.subjects) == 2 {
+// Its title asks for the cost only if the file is going to be measured.
+func (q *Inquiry) Experiment(measured bool) []byte {
+	title := "What does " + q.last().name + " pass?"
+	switch {
+	case len(q.subjects) == 2:
 		title = "What changes from " + q.subjects[0].name + " to " + q.last().name + "?"
+	case measured:
+		title = "What does " + q.last().name + " pass, and what does it cost?"
 	}
 	return q.experiment(title, usualRounds, true, q.subjects)
 }

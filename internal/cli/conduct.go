@@ -177,7 +177,7 @@ func (f *conductFlags) run(cmd *cobra.Command, args []string) error {
 	patience, abandon := context.WithCancel(context.WithoutCancel(cmd.Context()))
 	defer abandon()
 	opt.Patience = patience
-	onSecondInterrupt(patience, abandon)
+	defer onSecondInterrupt(cmd.Context(), 200*time.Millisecond, func() {}, abandon)()
 	return conductor.Conduct(cmd.Context(), test, opt, report)
 }
 

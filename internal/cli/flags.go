@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"twice/internal/base/fault"
+	"twice/internal/experiment"
 	"twice/internal/results/foreign"
 )
 
@@ -63,13 +64,13 @@ func choiceFlag(name string, value *string, choices ...string) error {
 	return nil
 }
 
-// marginFlag reads --margin as a fraction.
+// marginFlag reads --margin, whose sign may be left out, as a fraction.
 func marginFlag(text string) (float64, error) {
-	percent, err := strconv.ParseFloat(strings.TrimSuffix(text, "%"), 64)
-	if err != nil || !(percent >= 0 && percent < 100) {
+	fraction, err := experiment.ParsePercent(strings.TrimSuffix(text, "%") + "%")
+	if err != nil {
 		return 0, fault.Inputf("--margin %s: give a percentage below 100, as in 2%%", text)
 	}
-	return percent / 100, nil
+	return fraction, nil
 }
 
 // addSampleFlags adds the flags that say how to read sample files.

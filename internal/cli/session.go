@@ -7,12 +7,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -184,7 +182,7 @@ func openSession(cmd *cobra.Command, f *sessionFlags, name string, adjust func(*
 		}
 	}
 	s.Runner = runner.New(o)
-	s.unwatch = context.AfterFunc(cmd.Context(), s.offerToLeave)
+	s.unwatch = s.offerToLeave()
 	return s, nil
 }
 
@@ -211,15 +209,10 @@ func roundsFor(dir string, precision float64) (int, error) {
 	return pilot.RoundsFor(precision), nil
 }
 
-// offerToLeave lets a second Ctrl-C end a reset that takes long. The agents
-// finish it by themselves. One Ctrl-C may arrive twice, hence the wait.
-func (s *session) offerToLeave() {
-	time.Sleep(time.Second)
-	again := make(chan os.Signal, 1)
-	signal.Notify(again, os.Interrupt, syscall.SIGTERM)
-	fmt.Fprintln(s.progress, "Resetting the hosts. Interrupt again to leave that to their agents.")
-	<-again
-	os.Exit(exitInterrupted)
+// offerToLeave lets a second Ctrl-C end a reset that takes long. The agents finish it by themselves.
+func (s *session) offerToLeave() (stop func() bool) {
+	offer := func() { fmt.Fprintln(s.progress, "Resetting the hosts. Interrupt again to leave that to their agents.") }
+	return onSecondInterrupt(s.cmd.Context(), time.Second, offer, func() { os.Exit(exitInterrupted) })
 }
 
 // begin checks the cases against the lab's hosts, and starts the results folder.

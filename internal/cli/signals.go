@@ -51,26 +51,15 @@ func makeAbandonable(commands ...*cobra.Command) {
 	}
 }
 
-// onSecondInterrupt calls insisted when the user insists, until ctx ends. Two
-// signals in quick succession are one, passed on by a wrapper such as sudo.
-func onSecondInterrupt(ctx context.Context, insisted func()) {
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	go func() {
-		defer signal.Stop(signals)
-		var first time.Time
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-signals:
-			}
-			if first.IsZero() {
-				first = time.Now()
-			} else if time.Since(first) > 200*time.Millisecond {
-				insisted()
-				return
-			}
-		}
-	}()
+// onSecondInterrupt calls insisted at a signal that follows the one which ended ctx.
+// A wrapper such as sudo passes one Ctrl-C on twice, so it first lets a pause go by, and then calls listening.
+func onSecondInterrupt(ctx context.Context, pause time.Duration, listening, insisted func()) (stop func() bool) {
+	return context.AfterFunc(ctx, func() {
+		time.Sleep(pause)
+		again := make(chan os.Signal, 1)
+		signal.Notify(again, os.Interrupt, syscall.SIGTERM)
+		listening()
+		<-again
+		insisted()
+	})
 }

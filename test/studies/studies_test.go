@@ -38,7 +38,7 @@ func run(t testing.TB, name string, flags ...string) *summary.Summary {
 // checks has what else must hold in a study's short form, however busy the machine.
 var checks = map[string]func(*testing.T, *summary.Summary){
 	"states": func(t *testing.T, s *summary.Summary) {
-		c := s.Case("flows=200_000")
+		c := s.Case("flows=200000")
 		// A busy machine loses some of the flows' first frames.
 		entries, memory := desk.Median(t, c, "state-entries"), desk.Median(t, c, "state-memory")
 		if entries < 100_000 || entries > 200_010 || memory < 100*entries || desk.Doubted(c, "state-table-full") {

@@ -3,6 +3,7 @@ package firewall
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"twice/internal/base/lists"
 	"twice/internal/base/stats"
 	"twice/internal/lab/star"
+	"twice/internal/packet/probe"
 	"twice/internal/plan/device"
 	"twice/internal/plan/listing"
 	"twice/internal/plan/rulefile"
@@ -134,20 +136,39 @@ func (q *Inquiry) Price(ctx context.Context, measured *summary.Summary) error {
 // timers are those of three labs: with the gauges, with the file as it is, and without rules.
 type timers [3]star.Timer
 
-func (q *Inquiry) price(ctx context.Context, s *subject, measured *summary.Summary, labs [3]*star.Lab) (err error) {
+func newTimers(labs [3]*star.Lab, p probe.Packet, stage probe.Stage) (t timers, err error) {
+	// Without its rules a port forward's packet would end in the device. The load has it forwarded.
+	passing := p
+	passing.Own = false
+	for i, packet := range []probe.Packet{p, p, passing} {
+		if t[i], err = labs[i].Timer(packet, stage); err != nil {
+			break
+		}
+	}
+	return t, err
+}
+
+func (q *Inquiry) noteUntimed(s *subject, err error) {
+	cause, _, _ := strings.Cut(err.Error(), "\n")
+	q.note("The rules of %s were not timed one by one: %s", s.file.Name, cause)
+}
+
+func (q *Inquiry) price(ctx context.Context, s *subject, measured *summary.Summary, labs [3]*star.Lab) error {
 	benches := s.benches()
 	for _, b := range benches {
 		if err := labs[0].Apply(ctx, b.changes(s.file.Language, q.main.Version().IP)...); err != nil {
-			q.note("The rules of %s were not timed one by one: %v", s.file.Name, strings.SplitN(err.Error(), "\n", 2)[0])
+			q.noteUntimed(s, err)
 			return context.Cause(ctx)
 		}
 	}
-	for state, stage := range timed {
-		var t timers
-		for i, lab := range labs {
-			if t[i], err = lab.Timer(*q.main, stage); err != nil {
-				return err
-			}
+	// Established first, as rules may shut out a client that has opened many connections.
+	for state, stage := range slices.Backward(timed[:]) {
+		t, err := newTimers(labs, *q.main, stage)
+		if errors.Is(err, star.ErrRefused) {
+			q.noteUntimed(s, err)
+			return nil
+		} else if err != nil {
+			return err
 		}
 		idle := map[*listing.Chain]float64{}
 		for _, b := range benches {

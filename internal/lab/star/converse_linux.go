@@ -62,8 +62,17 @@ func (l *Lab) ask(p probe.Packet, bytes []byte) (seen Seen, err error) {
 // Timer brings a conversation to a stage, and returns a Timer for that stage's packet.
 func (l *Lab) Timer(p probe.Packet, stage probe.Stage) (Timer, error) {
 	const batch, ports = 8, 20_000
-	if _, err := l.converse(p, stage-1); err != nil {
+	// An earlier Timer has left its connections in the table, and the socket too full to see a probe.
+	ignore := func(int, []byte) bool { return false }
+	if err := errors.Join(l.tracker.remove(unix.AF_UNSPEC), l.listen(ignore)); err != nil {
 		return nil, err
+	}
+	seen, err := l.converse(p, stage-1)
+	if err != nil {
+		return nil, err
+	}
+	if len(seen) > 0 && !seen[0].Passed {
+		return nil, ErrRefused
 	}
 	opened := 0
 	return func(id uint16) (_ time.Duration, err error) {

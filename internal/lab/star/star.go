@@ -4,6 +4,7 @@
 package star
 
 import (
+	"errors"
 	"time"
 	"twice/internal/lab/trace"
 	"twice/internal/packet/probe"
@@ -19,6 +20,9 @@ type Seen struct {
 // Timer says how long the kernel takes for a packet with an id. Rules must drop those
 // from FirstGauge on. With a lower one, each opening packet has a connection of its own.
 type Timer func(id uint16) (time.Duration, error)
+
+// ErrRefused says that a Timer's conversation could not be opened.
+var ErrRefused = errors.New("the rules refused the connection that was to be timed")
 
 // FirstGauge is the least id that no probe has.
 const FirstGauge = 1 << 15

@@ -2,6 +2,7 @@ package connections
 
 import (
 	"fmt"
+	"math"
 	"testing"
 	"time"
 
@@ -74,5 +75,8 @@ func BenchmarkLimited(b *testing.B) {
 		c := run(d, fmt.Sprintf("measure.kind = 'connections'\ndut.ruleset = 'r.nft'\ntraffic.protocol = %q", protocol), "--duration=1s").Completes().Cases[0]
 		b.ReportMetric(100*(*c.Median/limit-1), protocol+"-%-off")
 		b.ReportMetric(time.Since(start).Seconds(), protocol+"-s")
+		if math.Abs(*c.Median/limit-1) > 0.03 {
+			b.Errorf("%s reads %.0f, with the doubts %v", protocol, *c.Median, c.Doubts)
+		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"twice/internal/base/clock"
@@ -120,14 +121,22 @@ func (s *series) stoppedShort(where string) {
 
 // connectCalmly tries again where the machine, and not the device, made a load fail.
 func (s *series) connectCalmly(g search.Goal, rate float64, d time.Duration) (search.Outcome, error) {
-	const tries, misleading = 3, 0.02 // a smaller loss doesn't send the search far off
+	const tries = 4
 	for try := 1; ; try++ {
 		o, err := s.connect(g, rate, d)
-		if err != nil || try == tries || o.Behind || o.Loss() <= g.Loss+misleading || !s.last().Excused() {
+		if err != nil || try == tries || o.Behind || o.Loss() <= g.Loss || !s.last().Excused() || !s.surprises(o) {
 			return o, err
 		}
 		s.loads[len(s.loads)-1].Behind = true // which keeps it from deciding anything
 	}
+}
+
+// surprises reports whether the device has done better than a load that failed, or it failed by much.
+func (s *series) surprises(failed search.Outcome) bool {
+	const much = 0.02
+	return failed.Loss() > much || slices.ContainsFunc(s.loads, func(o offered) bool {
+		return !o.Behind && o.Duration >= failed.Duration && o.Forwarded() >= failed.Rate
+	})
 }
 
 // connect opens connections at a rate. Those count as received whose answers then come back.
@@ -173,7 +182,12 @@ func (s *series) ranOut(f found) (commonest judge.Shortage) {
 // doubtBucket overloads a limiter, to see the rate that is left once its burst is spent.
 func (s *series) doubtBucket(f found) error {
 	l, err := s.Traffic.Offer(s.ctx, 0, s.unbroken(f.Final*3/4, f.Final/4, 1, []float64{1.25 * f.Upper})...)
-	if err == nil && f.Conditional*(1-f.Loss) > 1.05*l.Rate() {
+	switch {
+	case err != nil:
+	case f.Lower > 0 && f.Lower < 0.97*l.Rate():
+		s.Doubts.Raise(results.Erratic,
+			"under overload the device let %s through, but smaller losses, as after a pause, made lower rates fail", s.rate(l.Rate()))
+	case f.Conditional*(1-f.Loss) > 1.05*l.Rate():
 		d := s.Doubts.Raise(results.DeviceMemory,
 			"the device sustains only %s; a limiter's burst took the rest of such short loads", s.rate(l.Rate()))
 		d.Remedy = "use a longer measure.duration"

@@ -2,6 +2,7 @@ package runner_test
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -65,6 +66,20 @@ func TestEveryKindFindsWhatItsDeviceDoes(t *testing.T) {
 				t.Errorf("doubts %v, ledger %+v", c.Doubts, c.Ledger)
 			}
 		})
+	}
+}
+
+func TestConnectionsThatRareLossesHoldDownAreDoubted(t *testing.T) {
+	b := newBench(t, "measure = { rounds = 1, kind = 'connections' }")
+	b.lab.Device = func(*experiment.Case, int) memlab.Device {
+		return memlab.Device{Capacity: 400_000, Queue: 1000, Table: 1e6, Loss: 5e-5}
+	}
+	c := b.completes().Cases[0]
+	overloaded := func(d results.Doubt) bool {
+		return d.Code == results.Erratic && strings.Contains(d.Message, "under overload")
+	}
+	if *c.Median > 200_000 || !slices.ContainsFunc(c.Doubts, overloaded) {
+		t.Errorf("%.0f %s, with the doubts %v", *c.Median, c.Unit, c.Doubts)
 	}
 }
 

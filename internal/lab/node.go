@@ -20,10 +20,20 @@ type Node struct {
 	// Host is nil where Twice may not touch the machine, and a *host.Agent
 	// where the agent runs.
 	Host host.Host
+	// Counting has the CPUs on which its sink counts, where those are not Spec's.
+	Counting []int
 
 	// The trial fills these in.
 	Ports map[string]device.Port
 	Log   io.Writer
+}
+
+// SinkCPUs returns the CPUs for a sink on this host.
+func (n *Node) SinkCPUs() []int {
+	if n.Counting != nil {
+		return n.Counting
+	}
+	return n.Spec.CPUs
 }
 
 // Speed returns that of a tester's port in bits a second, or 0 unless it is physical.

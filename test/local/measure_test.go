@@ -7,6 +7,8 @@ import (
 	"math"
 	"os"
 	"reflect"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -152,6 +154,24 @@ func TestDemoWithoutRoot(t *testing.T) {
 	}, func(c *summary.Case) string {
 		return desk.Unless(c.Limit == results.LimitSharedCore, "the limit is %s", c.Limit)
 	})
+}
+
+func TestWithoutRootTheSinksStackIsSparedTheLoad(t *testing.T) {
+	d := newDesk(t).AsNobody()
+	j := d.Start("run", d.Write("x.toml", "measure = { rounds = 1, duration = '1s' }\ntraffic.rate = '20kpps'"), "--json")
+	framesIn, packetsIn := regexp.MustCompile(`sink0: *\d+ +\d{4}`), regexp.MustCompile(`(?m)^Ip: \d+ \d+ (\d+)`)
+	var snmp []byte
+	d.Eventually("the sink's port has had a thousand frames", func() bool {
+		return slices.ContainsFunc(desk.Processes("cmdline", "--namespace"), func(pid int) bool {
+			ports, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/dev", pid))
+			snmp, _ = os.ReadFile(fmt.Sprintf("/proc/%d/net/snmp", pid))
+			return framesIn.Match(ports) && packetsIn.Match(snmp)
+		})
+	})
+	if n := string(packetsIn.FindSubmatch(snmp)[1]); n != "0" {
+		t.Errorf("the sink's IP stack got %s packets", n)
+	}
+	desk.BalancedExactly(t, j.Completes())
 }
 
 func TestWithoutNft(t *testing.T) {

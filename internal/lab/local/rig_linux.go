@@ -35,6 +35,9 @@ type rig struct {
 
 func (l *localLab) Start(ctx context.Context, p *path.Path, _ string) (lab.Rig, error) {
 	r := &rig{path: p, nodes: l.nodesOf(p), spaces: make([]*Namespace, len(p.Hops))}
+	if l.info.SharedCore { // counting replies would take the core that both sends and forwards
+		r.nodes[0].Counting = r.nodes[len(r.nodes)-1].Spec.CPUs
+	}
 	if err := r.start(ctx, !l.info.SharedCore && p.Device != nil); err != nil {
 		return nil, errors.Join(err, r.Stop())
 	}
@@ -59,6 +62,9 @@ func (r *rig) start(ctx context.Context, ownCore bool) error {
 			return err
 		}
 	}
+	if inUserNamespace() {
+		r.spareTesters()
+	}
 	if !ownCore {
 		return nil
 	}
@@ -71,6 +77,16 @@ func (r *rig) start(ctx context.Context, ownCore bool) error {
 		}
 	}
 	return err
+}
+
+// spareTesters keeps the load from the IP stacks that have no use for it.
+// Where the kernel lacks the filter, the counts are the same, and busy-cpu tells of the waste.
+func (r *rig) spareTesters() {
+	for i, h := range r.path.Hops {
+		if h.Port != "" && !h.Addressed() && len(r.path.Case.Steps[h.Name]) == 0 {
+			_ = r.spaces[i].discardIPv4(h.Port)
+		}
+	}
 }
 
 // MAC reads an address of package path.

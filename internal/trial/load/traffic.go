@@ -157,7 +157,7 @@ func (t *Traffic) openSink(ctx context.Context, n *lab.Node) error {
 	}
 	s := t.lanes[i]
 	config := sink.Config{
-		Port: cmp.Or(n.Spec.Port, n.Spec.In), CPUs: n.Spec.CPUs, Trial: t.id, Streams: len(t.lanes),
+		Port: cmp.Or(n.Spec.Port, n.Spec.In), CPUs: n.SinkCPUs(), Trial: t.id, Streams: len(t.lanes),
 		Answer: s.Receiver.Answer, Untagged: !t.Tagged(),
 	}
 	if !t.Outside() { // whose frames have no numbers

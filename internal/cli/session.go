@@ -211,7 +211,9 @@ func roundsFor(dir string, precision float64) (int, error) {
 
 // offerToLeave lets a second Ctrl-C end a reset that takes long. The agents finish it by themselves.
 func (s *session) offerToLeave() (stop func() bool) {
-	offer := func() { fmt.Fprintln(s.progress, "Resetting the hosts. Interrupt again to leave that to their agents.") }
+	offer := func() {
+		fmt.Fprintln(s.progress, "Resetting the hosts. Interrupt again to leave that to their agents.")
+	}
 	return onSecondInterrupt(s.cmd.Context(), time.Second, offer, func() { os.Exit(exitInterrupted) })
 }
 
